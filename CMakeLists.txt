@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.28)
+
+# Machine code for each generation from Turing to Blackwell, and PTX for later ones.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
+endif()
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release or RelWithDebInfo")
+project(bevserve VERSION 0.1.0 LANGUAGES CXX CUDA)
+
+option(BEVSERVE_KERNELS_ONLY "Build only the kernel library, which needs just CUDA and Abseil" OFF)
+option(BEVSERVE_BUILD_TESTS "Build the tests and benchmarks" ON)
+option(BEVSERVE_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CUDA_STANDARD 17)  # nvcc 13.0 crashes on some standard containers under C++20
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)  # so that the programs start on a host with no driver
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${BEVSERVE_WERROR})
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# The prebuilt Abseil's ABI needs NDEBUG in every build type.
+add_compile_definitions(NDEBUG)
+add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
+
+find_package(absl CONFIG REQUIRED)
+find_package(CUDAToolkit 13.0 REQUIRED)
+find_package(Threads REQUIRED)
+add_subdirectory(kernels)
+if(BEVSERVE_KERNELS_ONLY)
+  return()
+endif()
+
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(PNG REQUIRED)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client)
+
+if(BEVSERVE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(benchmarks)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,35 @@
+# bevserve::geometry needs only Abseil; bevserve::kernels adds the CPU and CUDA kernels.
+set(geometry_sources
+    quote.cc read_file.cc geometry/grid.cc geometry/lens.cc geometry/projection.cc geometry/rig.cc
+    geometry/transform.cc geometry/view_transform.cc)
+add_library(bevserve_geometry ${geometry_sources})
+target_link_libraries(bevserve_geometry PUBLIC absl::status absl::statusor absl::strings absl::span)
+target_include_directories(bevserve_geometry PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/bevserve>)
+target_compile_features(bevserve_geometry PUBLIC cxx_std_17)
+# Without contraction the CPU and the GPU round alike, and so choose the same cells. Users need the
+# flags too, since the maths is inline.
+target_compile_options(bevserve_geometry PUBLIC
+    $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off>)
+
+add_library(bevserve_kernels
+    cpu/convert.cc cpu/image.cc cpu/plan.cc cpu/planar.cc cpu/pool.cc cpu/thread_pool.cc
+    cuda/error.cc cuda/image.cu cuda/plan.cc cuda/plan_builder.cu cuda/planar.cu cuda/pool.cu
+    cuda/resources.cc)
+target_link_libraries(bevserve_kernels PUBLIC
+    bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads)
+
+foreach(name IN ITEMS geometry kernels)
+  set_target_properties(bevserve_${name} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
+  add_library(bevserve::${name} ALIAS bevserve_${name})
+endforeach()
+
+install(TARGETS bevserve_geometry bevserve_kernels EXPORT bevserve_kernels
+        ARCHIVE DESTINATION lib COMPONENT kernels)
+install(DIRECTORY ./ DESTINATION include/bevserve/kernels COMPONENT kernels
+        FILES_MATCHING PATTERN "*.h" PATTERN plan_layout.h EXCLUDE)
+install(EXPORT bevserve_kernels NAMESPACE bevserve:: FILE bevserve_kernels-targets.cmake
+        DESTINATION lib/cmake/bevserve_kernels COMPONENT kernels)
+install(FILES bevserve_kernels-config.cmake
+        DESTINATION lib/cmake/bevserve_kernels COMPONENT kernels)

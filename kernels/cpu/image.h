@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/types/span.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/geometry/image.h"
+
+namespace bevserve::cpu {
+
+// Resizes and crops each image as Pillow's bicubic filter does, into packed RGB [N,H,W,3].
+void Resize(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
+            ThreadPool& threads);
+
+// The colour encoder, from packed RGB [N,H,W,3] to [N,H/stride,W/stride,kColourChannels].
+// `stride` must divide both sides.
+void EncodeColour(const uint8_t* rgb, int cameras, ImageSize input, int stride, float* features,
+                  ThreadPool& threads);
+
+}  // namespace bevserve::cpu

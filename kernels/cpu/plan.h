@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/geometry/projection.h"
+#include "kernels/views.h"
+
+namespace bevserve::cpu {
+
+// Which frustum points fall in which cell. Immutable, so threads may share it.
+class Plan {
+ public:
+  Plan(const Projection& projection, ThreadPool& threads);
+
+  const FrustumShape& shape() const { return shape_; }
+  const Grid& grid() const { return grid_; }
+  const std::vector<int64_t>& points_per_camera() const { return points_per_camera_; }
+  int64_t bytes() const;
+
+  // Every kept point, ordered by cell, then ray, then depth.
+  std::vector<PlanEntry> Entries() const;
+
+ private:
+  friend class RowPooler;
+
+  struct Point {
+    uint32_t index;
+    uint32_t ray;
+  };
+
+  FrustumShape shape_;
+  Grid grid_;
+  std::vector<int64_t> points_per_camera_;
+  std::vector<uint32_t> cell_starts_;  // cell i owns points_[cell_starts_[i], cell_starts_[i + 1])
+  std::vector<Point> points_;
+};
+
+}  // namespace bevserve::cpu

@@ -1,0 +1,16 @@
+// Steps that bring an encoder's [N,planes,pixels] outputs into the form that pooling takes.
+#pragma once
+
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/views.h"
+
+namespace bevserve::cpu {
+
+// Softmax over the planes, written as fp32 in the same order. Finite for any finite logits.
+void Softmax(const void* logits, DType dtype, PlanarShape shape, float* out, ThreadPool& threads);
+
+// Reorders to [N,pixels,planes], keeping the dtype.
+void ToChannelsLast(const void* source, DType dtype, PlanarShape shape, void* out,
+                    ThreadPool& threads);
+
+}  // namespace bevserve::cpu

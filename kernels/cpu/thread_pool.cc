@@ -1,0 +1,68 @@
+#include "kernels/cpu/thread_pool.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace bevserve::cpu {
+
+struct ThreadPool::Loop {
+  int64_t count;
+  absl::FunctionRef<void(int64_t)> body;
+  std::atomic<int64_t> next = 0;
+  int helpers = 0;  // guarded by the pool's mutex
+
+  void Drain() {
+    for (int64_t i = next++; i < count; i = next++) body(i);
+  }
+};
+
+ThreadPool::ThreadPool(int threads) {
+  for (int i = 1; i < threads; ++i) helpers_.emplace_back([this] { Help(); });
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  work_offered_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
+  Loop loop{.count = count, .body = body};
+  {
+    const std::scoped_lock lock(mutex_);
+    loops_.push_back(&loop);
+  }
+  for (int64_t i = std::min(count - 1, std::ssize(helpers_)); i > 0; --i) work_offered_.notify_one();
+  loop.Drain();
+  std::unique_lock lock(mutex_);
+  loops_.remove(&loop);
+  helper_left_.wait(lock, [&] { return loop.helpers == 0; });
+}
+
+void ThreadPool::Help() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    work_offered_.wait(lock, [&] { return stopping_ || !loops_.empty(); });
+    if (stopping_) return;
+    Loop* loop = loops_.front();
+    ++loop->helpers;
+    lock.unlock();
+    loop->Drain();
+    lock.lock();
+    loops_.remove(loop);
+    if (--loop->helpers == 0) helper_left_.notify_all();
+  }
+}
+
+int AvailableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+}  // namespace bevserve::cpu

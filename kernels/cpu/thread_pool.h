@@ -1,0 +1,42 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace bevserve::cpu {
+
+// Threads that help callers through loops. Any number of callers may use one pool at once.
+class ThreadPool {
+ public:
+  // `threads` counts the caller, so 1 starts none.
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  // Calls body(i) for each i in [0, count), in any order, and waits for all. The caller works too,
+  // so a busy pool slows it and never stalls it.
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body);
+
+ private:
+  struct Loop;
+  void Help();
+
+  std::mutex mutex_;
+  std::condition_variable work_offered_;
+  std::condition_variable helper_left_;
+  std::list<Loop*> loops_;  // guarded by mutex_
+  bool stopping_ = false;   // guarded by mutex_
+  std::vector<std::thread> helpers_;
+};
+
+// The cores that this process may run on.
+int AvailableCores();
+
+}  // namespace bevserve::cpu

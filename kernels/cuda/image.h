@@ -1,0 +1,26 @@
+// Image steps on device memory. Each enqueues on the stream and does not wait; the pixels must
+// outlive the work. Each gives the same bytes as its namesake in kernels/cpu.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "kernels/cuda/resources.h"
+#include "kernels/geometry/image.h"
+
+namespace bevserve::gpu {
+
+// Resizes and crops 1 to kMaxCameras images as Pillow's bicubic filter does, into packed RGB
+// [N,H,W,3]. Takes its scratch from the context's pool. `images` itself is host memory.
+absl::Status ResizeAsync(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
+                         StreamContext context);
+
+// The colour encoder, from packed RGB [N,H,W,3] to [N,H/stride,W/stride,kColourChannels].
+// `stride` must divide both sides.
+absl::Status EncodeColourAsync(const uint8_t* rgb, int cameras, ImageSize input, int stride,
+                               float* features, cudaStream_t stream);
+
+}  // namespace bevserve::gpu

@@ -1,0 +1,20 @@
+// Steps that bring an encoder's [N,planes,pixels] outputs into the form that pooling takes. Each
+// enqueues on `stream`, takes device memory, and neither allocates nor waits.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "absl/status/status.h"
+#include "kernels/views.h"
+
+namespace bevserve::gpu {
+
+// Softmax over the planes, written as fp32 in the same order. Finite for any finite logits.
+absl::Status SoftmaxAsync(const void* logits, DType dtype, PlanarShape shape, float* out,
+                          cudaStream_t stream);
+
+// Reorders to [N,pixels,planes], keeping the dtype.
+absl::Status ToChannelsLastAsync(const void* source, DType dtype, PlanarShape shape, void* out,
+                                 cudaStream_t stream);
+
+}  // namespace bevserve::gpu

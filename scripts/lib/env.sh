@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Sourced by the scripts: installs environment.yml outside the checkout, once, and puts it on PATH.
+# Sets ROOT (the checkout), BUILD, CACHE and PREFIX (the environment).
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+BUILD=${BEVSERVE_BUILD_DIR:-$ROOT/build}
+CACHE=${BEVSERVE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bevserve}
+PREFIX=$CACHE/env-$(grep -v '^ *#' "$ROOT/environment.yml" | sha256sum | cut -c1-12)
+
+MICROMAMBA_RELEASE=2.9.0-0
+MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+fetch_micromamba() {
+  local program=$1
+  local url=https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA_RELEASE/micromamba-linux-64
+  echo "No micromamba, mamba or conda on PATH: fetching $url" >&2
+  if command -v curl >/dev/null; then
+    curl --fail --silent --show-error --location --output "$program.part" "$url"
+  elif command -v wget >/dev/null; then
+    wget --quiet --output-document "$program.part" "$url"
+  else
+    false
+  fi || die "could not fetch micromamba with curl or wget; put micromamba, mamba or conda on PATH"
+  [[ $(sha256sum <"$program.part") == "$MICROMAMBA_SHA256  -" ]] ||
+    die "$url does not have the pinned checksum; put micromamba, mamba or conda on PATH"
+  chmod +x "$program.part"
+  mv "$program.part" "$program"
+}
+
+find_installer() {
+  local name
+  for name in micromamba mamba conda; do
+    type -P "$name" && return
+  done
+  local fetched=$CACHE/micromamba-$MICROMAMBA_RELEASE
+  [[ -x $fetched ]] || fetch_micromamba "$fetched"
+  echo "$fetched"
+}
+
+install_environment() {
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "bevserve builds on Linux x86_64, not on $(uname -sm)"
+  local installer
+  installer=$(find_installer) || exit 1
+  echo "Installing the toolchain and libraries into $PREFIX" >&2
+  rm -rf "$PREFIX" # whatever an interrupted installation left
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} \
+    "$installer" env create --quiet --prefix "$PREFIX" --file "$ROOT/environment.yml" >&2 ||
+    die "$installer could not install environment.yml"
+  touch "$PREFIX/.complete"
+}
+
+if [[ ! -e $PREFIX/.complete ]]; then
+  mkdir -p "$CACHE"
+  (
+    flock 9
+    [[ -e $PREFIX/.complete ]] || install_environment
+  ) 9>"$CACHE/install.lock" || exit 1
+fi
+
+export PATH=$PREFIX/bin:$PATH
+export CXX=$PREFIX/bin/x86_64-conda-linux-gnu-g++
+export CUDACXX=$PREFIX/bin/nvcc CUDAHOSTCXX=$CXX
+export CMAKE_PREFIX_PATH=$PREFIX
+export CCACHE_DIR=$CACHE/ccache CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=1
+export PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1
