@@ -1,0 +1,26 @@
+// Settings that both ends use to move messages of megabytes.
+#pragma once
+
+#include <grpc/impl/channel_arg_names.h>
+#include <malloc.h>
+
+#include <array>
+#include <utility>
+
+namespace bevserve {
+
+// Channel arguments: large HTTP/2 frames and socket reads, so that a message is a few slices.
+inline constexpr std::array<std::pair<const char*, int>, 3> kTransportTuning{{
+    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
+    {GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, 4 << 20},
+}};
+
+// By default glibc returns a message's memory to the kernel once it is freed, and the next message
+// faults every page in again. This affects the whole process, so call it from main().
+inline void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
+}  // namespace bevserve

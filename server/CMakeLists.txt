@@ -1,0 +1,47 @@
+find_package(JPEG REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+# Its CMake package would switch on TLS and compression, which the metrics port does not use.
+find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+
+# Free of gRPC and protobuf, so that it can be tested alone and under ThreadSanitizer.
+add_library(bevserve_pipeline
+    backend/cpu_backend.cc backend/cuda_backend.cc backend/cuda_slot.cc codec/jpeg.cc codec/png.cc
+    pipeline/frame.cc pipeline/frame_queue.cc pipeline/output_pool.cc pipeline/pipeline.cc
+    pipeline/plan_cache.cc pipeline/self_test.cc pipeline/slot_runner.cc pipeline/staging.cc
+    pipeline/warnings.cc)
+target_link_libraries(bevserve_pipeline
+    PUBLIC bevserve::kernels absl::any_invocable absl::cord
+    PRIVATE JPEG::JPEG PNG::PNG)
+
+file(READ config/models.yaml presets_yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS config/models.yaml)
+configure_file(config/build_info.cc.in build_info.cc @ONLY)
+add_library(bevserve_config
+    config/address.cc config/model.cc config/models_file.cc ${CMAKE_CURRENT_BINARY_DIR}/build_info.cc)
+target_link_libraries(bevserve_config
+    PUBLIC bevserve::geometry
+    PRIVATE OpenSSL::Crypto yaml-cpp::yaml-cpp)
+
+add_library(bevserve_telemetry
+    telemetry/http_server.cc telemetry/log.cc telemetry/metrics.cc telemetry/pipeline_metrics.cc)
+target_include_directories(bevserve_telemetry SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+target_link_libraries(bevserve_telemetry
+    PUBLIC bevserve_config bevserve_pipeline spdlog::spdlog
+    PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry
+            nlohmann_json::nlohmann_json prometheus-cpp::core)
+
+add_library(bevserve_rpc
+    rpc/batch_call.cc rpc/call_state.cc rpc/frame_reader.cc rpc/input_reader.cc rpc/reply_writer.cc
+    rpc/rig_reader.cc rpc/rpc_server.cc rpc/stream_call.cc)
+target_link_libraries(bevserve_rpc
+    PUBLIC bevserve_messages bevserve_telemetry
+    PRIVATE bevserve_service gRPC::grpc++_reflection)
+
+add_executable(bevserve main.cc serve.cc config/flags.cc)
+target_link_libraries(bevserve PRIVATE bevserve_rpc CLI11::CLI11)
+
+install(TARGETS bevserve RUNTIME DESTINATION bin COMPONENT runtime)
+install(FILES config/models.yaml DESTINATION share/bevserve COMPONENT runtime)

@@ -1,0 +1,151 @@
+// What the pipeline needs of a device. Queueing, caching and the lifetimes of buffers are written
+// once, above this interface.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/geometry/projection.h"
+#include "kernels/views.h"
+#include "server/backend/stages.h"
+
+namespace bevserve {
+
+inline constexpr int64_t kMiB = int64_t{1} << 20;
+
+// Host memory that the back end copies from and to at full speed. It may outlive the back end.
+using HostBuffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+
+// A plan in the back end's own form. Immutable. It must not outlive the slot that built it.
+class BackendPlan {
+ public:
+  virtual ~BackendPlan() = default;
+  virtual int64_t bytes() const = 0;
+  virtual const std::vector<int64_t>& points_per_camera() const = 0;
+};
+
+struct TensorFormat {
+  DType depth_dtype = DType::kFloat32;
+  bool depth_is_logits = false;
+  DType feature_dtype = DType::kFloat32;
+  Layout feature_layout = Layout::kChannelsLast;
+  int channels = 0;
+};
+
+// The parts of Work::input. Pointers lie within it; tensors are aligned to 16 bytes from its start.
+struct StagedTensors {
+  TensorFormat format;
+  const std::byte* depth = nullptr;
+  const std::byte* features = nullptr;
+};
+
+struct StagedImages {
+  std::vector<SourceImage> images;
+  ImageSize input;
+  int stride = 1;
+};
+
+using StagedInputs = std::variant<StagedTensors, StagedImages>;
+
+// One frame, ready to run. `input` and `grid` are in HostBuffers.
+struct Work {
+  const BackendPlan* plan = nullptr;
+  bool plan_is_new = false;  // this slot has just built it
+  std::span<const std::byte> input;
+  StagedInputs parts;
+  GridView grid;
+  int64_t grid_bytes = 0;
+};
+
+// Seconds on the device's clock since the back end started.
+struct Span {
+  double start = 0;
+  double end = 0;
+};
+
+struct DeviceTimeline {
+  Span upload;
+  Span compute;
+  Span download;
+};
+
+struct Outcome {
+  PoolFlags flags;
+  StageTimes times;  // the stages that the back end timed
+  std::optional<DeviceTimeline> timeline;
+};
+
+// The means to take one frame at a time through a lane, for one thread. The slots of a lane take
+// turns at computing, and do all else side by side. UNAVAILABLE from either call means that the
+// device is lost for good.
+class Slot {
+ public:
+  virtual ~Slot() = default;
+
+  // This slot may use the plan at once, and others once a Run() with it has succeeded.
+  virtual absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
+      const Projection& projection) = 0;
+
+  // Fills the grid, and waits. Whatever it returns, the device has finished with `work`.
+  virtual absl::StatusOr<Outcome> Run(const Work& work) = 0;
+};
+
+struct DeviceMemory {
+  int64_t used = 0;
+  int64_t reserved = 0;
+  int64_t limit = 0;
+};
+
+// Thread-safe. It must outlive its slots.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::string device() const = 0;
+  virtual DeviceMemory memory() const = 0;
+
+  virtual absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) = 0;
+
+  // Makes a lane and returns its slots. `threads` must outlive them.
+  virtual absl::StatusOr<std::vector<std::unique_ptr<Slot>>> CreateLane(
+      int slots, cpu::ThreadPool& threads) = 0;
+};
+
+struct BackendOptions {
+  int64_t device_pool_bytes = 2048 * kMiB;
+};
+
+std::unique_ptr<Backend> MakeCpuBackend();
+
+// Uses the first visible GPU. NOT_FOUND means that there is none, or no driver recent enough.
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& options);
+
+// Lets a kernel library's plan stand as a BackendPlan.
+template <typename Plan>
+class PlanHolder final : public BackendPlan {
+ public:
+  explicit PlanHolder(Plan plan) : plan_(std::move(plan)) {}
+
+  static const Plan& Of(const Work& work) {
+    return static_cast<const PlanHolder*>(work.plan)->plan_;
+  }
+
+  int64_t bytes() const override { return plan_.bytes(); }
+  const std::vector<int64_t>& points_per_camera() const override {
+    return plan_.points_per_camera();
+  }
+
+ private:
+  Plan plan_;
+};
+
+}  // namespace bevserve

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/resources.h"
+#include "server/backend/backend.h"
+
+namespace bevserve {
+
+// What the slots of one lane share.
+struct CudaLane {
+  cudaMemPool_t pool = nullptr;  // the back end's
+  cudaEvent_t epoch = nullptr;   // the back end's; recorded as it started
+  gpu::Stream stream;
+  std::mutex enqueuing;  // keeps one frame's kernels together on `stream`
+};
+
+// The slot has a stream of its own for plans and copies, so these overlap the lane's kernels.
+absl::StatusOr<std::unique_ptr<Slot>> MakeCudaSlot(std::shared_ptr<CudaLane> lane);
+
+}  // namespace bevserve

@@ -1,0 +1,27 @@
+#include "server/config/address.h"
+
+#include "absl/strings/numbers.h"
+#include "kernels/quote.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+
+std::string Address::ToString() const { return absl::StrCat(host, ":", port); }
+
+absl::StatusOr<Address> ParseAddress(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  Address address{.host = std::string(text.substr(0, colon))};
+  if (colon == std::string_view::npos || address.host.empty() ||
+      !absl::SimpleAtoi(text.substr(colon + 1), &address.port) || address.port < 0 ||
+      address.port > 65535) {
+    return Invalid(Quote(text), " is not HOST:PORT, such as 127.0.0.1:50051 or [::]:50051");
+  }
+  return address;
+}
+
+absl::Status CannotListen(const Address& address) {
+  return absl::UnavailableError(absl::StrCat("cannot listen on ", Printable(address.ToString()),
+                                             "; is the port in use, or the host not this one?"));
+}
+
+}  // namespace bevserve

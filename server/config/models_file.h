@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/config/model.h"
+
+namespace bevserve {
+
+absl::StatusOr<std::vector<Model>> Presets();
+
+// Reads models.yaml. An error names the model and the key; an unknown or repeated key is one.
+absl::StatusOr<std::vector<Model>> ParseModels(std::string_view yaml);
+absl::StatusOr<std::vector<Model>> ReadModelsFile(const std::filesystem::path& path);
+
+}  // namespace bevserve

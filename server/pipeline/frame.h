@@ -1,0 +1,88 @@
+// A validated frame, and its result, free of protobuf.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/cord.h"
+#include "kernels/geometry/projection.h"
+#include "server/backend/backend.h"
+
+namespace bevserve {
+
+enum class ImageEncoding : uint8_t { kRaw, kJpeg, kPng };
+
+struct ImageInput {
+  ImageEncoding encoding = ImageEncoding::kRaw;
+  SourceImage decoded;  // what `data` must turn out to be; `pixels` is null
+  absl::Cord data;
+};
+
+// One image for each camera, in the rig's order.
+struct ImageInputs {
+  std::vector<ImageInput> images;
+  int stride = 1;
+};
+
+struct TensorInputs {
+  TensorFormat format;
+  absl::Cord depth;
+  absl::Cord features;
+};
+
+struct OutputFormat {
+  DType dtype = DType::kFloat32;
+  Layout layout = Layout::kChannelsFirst;
+};
+
+struct Frame {
+  Rig rig;  // with ego motion folded in
+  Projection projection;
+  std::variant<TensorInputs, ImageInputs> inputs;
+  OutputFormat output;
+
+  int channels() const;
+  int64_t payload_bytes() const;  // as received
+  int64_t grid_bytes() const { return projection.grid.cells() * channels() * SizeOf(output.dtype); }
+};
+
+// In the order of the API's WarningCode enum, which says what each means.
+enum class WarningKind : uint8_t {
+  kEmptyGrid,
+  kCameraOutsideGrid,
+  kNotARotation,
+  kNonFinite,
+  kOverflow
+};
+inline constexpr std::array<std::string_view, 5> kWarningNames{
+    "empty_grid", "camera_outside_grid", "not_a_rotation", "non_finite", "fp16_overflow"};
+
+struct Warning {
+  WarningKind kind;
+  std::string message;
+  std::string camera;
+};
+
+struct CameraPoints {
+  std::string name;
+  int64_t points = 0;
+};
+
+struct FrameResult {
+  absl::Cord grid;  // borrows from the output pool until its last copy is gone
+  OutputFormat format;
+  int channels = 0;
+  bool is_colour = false;
+  std::vector<CameraPoints> cameras;
+  std::vector<Warning> warnings;
+  bool plan_cached = false;
+  StageTimes times;
+  int lane = 0;
+  std::optional<DeviceTimeline> timeline;
+};
+
+}  // namespace bevserve

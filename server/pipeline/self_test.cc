@@ -1,0 +1,92 @@
+#include "server/pipeline/self_test.h"
+
+#include <array>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "kernels/cpu/convert.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+namespace {
+
+// One camera at (0.5, 0.4, 1.5) looks along +x. Its single ray has points at 1 m and 3 m, which
+// fall in columns 1 and 3 of row 1 in a grid of 2 x 4 cells of a metre.
+constexpr ImageSize kInput{2, 2};
+constexpr int kCells = 8;
+constexpr int kNearCell = 5;
+constexpr int kFarCell = 7;
+
+absl::StatusOr<Frame> EmptyFrame() {
+  ViewTransform view{.input = kInput, .stride = 2, .depths = {1, 3}};
+  BEV_ASSIGN_OR_RETURN(view.grid, MakeGrid({0, 4, 1}, {-1, 1, 1}, {0, 2, 2}));
+  Camera camera{.name = "self-test", .size = {4, 4}};
+  camera.camera_to_ego.m = {{{0, 0, 1, 0.5}, {-1, 0, 0, 0.4}, {0, -1, 0, 1.5}}};
+  Frame frame{.rig = {.cameras = {camera}}};
+  BEV_ASSIGN_OR_RETURN(frame.projection, MakeProjection(view, frame.rig));
+  return frame;
+}
+
+absl::Cord Pack(const std::vector<float>& values, DType dtype) {
+  std::string bytes(values.size() * SizeOf(dtype), '\0');
+  cpu::FromFloat(values.data(), std::ssize(values), dtype, bytes.data());
+  return absl::Cord(bytes);
+}
+
+struct Case {
+  std::variant<TensorInputs, ImageInputs> inputs;
+  std::vector<float> features;
+  float near_weight;
+  float far_weight;
+};
+
+std::array<Case, 3> Cases() {
+  const std::vector<float> features{1, -2, 3, -4, 5, -6, 7, -8};
+  const TensorInputs plain{
+      {.channels = 8}, Pack({0.25, 0.75}, DType::kFloat32), Pack(features, DType::kFloat32)};
+  const TensorInputs from_network{
+      {DType::kFloat16, /*depth_is_logits=*/true, DType::kFloat16, Layout::kChannelsFirst, 8},
+      Pack({145, 145}, DType::kFloat16),
+      Pack(features, DType::kFloat16)};
+  const ImageInput grey{
+      .decoded = {{nullptr, {4, 4}, /*row_stride=*/4, PixelFormat::kGrey}, {.resized = kInput}},
+      .data = absl::Cord(std::string(16, char{51}))};
+  return {{{plain, features, 0.25, 0.75},
+           {from_network, features, 0.5, 0.5},
+           {ImageInputs{{grey}, 2}, {0.2F, 0.2F, 0.2F, 1}, 1, 1}}};
+}
+
+absl::Status Check(const Case& test, const absl::Cord& bytes) {
+  std::vector<float> grid(test.features.size() * kCells);
+  cpu::ToFloat(std::string(bytes).data(), DType::kFloat32, std::ssize(grid), grid.data());
+  for (size_t i = 0; i < grid.size(); ++i) {
+    float weight = 0;
+    if (i % kCells == kNearCell) weight = test.near_weight;
+    if (i % kCells == kFarCell) weight = test.far_weight;
+    const float expected = weight * test.features[i / kCells];
+    if (!(std::abs(grid[i] - expected) < 1e-5F)) {
+      return absl::InternalError(absl::StrCat("value ", i, " is ", grid[i], ", not ", expected));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SelfTest(Backend& backend, SlotRunner& runner) {
+  // Its own pool and cache keep the test out of the server's budgets and counts.
+  const auto outputs = std::make_shared<OutputPool>(backend, kMiB, [] {});
+  PlanCache plans(kMiB);
+  BEV_ASSIGN_OR_RETURN(Frame frame, EmptyFrame());
+  for (const Case& test : Cases()) {
+    frame.inputs = test.inputs;
+    std::vector<OutputLease> leases = outputs->TryReserve(std::array{frame.grid_bytes()});
+    BEV_ASSIGN_OR_RETURN(const FrameResult result,
+                         runner.Process(frame, std::move(leases.front()), plans));
+    BEV_RETURN_IF_ERROR(Check(test, result.grid));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bevserve

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "server/backend/backend.h"
+#include "server/pipeline/slot_runner.h"
+
+namespace bevserve {
+
+// Runs small frames with known answers through a slot, as tensors and as an image, and fails if any
+// value is wrong. This also loads the kernels before the first real frame.
+absl::Status SelfTest(Backend& backend, SlotRunner& runner);
+
+}  // namespace bevserve

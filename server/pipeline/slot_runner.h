@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/cpu/thread_pool.h"
+#include "server/backend/backend.h"
+#include "server/pipeline/frame.h"
+#include "server/pipeline/output_pool.h"
+#include "server/pipeline/plan_cache.h"
+
+namespace bevserve {
+
+// One half of a lane's double buffer: a slot with its pinned input, taking frames one at a time.
+// Process() is for one thread; stats() is for any.
+class SlotRunner {
+ public:
+  struct Stats {
+    bool busy = false;
+    double busy_seconds = 0;
+    int64_t input_bytes = 0;
+    int64_t allocations = 0;
+  };
+
+  SlotRunner(Backend& backend, cpu::ThreadPool& threads, int lane, std::unique_ptr<Slot> slot)
+      : backend_(backend), threads_(threads), lane_(lane), slot_(std::move(slot)) {}
+
+  absl::StatusOr<FrameResult> Process(const Frame& frame, OutputLease output, PlanCache& plans);
+
+  int lane() const { return lane_; }
+  Stats stats() const { return {busy_, busy_seconds_, input_bytes_, allocations_}; }
+
+ private:
+  absl::StatusOr<FrameResult> Run(const Frame& frame, OutputLease output, PlanCache& plans);
+  absl::Status GrowInput(int64_t bytes);
+
+  Backend& backend_;
+  cpu::ThreadPool& threads_;
+  const int lane_;
+  std::unique_ptr<Slot> slot_;
+  HostBuffer input_{nullptr, nullptr};
+  std::atomic<int64_t> input_bytes_ = 0;
+  std::atomic<int64_t> allocations_ = 0;
+  std::atomic<bool> busy_ = false;
+  std::atomic<double> busy_seconds_ = 0;
+};
+
+}  // namespace bevserve

@@ -1,0 +1,23 @@
+// Lays a frame's inputs out in one buffer, so that they reach the device in one copy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "kernels/cpu/thread_pool.h"
+#include "server/pipeline/frame.h"
+
+namespace bevserve {
+
+// The most that StagedBytes() may be. Eight 4K cameras take 190 MiB.
+inline constexpr int64_t kMaxFrameBytes = 512 * kMiB;
+
+int64_t StagedBytes(const Frame& frame);
+
+// Gathers or decodes the inputs into `buffer`, which has StagedBytes(frame) bytes. An error names
+// the first camera whose image is bad.
+absl::StatusOr<StagedInputs> StageInputs(const Frame& frame, std::byte* buffer,
+                                         cpu::ThreadPool& threads);
+
+}  // namespace bevserve

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "bevserve/v1/frame.pb.h"
+#include "server/config/model.h"
+#include "server/pipeline/pipeline.h"
+#include "server/rpc/frame_reader.h"
+#include "server/telemetry/metrics.h"
+
+namespace bevserve {
+
+// What calls are served with. All of it outlives every call and every job.
+struct ServerParts {
+  const std::vector<Model>& models;
+  Pipeline& pipeline;
+  Metrics& metrics;
+};
+
+// What a batch and a stream have in common: the way from a frame's message to a job, and from its
+// result back to a message. Open() and MakeJob() are for one thread at a time, and the rest for
+// any.
+class CallState {
+ public:
+  CallState(ServerParts parts, Method method, std::chrono::system_clock::time_point deadline);
+
+  // Binds the call to a model. If this fails, so does the call.
+  absl::Status Open(std::string_view model,
+                    const google::protobuf::RepeatedPtrField<v1::OutputRequest>& outputs);
+
+  // Copies the frame's id and timestamp to `reply`. The job lacks only its `done`.
+  absl::StatusOr<Job> MakeJob(const v1::Frame& message, Clock::time_point received,
+                              v1::FrameResult& reply);
+
+  // Completes `reply`, and counts and logs the frame.
+  void Answer(const absl::StatusOr<FrameResult>& result, Clock::time_point received,
+              v1::FrameResult& reply) const;
+
+  // Keeps the call's queued jobs from running.
+  void Cancel() { *cancelled_ = true; }
+  bool cancelled() const { return *cancelled_; }
+
+  // Counts and logs the call, which the server finished with `status`.
+  void Close(const absl::Status& status) const;
+
+  Pipeline& pipeline() const { return parts_.pipeline; }
+  Clock::time_point started() const { return started_; }
+
+ private:
+  const ServerParts parts_;
+  const Method method_;
+  const Clock::time_point started_ = Clock::now();
+  const Clock::time_point deadline_;
+  const std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
+  const Model* model_ = nullptr;
+  std::unique_ptr<FrameReader> reader_;
+};
+
+}  // namespace bevserve

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "bevserve/v1/service.pb.h"
+#include "server/config/model.h"
+#include "server/pipeline/pipeline.h"
+
+namespace bevserve {
+
+// Fills all but the frame's id, its timestamp and server_seconds. The grid is not copied.
+void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
+                 v1::FrameResult& out);
+
+v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pipeline& pipeline,
+                                      int64_t max_message_bytes);
+
+}  // namespace bevserve

@@ -1,0 +1,219 @@
+#include <google/protobuf/util/message_differencer.h>
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <utility>
+
+#include "kernels/status_macros.h"
+#include "server/rpc/calls.h"
+
+namespace bevserve {
+namespace {
+
+struct StreamLimits {
+  // Frames admitted and not yet written back. Replay keeps the lanes busy; a live stream computes
+  // one frame while it sends another, and holds nothing older.
+  static constexpr int kLosslessWindow = 8;
+  static constexpr int kLiveWindow = 2;
+  // A stream admits no more frames once it holds this share of the output pool.
+  static constexpr int kOutputShare = 8;
+  // Reading stops at this many unwritten replies, which bounds the errors of a client that never
+  // reads.
+  static constexpr size_t kReplies = 256;
+};
+
+// Events from gRPC and from the lanes only change the state and call Pump(), which makes whichever
+// gRPC calls the state then allows: one thread at a time, and with no lock held.
+class StreamCall final : public StreamReactor, public std::enable_shared_from_this<StreamCall> {
+ public:
+  StreamCall(ServerParts parts, const grpc::CallbackServerContext& context)
+      : state_(parts, Method::kInferStream, context.deadline()) {}
+
+  void Start() {
+    self_ = shared_from_this();
+    Update([] {});
+  }
+
+ private:
+  struct Reply {
+    v1::InferStreamResponse message;
+    Clock::time_point received = Clock::now();
+    int64_t leased_bytes = 0;  // not 0 once its frame is admitted
+    bool ready = false;
+  };
+
+  void OnReadDone(bool ok) override {
+    Update([&] {
+      reading_ = false;
+      if (!ok) {
+        reads_ended_ = true;
+      } else if (!finished_ && status_.ok()) {
+        status_ = Receive();
+      }
+      request_.Clear();
+    });
+  }
+
+  void OnWriteDone(bool ok) override {
+    Update([&] {
+      writing_ = false;
+      if (!ok) state_.Cancel();
+      admitted_ -= replies_.front().leased_bytes > 0 ? 1 : 0;
+      leased_bytes_ -= replies_.front().leased_bytes;
+      replies_.pop_front();
+    });
+  }
+
+  void OnCancel() override {
+    Update([&] { state_.Cancel(); });
+  }
+
+  void OnDone() override {
+    const std::shared_ptr<StreamCall> last = std::move(self_);  // admitted jobs hold others
+    const std::scoped_lock lock(mutex_);
+    state_.Close(status_);
+  }
+
+  template <typename Change>
+  void Update(Change change) {
+    const std::shared_ptr<StreamCall> alive = shared_from_this();
+    std::unique_lock lock(mutex_);
+    change();
+    Pump(lock);
+  }
+
+  void Pump(std::unique_lock<std::mutex>& lock) {
+    if (std::exchange(pumping_, true)) return;
+    while (const std::function<void()> operation = NextOperation()) {
+      lock.unlock();
+      operation();
+      lock.lock();
+    }
+    pumping_ = false;
+  }
+
+  std::function<void()> NextOperation() {
+    if (finished_) return nullptr;
+    const bool cancelled = state_.cancelled();
+    const bool wants_more = !reads_ended_ && status_.ok();
+    if (cancelled || (!wants_more && replies_.empty())) {
+      if (writing_) return nullptr;
+      finished_ = true;
+      return [this, status = cancelled ? grpc::Status::CANCELLED : ToGrpc(status_)] {
+        Finish(status);
+      };
+    }
+    AdmitWaiting();
+    if (!writing_ && !replies_.empty() && replies_.front().ready) {
+      writing_ = true;
+      return [this, message = &replies_.front().message] { StartWrite(message); };
+    }
+    if (wants_more && !reading_ && replies_.size() < StreamLimits::kReplies &&
+        (live() || waiting_.empty())) {
+      reading_ = true;
+      return [this] { StartRead(&request_); };
+    }
+    return nullptr;
+  }
+
+  bool live() const { return settings_.mode() == v1::STREAM_MODE_LIVE; }
+
+  // An error ends the stream, once the earlier frames are answered.
+  absl::Status Receive() {
+    BEV_RETURN_IF_ERROR(ReadSettings());
+    if (!request_.has_frame()) return absl::OkStatus();
+    Reply& reply = replies_.emplace_back();
+    reply.message.set_sequence(frames_++);
+    absl::StatusOr<Job> job =
+        state_.MakeJob(request_.frame(), reply.received, *reply.message.mutable_result());
+    if (!job.ok()) {
+      Complete(reply, job.status());
+      return absl::OkStatus();
+    }
+    if (!waiting_.empty()) DropWaiting(absl::AbortedError("dropped for a newer frame"));
+    waiting_.push_back(*std::move(job));
+    waiting_reply_ = &reply;
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadSettings() {
+    const v1::StreamSettings& sent = request_.settings();
+    if (std::exchange(opened_, true)) {
+      const bool same = !request_.has_settings() ||
+                        google::protobuf::util::MessageDifferencer::Equals(sent, settings_);
+      return same ? absl::OkStatus() : Invalid("settings: they cannot change; open another stream");
+    }
+    if (!request_.has_settings()) return Invalid("settings: the first message must have them");
+    if (!v1::StreamMode_IsValid(sent.mode())) {
+      return Invalid("settings.mode: got ", sent.mode(), "; give LOSSLESS or LIVE");
+    }
+    settings_ = sent;
+    return Within("settings.", state_.Open(sent.model(), sent.outputs()));
+  }
+
+  void AdmitWaiting() {
+    const int window = live() ? StreamLimits::kLiveWindow : StreamLimits::kLosslessWindow;
+    const int64_t share = state_.pipeline().options().output_bytes / StreamLimits::kOutputShare;
+    if (waiting_.empty() || awaiting_room_ || admitted_ >= window || leased_bytes_ >= share) return;
+
+    Reply& reply = *waiting_reply_;
+    const int64_t bytes = waiting_.front().frame.grid_bytes();
+    waiting_.front().done = [call = shared_from_this(), &reply](const auto& result) {
+      call->Update([&] { call->Complete(reply, result); });
+    };
+    const absl::Status status = state_.pipeline().TrySubmit(waiting_, [weak = weak_from_this()] {
+      if (const auto call = weak.lock()) call->Update([&] { call->awaiting_room_ = false; });
+    });
+    if (status.ok()) {
+      ++admitted_;
+      reply.leased_bytes = bytes;
+      leased_bytes_ += bytes;
+    } else if (absl::IsResourceExhausted(status)) {
+      waiting_.front().done = nullptr;  // or the call would own itself
+      awaiting_room_ = true;
+    } else {
+      DropWaiting(status);
+    }
+  }
+
+  void DropWaiting(const absl::Status& why) {
+    Complete(*waiting_reply_, why);
+    waiting_.clear();
+  }
+
+  void Complete(Reply& reply, const absl::StatusOr<FrameResult>& result) const {
+    state_.Answer(result, reply.received, *reply.message.mutable_result());
+    reply.ready = true;
+  }
+
+  std::shared_ptr<StreamCall> self_;  // from Start() to OnDone()
+  std::mutex mutex_;                  // guards all below
+  CallState state_;
+  v1::StreamSettings settings_;
+  v1::InferStreamRequest request_;  // gRPC's while reading_
+  std::deque<Reply> replies_;       // unwritten, in order; the first is gRPC's while writing_
+  std::vector<Job> waiting_;        // at most one: the frame not yet admitted
+  Reply* waiting_reply_ = nullptr;
+  int64_t frames_ = 0;
+  int admitted_ = 0;
+  int64_t leased_bytes_ = 0;
+  absl::Status status_;
+  bool opened_ = false;
+  bool reading_ = false;
+  bool reads_ended_ = false;
+  bool writing_ = false;
+  bool awaiting_room_ = false;
+  bool pumping_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+StreamReactor* StartStreamCall(ServerParts parts, grpc::CallbackServerContext& context) {
+  const auto call = std::make_shared<StreamCall>(parts, context);
+  call->Start();
+  return call.get();
+}
+
+}  // namespace bevserve

@@ -1,0 +1,138 @@
+#include "server/telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <array>
+#include <unordered_map>
+
+#include "server/telemetry/pipeline_metrics.h"
+
+namespace bevserve {
+namespace {
+
+using absl::StatusCode;
+using Counters = prometheus::Family<prometheus::Counter>;
+using Histograms = prometheus::Family<prometheus::Histogram>;
+
+constexpr std::array kMethodNames{"Infer", "InferStream", "ListModels"};
+
+// Registered at zero, so that a rate over them exists before the first failure.
+constexpr std::array kUsualCodes{StatusCode::kOk,
+                                 StatusCode::kCancelled,
+                                 StatusCode::kInvalidArgument,
+                                 StatusCode::kDeadlineExceeded,
+                                 StatusCode::kResourceExhausted,
+                                 StatusCode::kInternal,
+                                 StatusCode::kUnavailable};
+
+prometheus::Histogram::BucketBoundaries Buckets() {
+  return {1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 1.5e-3, 2e-3, 3e-3, 5e-3,
+          7e-3, 0.01, 0.02, 0.05, 0.1,  0.2,  0.5,  1,      2,    5,    10};
+}
+
+Counters& MakeCounters(prometheus::Registry& registry, const char* name, const char* help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+}
+
+Histograms& MakeHistograms(prometheus::Registry& registry, const char* name, const char* help) {
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
+}
+
+}  // namespace
+
+struct Metrics::Series {
+  struct OfModel {
+    prometheus::Histogram* call_seconds = nullptr;
+    prometheus::Histogram* frame_seconds = nullptr;
+    std::array<prometheus::Histogram*, kStageNames.size()> stage_seconds{};
+    std::array<prometheus::Counter*, kWarningNames.size()> warnings{};
+  };
+
+  prometheus::Registry registry;
+  Counters& calls = MakeCounters(registry, "bevserve_calls_total", "Calls ended, by gRPC status.");
+  Counters& frames = MakeCounters(registry, "bevserve_frames_total", "Frames answered, by status.");
+  Counters& warnings =
+      MakeCounters(registry, "bevserve_warnings_total", "Warnings sent in replies.");
+  Histograms& call_seconds = MakeHistograms(
+      registry, "bevserve_call_duration_seconds",
+      "A successful Infer call, from having the whole request to having written the reply.");
+  Histograms& frame_seconds = MakeHistograms(
+      registry, "bevserve_frame_duration_seconds",
+      "A successful frame of a batch or a stream, from receipt to its result being ready.");
+  Histograms& stage_seconds =
+      MakeHistograms(registry, "bevserve_stage_duration_seconds", "A stage of a successful frame.");
+  std::unordered_map<const Model*, OfModel> of_model;  // constant once constructed
+
+  prometheus::Counter& Calls(Method method, const Model* model, StatusCode code) {
+    return calls.Add({{"method", kMethodNames[static_cast<size_t>(method)]},
+                      {"model", model == nullptr ? "" : model->name},
+                      {"code", absl::StatusCodeToString(code)}});
+  }
+
+  prometheus::Counter& Frames(const Model& model, StatusCode code) {
+    return frames.Add({{"model", model.name}, {"code", absl::StatusCodeToString(code)}});
+  }
+
+  void Register(const Model& model) {
+    OfModel& series = of_model[&model];
+    series.call_seconds = &call_seconds.Add({{"model", model.name}}, Buckets());
+    series.frame_seconds = &frame_seconds.Add({{"model", model.name}}, Buckets());
+    for (size_t i = 0; i < kStageNames.size(); ++i) {
+      series.stage_seconds[i] = &stage_seconds.Add(
+          {{"model", model.name}, {"stage", std::string(kStageNames[i])}}, Buckets());
+    }
+    for (size_t i = 0; i < kWarningNames.size(); ++i) {
+      series.warnings[i] =
+          &warnings.Add({{"model", model.name}, {"code", std::string(kWarningNames[i])}});
+    }
+    for (const StatusCode code : kUsualCodes) {
+      Calls(Method::kInfer, &model, code);
+      Calls(Method::kInferStream, &model, code);
+      Frames(model, code);
+    }
+    Frames(model, StatusCode::kFailedPrecondition);
+    Frames(model, StatusCode::kAborted);
+  }
+};
+
+Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline)
+    : pipeline_(pipeline), series_(std::make_unique<Series>()) {
+  for (const Model& model : models) series_->Register(model);
+  series_->Calls(Method::kInfer, nullptr, StatusCode::kNotFound);
+  series_->Calls(Method::kInferStream, nullptr, StatusCode::kNotFound);
+  series_->Calls(Method::kListModels, nullptr, StatusCode::kOk);
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::RecordCall(Method method, const Model* model, StatusCode code, double seconds) {
+  if (method == Method::kInfer && code == StatusCode::kOk) {
+    series_->of_model.at(model).call_seconds->Observe(seconds);
+  }
+  series_->Calls(method, model, code).Increment();
+}
+
+void Metrics::RecordFrame(const Model& model, const absl::StatusOr<FrameResult>& result,
+                          double seconds) {
+  series_->Frames(model, result.status().code()).Increment();
+  if (!result.ok()) return;
+  const Series::OfModel& series = series_->of_model.at(&model);
+  series.frame_seconds->Observe(seconds);
+  for (size_t i = 0; i < kStageNames.size(); ++i) {
+    if (const auto stage = result->times.seconds[i]) series.stage_seconds[i]->Observe(*stage);
+  }
+  for (const Warning& warning : result->warnings) {
+    series.warnings[static_cast<size_t>(warning.kind)]->Increment();
+  }
+}
+
+std::string Metrics::Scrape() const {
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(CollectPipelineMetrics(pipeline_)) +
+         serializer.Serialize(series_->registry.Collect());
+}
+
+}  // namespace bevserve

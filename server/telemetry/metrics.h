@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/config/model.h"
+#include "server/pipeline/pipeline.h"
+
+namespace bevserve {
+
+enum class Method : uint8_t { kInfer, kInferStream, kListModels };
+
+// The server's Prometheus series. Every label's values come from the configuration or a fixed list,
+// never from a request. Thread-safe.
+class Metrics {
+ public:
+  // Both must outlive it.
+  Metrics(const std::vector<Model>& models, const Pipeline& pipeline);
+  ~Metrics();
+
+  // `model` is null if the call named none that is served. Only Infer's duration is kept.
+  void RecordCall(Method method, const Model* model, absl::StatusCode code, double seconds);
+
+  void RecordFrame(const Model& model, const absl::StatusOr<FrameResult>& result, double seconds);
+
+  // The text exposition format.
+  std::string Scrape() const;
+
+ private:
+  struct Series;
+
+  const Pipeline& pipeline_;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace bevserve

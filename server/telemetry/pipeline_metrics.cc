@@ -1,0 +1,74 @@
+#include "server/telemetry/pipeline_metrics.h"
+
+#include <string>
+#include <string_view>
+
+#include "server/config/build_info.h"
+
+namespace bevserve {
+namespace {
+
+using prometheus::ClientMetric;
+using prometheus::MetricFamily;
+using prometheus::MetricType;
+
+template <typename Number>
+ClientMetric Sample(Number value, std::vector<ClientMetric::Label> labels = {}) {
+  ClientMetric metric;
+  metric.label = std::move(labels);
+  metric.gauge.value = metric.counter.value = static_cast<double>(value);
+  return metric;
+}
+
+// By Prometheus's convention, a name that ends in _total is a counter.
+MetricFamily Family(std::string_view name, const char* help, std::vector<ClientMetric> samples) {
+  return {"bevserve_" + std::string(name), help,
+          name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, std::move(samples)};
+}
+
+}  // namespace
+
+std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
+  const PipelineStats stats = pipeline.stats();
+  const PipelineOptions& options = pipeline.options();
+  const Backend& backend = pipeline.backend();
+  std::vector<ClientMetric> busy_slots;
+  std::vector<ClientMetric> busy_seconds;
+  for (size_t i = 0; i < stats.lanes.size(); ++i) {
+    const ClientMetric::Label lane{"lane", std::to_string(i)};
+    busy_slots.push_back(Sample(stats.lanes[i].busy_slots, {lane}));
+    busy_seconds.push_back(Sample(stats.lanes[i].busy_seconds, {lane}));
+  }
+  return {
+      Family("build_info", "Always 1.", {Sample(1, {{"version", std::string(Version())}})}),
+      Family("backend_info", "Always 1; the labels say what computes.",
+             {Sample(1, {{"backend", backend.name()}, {"device", backend.device()}})}),
+      Family("queue_frames", "Frames waiting for a lane.", {Sample(stats.queue.frames)}),
+      Family("queue_limit_frames", "Frames that may wait.", {Sample(options.queue.frames)}),
+      Family("queue_bytes", "Request bytes waiting for a lane.", {Sample(stats.queue.input_bytes)}),
+      Family("lane_busy_slots", "Slots of the lane that hold a frame.", busy_slots),
+      Family("lane_busy_seconds_total",
+             "Time holding a frame, averaged over the lane's slots: its rate is the lane's use.",
+             busy_seconds),
+      Family("plan_cache_lookups_total", "Plans looked for in the cache.",
+             {Sample(stats.plans.hits, {{"result", "hit"}}),
+              Sample(stats.plans.misses, {{"result", "miss"}})}),
+      Family("plan_cache_plans", "Plans in the cache.", {Sample(stats.plans.plans)}),
+      Family("plan_cache_bytes", "The size of the cached plans.", {Sample(stats.plans.bytes)}),
+      Family("device_pool_used_bytes", "GPU memory in use.", {Sample(stats.device.used)}),
+      Family("device_pool_reserved_bytes", "GPU memory that the pool has taken from the driver.",
+             {Sample(stats.device.reserved)}),
+      Family("device_pool_limit_bytes", "The pool's cap.", {Sample(stats.device.limit)}),
+      Family("pinned_bytes", "Host buffers allocated; pinned under the cuda back end.",
+             {Sample(stats.input_bytes, {{"use", "input"}}),
+              Sample(stats.outputs.allocated_bytes, {{"use", "output"}})}),
+      Family("pinned_allocations_total", "Host buffers ever allocated; flat in steady state.",
+             {Sample(stats.input_allocations, {{"use", "input"}}),
+              Sample(stats.outputs.allocations, {{"use", "output"}})}),
+      Family("output_leased_bytes", "Output held by admitted frames and unsent replies.",
+             {Sample(stats.outputs.reserved_bytes)}),
+      Family("output_limit_bytes", "The output pool's budget.", {Sample(options.output_bytes)}),
+  };
+}
+
+}  // namespace bevserve
