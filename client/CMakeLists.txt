@@ -1,0 +1,17 @@
+find_package(indicators CONFIG REQUIRED)
+
+add_library(bevserve_client cpp/client.cc cpp/npy.cc cpp/rig_file.cc cpp/sample.cc cpp/tensor.cc)
+add_library(bevserve::client ALIAS bevserve_client)
+target_link_libraries(bevserve_client
+    PUBLIC bevserve::geometry bevserve_messages
+    PRIVATE bevserve_service nlohmann_json::nlohmann_json)
+target_compile_features(bevserve_client PUBLIC cxx_std_20)
+
+add_executable(bevctl
+    cli/bench.cc cli/canvas.cc cli/infer.cc cli/load.cc cli/main.cc cli/models.cc cli/picture.cc
+    cli/request.cc)
+target_compile_definitions(bevctl PRIVATE BEVSERVE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(bevctl PRIVATE
+    bevserve::client CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json PNG::PNG)
+
+install(TARGETS bevctl RUNTIME DESTINATION bin COMPONENT runtime)

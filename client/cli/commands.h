@@ -1,0 +1,43 @@
+// bevctl's commands. Each prints its report to standard output, and leaves errors to its caller.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace bevserve::cli {
+
+struct ServerFlags {
+  std::string target = "127.0.0.1:50051";
+  double timeout_seconds = 60;
+};
+
+struct FrameFlags {
+  ServerFlags server;
+  std::string sample;
+  std::string model;
+  std::string dtype;  // empty: tensors as stored, and the grid in fp32
+  bool channels_last = false;
+};
+
+struct InferFlags {
+  FrameFlags frame;
+  std::string out;
+  std::string png;
+};
+
+struct BenchFlags {
+  FrameFlags frame;
+  int clients = 1;
+  double rate = 0;  // frames a second over all clients; 0 is a closed loop
+  double seconds = 10;
+  double warmup_seconds = 1;
+  std::string calibration = "moving";
+  bool json = false;
+};
+
+absl::Status Infer(const InferFlags& flags);
+absl::Status ListModels(const ServerFlags& flags, bool json);
+absl::Status Bench(const BenchFlags& flags);
+
+}  // namespace bevserve::cli

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/cli/commands.h"
+#include "client/cli/request.h"
+
+namespace bevserve::cli {
+
+// What the calls that were due after the warm-up came to. Times are in seconds.
+struct LoadResult {
+  double seconds = 0;
+  // At a fixed rate a call's latency runs from when it was due, so falling behind is not hidden.
+  std::vector<double> latencies;
+  std::vector<double> server_times;
+  std::map<v1::Stage, std::vector<double>> stage_times;
+  int64_t cached_plans = 0;
+  int64_t unsent = 0;                       // due, but every client was still busy at the end
+  std::map<std::string, int64_t> failures;  // by status code
+  absl::Status first_failure;
+};
+
+// Calls from `flags.clients` threads, each with its own connection, until the time is up.
+// `progress` gets the share of the time that has passed, on the calling thread.
+LoadResult RunLoad(const BenchFlags& flags, const Request& request,
+                   const std::function<void(double)>& progress);
+
+}  // namespace bevserve::cli

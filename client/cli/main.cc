@@ -1,0 +1,88 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "proto/transport.h"
+
+namespace bevserve::cli {
+namespace {
+
+constexpr double kDay = 86400;
+
+void AddServerFlags(CLI::App& command, ServerFlags& flags) {
+  command.add_option("--target", flags.target, "The server's HOST:PORT");
+  command.add_option("--timeout", flags.timeout_seconds, "Seconds allowed for each call")
+      ->check(CLI::Range(1e-4, kDay));
+}
+
+void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
+  command
+      .add_option("SAMPLE_DIR", flags.sample,
+                  "rig.json, with an image for each camera or with depth.npy and features.npy")
+      ->required();
+  AddServerFlags(command, flags.server);
+  command.add_option("--model", flags.model, "One that `bevctl models` lists")->required();
+  command.add_option("--dtype", flags.dtype, "For the tensors sent and the grid returned")
+      ->check(CLI::IsMember({"fp32", "fp16"}));
+  command.add_flag("--channels-last", flags.channels_last, "Ask for [rows,columns,Z*C]");
+}
+
+void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
+  AddFrameFlags(command, flags.frame);
+  command.add_option("--clients", flags.clients, "Connections, each with one call at a time")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--rate", flags.rate, "Frames a second over all clients; 0 is a closed loop")
+      ->check(CLI::Range(0.0, 1e6));
+  command.add_option("--seconds", flags.seconds, "How long to measure")
+      ->check(CLI::Range(0.01, kDay));
+  command.add_option("--warmup", flags.warmup_seconds, "Seconds of load before measuring")
+      ->check(CLI::Range(0.0, kDay));
+  command.add_option("--calibration", flags.calibration, "moving needs a new plan for each frame")
+      ->check(CLI::IsMember({"moving", "fixed"}));
+  command.add_flag("--json", flags.json, "Print the result as JSON");
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Sends frames to a bevserve server.", "bevctl");
+  app.option_defaults()->always_capture_default();
+  app.set_version_flag("--version", BEVSERVE_VERSION);
+  app.require_subcommand(1);
+  absl::Status status;
+
+  InferFlags infer_flags;
+  CLI::App& infer = *app.add_subcommand("infer", "Get the grid for one sample");
+  AddFrameFlags(infer, infer_flags.frame);
+  infer.add_option("--out", infer_flags.out, "Write the grid to this .npy file");
+  infer.add_option("--png", infer_flags.png, "Draw the grid to this file, forward up");
+  infer.callback([&] { status = Infer(infer_flags); });
+
+  ServerFlags models_flags;
+  bool models_json = false;
+  CLI::App& models = *app.add_subcommand("models", "List the server's models");
+  AddServerFlags(models, models_flags);
+  models.add_flag("--json", models_json, "Print the whole reply as JSON");
+  models.callback([&] { status = ListModels(models_flags, models_json); });
+
+  BenchFlags bench_flags;
+  CLI::App& bench = *app.add_subcommand("bench", "Measure latency and throughput with one sample");
+  AddBenchFlags(bench, bench_flags);
+  bench.callback([&] { status = Bench(bench_flags); });
+
+  CLI11_PARSE(app, argc, argv);
+  if (status.ok()) return 0;
+  std::cerr << "error: " << status.message() << " (" << absl::StatusCodeToString(status.code())
+            << ")\n";
+  return 1;
+}
+
+}  // namespace
+}  // namespace bevserve::cli
+
+int main(int argc, char** argv) try {
+  bevserve::KeepFreedMemory();
+  return bevserve::cli::Main(argc, argv);
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,45 @@
+#include "client/cli/request.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "client/cpp/sample.h"
+#include "kernels/quote.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve::cli {
+
+client::Client Connect(const ServerFlags& flags) {
+  return client::Client(flags.target,
+                        {.timeout = std::chrono::duration<double>(flags.timeout_seconds)});
+}
+
+absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
+                                                const ServerFlags& flags) {
+  return Within(absl::StrCat("no bevserve answered at ", Printable(flags.target), ": "),
+                client.ListModels());
+}
+
+absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags) {
+  BEV_ASSIGN_OR_RETURN(const v1::ListModelsResponse server, Describe(client, flags.server));
+  client::SampleOptions options;
+  options.prefer_images = std::ranges::any_of(server.models(), [&](const v1::Model& model) {
+    return model.name() == flags.model && !model.encoder().empty();
+  });
+  if (!flags.dtype.empty()) {
+    options.dtype = flags.dtype == "fp16" ? v1::DATA_TYPE_FP16 : v1::DATA_TYPE_FP32;
+  }
+  Request request;
+  BEV_ASSIGN_OR_RETURN(request.frame, client::LoadSample(flags.sample, options));
+  request.output.set_dtype(options.dtype);
+  if (flags.channels_last) request.output.set_layout(v1::LAYOUT_CHANNELS_LAST);
+  return request;
+}
+
+std::string StageName(v1::Stage stage) {
+  if (!v1::Stage_IsValid(stage)) return absl::StrCat("stage ", stage);
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::Stage_Name(stage), "STAGE_"));
+}
+
+}  // namespace bevserve::cli

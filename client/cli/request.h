@@ -1,0 +1,29 @@
+// What the commands share: from flags to a client and a request, and the API's words for people.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cli/commands.h"
+#include "client/cpp/client.h"
+
+namespace bevserve::cli {
+
+client::Client Connect(const ServerFlags& flags);
+
+// ListModels(), with the target named in an error.
+absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
+                                                const ServerFlags& flags);
+
+struct Request {
+  v1::Frame frame;
+  v1::OutputRequest output;
+};
+
+// Loads the sample, asking the server whether the model takes images.
+absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags);
+
+// "queue" for STAGE_QUEUE.
+std::string StageName(v1::Stage stage);
+
+}  // namespace bevserve::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "bevserve/v1/frame.pb.h"
+
+namespace bevserve::client {
+
+struct SampleOptions {
+  // What to send tensors as. Unspecified keeps fp16 files in fp16, and makes others fp32.
+  v1::DataType dtype = v1::DATA_TYPE_UNSPECIFIED;
+  // Which to take from a folder that has both images and tensors.
+  bool prefer_images = false;
+};
+
+// Reads a folder that holds rig.json with either an image for each camera, named after it, or
+// features.npy with depth.npy or depth_logits.npy. The frame's id is the folder's name.
+absl::StatusOr<v1::Frame> LoadSample(const std::filesystem::path& folder,
+                                     SampleOptions options = {});
+
+}  // namespace bevserve::client
