@@ -42,9 +42,16 @@ find_package(PNG REQUIRED)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
+install(FILES LICENSE README.md DESTINATION . COMPONENT runtime)
+install(DIRECTORY docs DESTINATION . COMPONENT runtime)
 
 if(BEVSERVE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(benchmarks)
   add_subdirectory(tests)
+  # What scripts/test-gpu and the Python benchmark need away from the checkout.
+  install(DIRECTORY benchmarks scripts tests DESTINATION . COMPONENT checks
+          FILES_MATCHING PATTERN "*.py")
+  install(PROGRAMS scripts/test-gpu DESTINATION scripts COMPONENT checks)
+  install(FILES pyproject.toml DESTINATION . COMPONENT checks)
 endif()

@@ -6,19 +6,19 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define BEV_RETURN_IF_ERROR(expression)                                  \
-  do {                                                                   \
-    if (absl::Status bev_status = (expression); !bev_status.ok()) {      \
-      return bev_status;                                                 \
-    }                                                                    \
+#define BEV_RETURN_IF_ERROR(expression)                             \
+  do {                                                              \
+    if (absl::Status bev_status = (expression); !bev_status.ok()) { \
+      return bev_status;                                            \
+    }                                                               \
   } while (false)
 
 #define BEV_JOIN_TOKENS(a, b) a##b
 #define BEV_JOIN(a, b) BEV_JOIN_TOKENS(a, b)
 
 // `target` may be a declaration, so this expands to several statements.
-#define BEV_ASSIGN_OR_RETURN(target, expression)                                          \
-  auto BEV_JOIN(bev_result_, __LINE__) = (expression);                                    \
+#define BEV_ASSIGN_OR_RETURN(target, expression)                                              \
+  auto BEV_JOIN(bev_result_, __LINE__) = (expression);                                        \
   if (!BEV_JOIN(bev_result_, __LINE__).ok()) return BEV_JOIN(bev_result_, __LINE__).status(); \
   target = *std::move(BEV_JOIN(bev_result_, __LINE__)) /* NOLINT(bugprone-macro-parentheses) */
 

@@ -53,4 +53,6 @@ struct PlanEntry {
   uint32_t point = 0;  // index into [N,D,H,W]
 };
 
+inline bool operator==(PlanEntry a, PlanEntry b) { return a.cell == b.cell && a.point == b.point; }
+
 }  // namespace bevserve

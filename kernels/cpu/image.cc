@@ -26,7 +26,8 @@ std::vector<uint8_t> ResizeRows(const SourceImage& image, Window rows, int64_t w
   std::vector<uint8_t> out(rows.count * width * 3);
   for (int64_t y = 0; y < rows.count; ++y) {
     for (int64_t x = 0; x < width; ++x) {
-      const uint8_t* pixel = view.pixels + (rows.first + y) * view.row_stride + windows[x].first * step;
+      const uint8_t* pixel =
+          view.pixels + (rows.first + y) * view.row_stride + windows[x].first * step;
       std::array<int32_t, 3> sums{};
       for (int k = 0; k < windows[x].count; ++k, pixel += step) {
         for (int c = 0; c < 3; ++c) sums[c] += pixel[offsets[c]] * weights[x * taps + k];

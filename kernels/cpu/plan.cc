@@ -34,8 +34,9 @@ Plan::Plan(const Projection& projection, ThreadPool& threads)
       points_per_camera_(shape_.cameras),
       cell_starts_(grid_.cells() + 1) {
   std::vector<std::vector<Hit>> rows(static_cast<size_t>(shape_.cameras) * shape_.height);
-  threads.ParallelFor(std::ssize(rows),
-                      [&](int64_t row) { rows[row] = TraceRow(projection, static_cast<int>(row)); });
+  threads.ParallelFor(std::ssize(rows), [&](int64_t row) {
+    rows[row] = TraceRow(projection, static_cast<int>(row));
+  });
 
   // A counting sort: it is stable, so the order of each cell's sum is fixed.
   for (size_t row = 0; row < rows.size(); ++row) {

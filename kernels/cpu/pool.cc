@@ -15,7 +15,8 @@ namespace {
 // fp32 values: the caller's own if they are fp32 already, or else a widened copy.
 class FloatArray {
  public:
-  FloatArray(const void* data, DType dtype, int64_t count) : data_(static_cast<const float*>(data)) {
+  FloatArray(const void* data, DType dtype, int64_t count)
+      : data_(static_cast<const float*>(data)) {
     if (data == nullptr || dtype == DType::kFloat32) return;
     copy_.resize(count);
     ToFloat(data, dtype, count, copy_.data());

@@ -37,7 +37,8 @@ void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> bod
     const std::scoped_lock lock(mutex_);
     loops_.push_back(&loop);
   }
-  for (int64_t i = std::min(count - 1, std::ssize(helpers_)); i > 0; --i) work_offered_.notify_one();
+  for (int64_t i = std::min(count - 1, std::ssize(helpers_)); i > 0; --i)
+    work_offered_.notify_one();
   loop.Drain();
   std::unique_lock lock(mutex_);
   loops_.remove(&loop);

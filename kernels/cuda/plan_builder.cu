@@ -179,9 +179,10 @@ absl::Status CountAsync(const Frustum& frustum, ImageSize input, Mailbox* mailbo
   BEV_RETURN_IF_ERROR(CheckLaunch("TraceRays"));
   CountPoints<<<BlocksFor(int64_t{rays} * kWarpSize), kBlockSize, 0, context.stream>>>(frustum);
   BEV_RETURN_IF_ERROR(CheckLaunch("CountPoints"));
-  BEV_RETURN_IF_ERROR(RunCubAsync("summing point counts", context, [&](void* scratch, size_t& size) {
-    return cub::DeviceScan::InclusiveSum(scratch, size, frustum.ends, rays, context.stream);
-  }));
+  BEV_RETURN_IF_ERROR(
+      RunCubAsync("summing point counts", context, [&](void* scratch, size_t& size) {
+        return cub::DeviceScan::InclusiveSum(scratch, size, frustum.ends, rays, context.stream);
+      }));
   ReportTotals<<<1, frustum.shape.cameras, 0, context.stream>>>(frustum, mailbox);
   return CheckLaunch("ReportTotals");
 }
@@ -201,10 +202,10 @@ absl::StatusOr<DeviceBuffer> SortPointsAsync(const Frustum& frustum, uint32_t co
                                                          points.data<PackedPoint>());
   BEV_RETURN_IF_ERROR(CheckLaunch("WritePoints"));
   BEV_RETURN_IF_ERROR(RunCubAsync("sorting points", context, [&](void* scratch, size_t& size) {
-    return cub::DeviceRadixSort::SortPairs(
-        scratch, size, ranks.data<uint32_t>(), sorted_ranks.data<uint32_t>(),
-        points.data<uint32_t>(), storage.points.data<uint32_t>(), count, 0, order.rank_bits(),
-        context.stream);
+    return cub::DeviceRadixSort::SortPairs(scratch, size, ranks.data<uint32_t>(),
+                                           sorted_ranks.data<uint32_t>(), points.data<uint32_t>(),
+                                           storage.points.data<uint32_t>(), count, 0,
+                                           order.rank_bits(), context.stream);
   }));
   return sorted_ranks;
 }
@@ -240,9 +241,11 @@ absl::StatusOr<Plan> PlanBuilder::Build(const Projection& projection, StreamCont
   const FrustumShape& shape = projection.shape;
   const auto table_bytes =
       static_cast<int64_t>(offsetof(Tables, depths) + shape.depths * sizeof(double));
-  BEV_ASSIGN_OR_RETURN(const DeviceBuffer tables, DeviceBuffer::AllocateAsync(table_bytes, context));
+  BEV_ASSIGN_OR_RETURN(const DeviceBuffer tables,
+                       DeviceBuffer::AllocateAsync(table_bytes, context));
   BEV_ASSIGN_OR_RETURN(const DeviceBuffer rays, AllocateArrayAsync<Ray>(shape.rays(), context));
-  BEV_ASSIGN_OR_RETURN(const DeviceBuffer ends, AllocateArrayAsync<uint32_t>(shape.rays(), context));
+  BEV_ASSIGN_OR_RETURN(const DeviceBuffer ends,
+                       AllocateArrayAsync<uint32_t>(shape.rays(), context));
   const Frustum frustum{shape, projection.grid, tables.data<Tables>(), rays.data<Ray>(),
                         ends.data<uint32_t>()};
 

@@ -64,8 +64,10 @@ __global__ void Transpose(const Bits* source, PlanarShape shape, Bits* out) {
 }
 
 template <typename Bits>
-absl::Status LaunchTranspose(const void* source, PlanarShape shape, void* out, cudaStream_t stream) {
-  const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize), shape.cameras);
+absl::Status LaunchTranspose(const void* source, PlanarShape shape, void* out,
+                             cudaStream_t stream) {
+  const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize),
+                  shape.cameras);
   Transpose<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(static_cast<const Bits*>(source), shape,
                                                           static_cast<Bits*>(out));
   return CheckLaunch("Transpose");

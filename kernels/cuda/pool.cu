@@ -19,7 +19,8 @@ absl::Status Launch(PoolArguments arguments, uint32_t blocks, cudaStream_t strea
   arguments.cell_stride = (std::min(channels, PoolTuning::kSlabChannels) / kAccess | 1) * kAccess;
   const dim3 grid(blocks, CeilDiv(channels, PoolTuning::kSlabChannels));
   PoolKernel<Pooler>
-      <<<grid, PoolTuning::kThreads, Pooler::SharedBytes(arguments.cell_stride), stream>>>(arguments);
+      <<<grid, PoolTuning::kThreads, Pooler::SharedBytes(arguments.cell_stride), stream>>>(
+          arguments);
   return CheckLaunch("PoolKernel");
 }
 

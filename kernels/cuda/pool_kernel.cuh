@@ -188,7 +188,8 @@ class BlockPooler {
 #pragma unroll
       for (int k = 0; k < kRows; ++k) {
         points[k] = shared_.points[min(first + k, end - 1)];
-        const T* row = features + uint64_t{points[k].ray()} * static_cast<uint32_t>(a_.features.channels);
+        const T* row =
+            features + uint64_t{points[k].ray()} * static_cast<uint32_t>(a_.features.channels);
 #pragma unroll
         for (int load = 0; load < kLoads; ++load) {
           rows[k][load] = *reinterpret_cast<const Vector<T, kWidth>*>(row + Channel(load));

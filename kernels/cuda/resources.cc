@@ -9,7 +9,8 @@
 namespace bevserve::gpu {
 namespace {
 
-// Longer than a tensor frame spends on an idle GPU, and short enough that a busy one costs no cores.
+// Longer than a tensor frame spends on an idle GPU, and short enough that a busy one costs no
+// cores.
 constexpr std::chrono::microseconds kPollingTime{400};
 
 }  // namespace
@@ -57,9 +58,9 @@ absl::StatusOr<MemoryPool> MakeMemoryPool(int64_t max_bytes) {
 
 absl::StatusOr<PinnedBuffer> MakePinned(int64_t bytes) {
   void* memory = nullptr;
-  BEV_RETURN_IF_CUDA_ERROR(
-      cudaHostAlloc(&memory, static_cast<size_t>(bytes), cudaHostAllocPortable | cudaHostAllocMapped),
-      absl::StrCat("pinning ", bytes, " bytes of host memory").c_str());
+  BEV_RETURN_IF_CUDA_ERROR(cudaHostAlloc(&memory, static_cast<size_t>(bytes),
+                                         cudaHostAllocPortable | cudaHostAllocMapped),
+                           absl::StrCat("pinning ", bytes, " bytes of host memory").c_str());
   return PinnedBuffer(static_cast<std::byte*>(memory));
 }
 

@@ -56,7 +56,8 @@ struct Cell {
 
 // The cell's index into [Z,rows,columns].
 BEV_HOST_DEVICE inline uint32_t IndexOf(const Grid& grid, Cell cell) {
-  return static_cast<uint32_t>((cell.level * grid.rows() + cell.row) * grid.columns() + cell.column);
+  return static_cast<uint32_t>((cell.level * grid.rows() + cell.row) * grid.columns() +
+                               cell.column);
 }
 
 namespace grid_internal {

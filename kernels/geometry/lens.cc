@@ -67,7 +67,9 @@ void FindRisingPart(RadialCurve& curve, double limit) {
 }
 
 absl::Status CheckCount(LensModel model, size_t count) {
-  const auto refuse = [&](const char* rule) { return Invalid("got ", count, " values, but ", rule); };
+  const auto refuse = [&](const char* rule) {
+    return Invalid("got ", count, " values, but ", rule);
+  };
   if (model == LensModel::kPinhole && count != 0) return refuse("a pinhole takes none");
   if (model == LensModel::kPlumbBob && count != 4 && count != 5) {
     return refuse("plumb_bob takes k1 k2 p1 p2 and optionally k3");
@@ -75,7 +77,8 @@ absl::Status CheckCount(LensModel model, size_t count) {
   if (model == LensModel::kRationalPolynomial && count != 8) {
     return refuse("rational_polynomial takes k1 k2 p1 p2 k3 k4 k5 k6");
   }
-  if (model == LensModel::kEquidistant && count != 4) return refuse("equidistant takes k1 k2 k3 k4");
+  if (model == LensModel::kEquidistant && count != 4)
+    return refuse("equidistant takes k1 k2 k3 k4");
   return absl::OkStatus();
 }
 

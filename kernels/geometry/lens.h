@@ -81,7 +81,8 @@ BEV_HOST_DEVICE inline double Invert(const RadialCurve& curve, double target) {
   return r;
 }
 
-// Lambert's continued fraction, for 0 <= angle < pi/2: libm's tan and CUDA's differ in the last bit.
+// Lambert's continued fraction, for 0 <= angle < pi/2: libm's tan and CUDA's differ in the last
+// bit.
 BEV_HOST_DEVICE inline double Tangent(double angle) {
   double tail = 0;
   for (int odd = 23; odd > 1; odd -= 2) tail = angle * angle / (odd - tail);

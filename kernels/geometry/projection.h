@@ -82,9 +82,9 @@ BEV_HOST_DEVICE inline Ray TraceRay(const CameraProjection* cameras, FrustumShap
 }
 
 BEV_HOST_DEVICE inline Cell CellAt(const Grid& grid, const Ray& ray, double depth) {
-  return CellAt(grid, Vec3{depth * ray.direction.x + ray.origin.x,
-                           depth * ray.direction.y + ray.origin.y,
-                           depth * ray.direction.z + ray.origin.z});
+  return CellAt(grid,
+                Vec3{depth * ray.direction.x + ray.origin.x, depth * ray.direction.y + ray.origin.y,
+                     depth * ray.direction.z + ray.origin.z});
 }
 
 }  // namespace bevserve

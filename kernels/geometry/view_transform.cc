@@ -57,8 +57,9 @@ absl::StatusOr<std::vector<double>> MakeDepths(Range range, DepthSpacing spacing
   std::vector<double> depths(static_cast<size_t>(count));
   for (size_t i = 0; i < depths.size(); ++i) {
     const auto bin = static_cast<double>(i);
-    depths[i] = log ? range.low * std::pow((range.high - 1) / range.low, bin / std::max(count - 1, 1.0))
-                    : range.low + range.step * bin;
+    depths[i] =
+        log ? range.low * std::pow((range.high - 1) / range.low, bin / std::max(count - 1, 1.0))
+            : range.low + range.step * bin;
   }
   return depths;
 }
@@ -67,8 +68,8 @@ Preprocessing PreprocessingFor(const ViewTransform& view, const Camera& camera) 
   if (camera.image_to_input) return {view.input, {view.input, 0, 0}, *camera.image_to_input};
   const double by_width = static_cast<double>(view.input.width) / camera.size.width;
   const double by_height = static_cast<double>(view.input.height) / camera.size.height;
-  const double scale =
-      view.resize_scale.value_or(view.fit == Fit::kWidth ? by_width : std::max(by_width, by_height));
+  const double scale = view.resize_scale.value_or(
+      view.fit == Fit::kWidth ? by_width : std::max(by_width, by_height));
   // The sizes truncate while the geometry keeps the exact scale: checkpoints were trained so.
   ResizeCrop crop;
   crop.resized = {static_cast<int>(camera.size.width * scale),

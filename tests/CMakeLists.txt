@@ -1,0 +1,42 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+add_library(test_support support/scenes.cc server/gated_backend.cc)
+target_link_libraries(test_support PUBLIC bevserve_pipeline GTest::gmock GTest::gtest_main)
+
+function(bevserve_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+  install(TARGETS ${name} RUNTIME DESTINATION bin COMPONENT checks)
+endfunction()
+
+bevserve_test(kernels_test
+    kernels/device.cc kernels/encode_test.cc kernels/geometry_test.cc kernels/pool_test.cc)
+
+bevserve_test(server_test
+    server/config_test.cc server/memory_test.cc server/pipeline_test.cc server/steady_state_test.cc)
+target_link_libraries(server_test PRIVATE bevserve_config)
+foreach(call IN ITEMS cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaDeviceSynchronize)
+  target_link_options(server_test PRIVATE LINKER:--wrap=${call})
+endforeach()
+
+bevserve_test(client_test client/client_test.cc client/files_test.cc)
+target_link_libraries(client_test PRIVATE bevserve::client bevserve_rpc)
+
+# Built here so that it gets warnings and clang-tidy, and again below against the installed library.
+add_library(consumer_in_tree OBJECT install/consumer.cc)
+target_link_libraries(consumer_in_tree PRIVATE bevserve::kernels)
+
+set(staging ${CMAKE_CURRENT_BINARY_DIR}/installed)
+add_test(NAME Install.KernelsInstallAlone
+    COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --component kernels --prefix ${staging})
+add_test(NAME Install.AnotherProjectUsesThem
+    COMMAND ${CMAKE_CTEST_COMMAND}
+        --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/install ${CMAKE_CURRENT_BINARY_DIR}/consumer
+        --build-generator ${CMAKE_GENERATOR}
+        --build-options -DCMAKE_PREFIX_PATH=${staging} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+                        -DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..
+        --test-command consumer)
+set_tests_properties(Install.KernelsInstallAlone PROPERTIES FIXTURES_SETUP installed_kernels)
+set_tests_properties(Install.AnotherProjectUsesThem PROPERTIES FIXTURES_REQUIRED installed_kernels)

@@ -1,0 +1,167 @@
+// The C++ client against a real server in this process, whose lanes the tests can hold.
+#include "client/cpp/client.h"
+
+#include <array>
+#include <thread>
+
+#include "client/cpp/tensor.h"
+#include "server/config/models_file.h"
+#include "server/rpc/rpc_server.h"
+#include "tests/server/pipeline_fixture.h"
+
+namespace bevserve {
+namespace {
+
+using absl::StatusCode;
+using client::StatusOf;
+
+// The grid of PipelineFixture::PointFrame().
+constexpr std::string_view kModels = R"(
+models:
+  - {name: row, input_size: [1, 1], stride: 1, depth: [10, 11, 1],
+     grid: {x_range: [0, 1024, 1], y_range: [0, 1, 1], z_range: [0, 2, 2]}})";
+
+v1::Frame Message(float value, std::optional<double> forward = {}) {
+  v1::Frame frame;
+  constexpr std::array<int64_t, 4> kShape{1, 1, 1, 1};
+  *frame.add_inputs() = Must(client::MakeTensor("depth", kShape, std::array{1.0F}));
+  *frame.add_inputs() = Must(client::MakeTensor("features", kShape, std::array{value}));
+  if (!forward) return frame;
+  v1::Camera& camera = *frame.mutable_rig()->add_cameras();
+  camera.set_name("front");
+  camera.set_width(1);
+  camera.set_height(1);
+  for (const double k : {1, 0, 0, 0, 1, 0, 0, 0, 1}) camera.add_intrinsics(k);
+  for (const auto& row : Pose({0.5 + *forward, 0.4, 1.5}).m) {
+    camera.mutable_camera_to_ego()->Add(row.begin(), row.end());
+  }
+  return frame;
+}
+
+class ClientTest : public PipelineFixture {
+ protected:
+  client::Client Serve(PipelineOptions options = {}) {
+    Start(std::move(options));
+    metrics_ = std::make_unique<Metrics>(models_, *pipeline_);
+    server_ = Must(RpcServer::Start({"127.0.0.1", 0}, kMiB, models_, *pipeline_, *metrics_));
+    return client::Client(server_->address().ToString());
+  }
+
+  void TearDown() override {
+    PipelineFixture::TearDown();
+    server_.reset();
+    pipeline_.reset();
+  }
+
+  static std::unique_ptr<client::Stream> Open(const client::Client& client, v1::StreamMode mode,
+                                              std::string_view model = "row") {
+    v1::StreamSettings settings;
+    settings.set_model(model);
+    settings.set_mode(mode);
+    return client.OpenStream(settings);
+  }
+
+  static v1::FrameResult Next(client::Stream& stream, int64_t sequence) {
+    const v1::InferStreamResponse response =
+        Must(stream.Read()).value_or(v1::InferStreamResponse());
+    EXPECT_EQ(response.sequence(), sequence);
+    return response.result();
+  }
+
+  static float ValueIn(const v1::FrameResult& result, int cell) {
+    Must(StatusOf(result));
+    return Must(client::ToFloats(result.outputs(0))).at(cell);
+  }
+
+  template <typename Condition>
+  static void Await(Condition condition) {
+    while (!condition()) std::this_thread::yield();
+  }
+
+  void AwaitMetric(const std::string& line) const {
+    Await([&] { return metrics_->Scrape().find(line + "\n") != std::string::npos; });
+  }
+
+  std::vector<Model> models_ = Must(ParseModels(kModels));
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<RpcServer> server_;
+};
+INSTANTIATE_FOR_CPU_AND_CUDA(ClientTest);
+
+TEST_P(ClientTest, ReturnsAFramesResultOrItsError) {
+  const client::Client client = Serve();
+  EXPECT_EQ(ValueIn(Must(client.InferFrame("row", Message(5, 2))), 12), 5);
+  EXPECT_THAT(client.InferFrame("row", Message(5)),
+              FailsWith(StatusCode::kFailedPrecondition, "rig"));
+  EXPECT_THAT(client.InferFrame("other", Message(5, 0)), FailsWith(StatusCode::kNotFound, "other"));
+  EXPECT_EQ(Must(client.ListModels()).models(0).name(), "row");
+}
+
+TEST_P(ClientTest, ALosslessStreamWaitsForRoomAndKeepsItsOrder) {
+  const client::Client client = Serve({.queue = {.frames = 1}, .output_bytes = 64 * kGridBytes});
+  std::vector<std::jthread> streams(4);
+  for (std::jthread& thread : streams) {
+    thread = std::jthread([&] {
+      const auto stream = Open(client, v1::STREAM_MODE_LOSSLESS);
+      const std::jthread writer([&] {
+        for (int i = 0; i < 200; ++i)
+          EXPECT_TRUE(stream->Write(Message(static_cast<float>(i + 1), i)));
+        stream->Close();
+      });
+      for (int i = 0; i < 200; ++i) EXPECT_EQ(ValueIn(Next(*stream, i), 10 + i), i + 1);
+      EXPECT_FALSE(Must(stream->Read()).has_value());
+    });
+  }
+}
+
+TEST_P(ClientTest, ALiveStreamDropsWaitingFramesButKeepsTheirCalibration) {
+  const auto stream = Open(Serve(), v1::STREAM_MODE_LIVE);
+  gate_.Shut();
+  // Two frames run. The third brings a new rig and is replaced by the fourth, and that by the
+  // fifth.
+  for (const v1::Frame& frame :
+       {Message(1, 0), Message(2), Message(3, 7), Message(4), Message(5)}) {
+    ASSERT_TRUE(stream->Write(frame));
+  }
+  AwaitMetric(R"(bevserve_frames_total{code="ABORTED",model="row"} 2)");
+  gate_.Open();
+  EXPECT_EQ(ValueIn(Next(*stream, 0), 10), 1);
+  EXPECT_EQ(ValueIn(Next(*stream, 1), 10), 2);
+  EXPECT_THAT(StatusOf(Next(*stream, 2)), FailsWith(StatusCode::kAborted, "newer frame"));
+  EXPECT_THAT(StatusOf(Next(*stream, 3)), FailsWith(StatusCode::kAborted, "newer frame"));
+  EXPECT_EQ(ValueIn(Next(*stream, 4), 17), 5);
+}
+
+TEST_P(ClientTest, AnAbandonedStreamGivesEverythingBack) {
+  const client::Client client = Serve({.lanes = 1, .slots_per_lane = 1});
+  auto stream = Open(client, v1::STREAM_MODE_LOSSLESS);
+  gate_.Shut();
+  const int runs = gate_.runs();
+  for (int i = 0; i < 20; ++i) ASSERT_TRUE(stream->Write(Message(1, 0)));
+  gate_.AwaitHeld(1);
+  Await([&] { return pipeline_->stats().queue.frames == 7; });  // the rest of its window
+  stream.reset();
+  AwaitMetric(R"(bevserve_calls_total{code="CANCELLED",method="InferStream",model="row"} 1)");
+  gate_.Open();
+  AwaitMetric("bevserve_output_leased_bytes 0");
+  EXPECT_EQ(gate_.runs(), runs + 1);
+}
+
+TEST_P(ClientTest, AStreamSaysWhyItEnded) {
+  const auto stream = Open(Serve(), v1::STREAM_MODE_LOSSLESS, "other");
+  EXPECT_THAT(stream->Read(), FailsWith(StatusCode::kNotFound, "settings.model"));
+  EXPECT_FALSE(stream->Write(Message(1, 0)));
+}
+
+TEST_P(ClientTest, ABusyServerRefusesABatchAtOnce) {
+  const client::Client client = Serve({.lanes = 1, .slots_per_lane = 1, .queue = {.frames = 1}});
+  gate_.Shut();
+  const Answer held = Submit({PointFrame(1)});
+  gate_.AwaitHeld(1);
+  const Answer queued = Submit({PointFrame(1)});
+  EXPECT_THAT(client.InferFrame("row", Message(1, 0)),
+              FailsWith(StatusCode::kResourceExhausted, "busy"));
+}
+
+}  // namespace
+}  // namespace bevserve

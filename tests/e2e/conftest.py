@@ -1,0 +1,77 @@
+import ctypes
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+from scripts.lib.server import Server
+from tests.e2e.scenes import MODELS
+from tests.e2e.wire import Client
+
+
+def has_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def path_from(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"needs ${variable}")
+    return Path(os.environ[variable]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def backend(request):
+    if request.param == "cuda" and not has_gpu():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def config(tmp_path_factory):
+    path = tmp_path_factory.mktemp("config") / "models.yaml"
+    path.write_text(MODELS)
+    return path
+
+
+def serve(*flags):
+    server = Server(*flags)
+    yield server
+    assert server.stop() == 0, "".join(server.log)
+
+
+@pytest.fixture(scope="session")
+def server(backend, config):
+    """Serves scenes.MODELS."""
+    yield from serve("--backend", backend, "--config", config)
+
+
+@pytest.fixture(scope="session")
+def preset_server(backend):
+    yield from serve("--backend", backend)
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return Client(server)
+
+
+@pytest.fixture(scope="session")
+def preset_client(preset_server):
+    return Client(preset_server)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return path_from("BEVSERVE_SAMPLES")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    spec = importlib.util.spec_from_file_location("reference", path_from("BEVSERVE_REFERENCE"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,167 @@
+#include "tests/kernels/device.h"
+
+#include <functional>
+
+#include "kernels/cpu/image.h"
+#include "kernels/cpu/planar.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/cuda/error.h"
+#include "kernels/cuda/image.h"
+#include "kernels/cuda/planar.h"
+#include "kernels/cuda/pool.h"
+#include "tests/support/status.h"
+
+namespace bevserve {
+namespace {
+
+// All ones: NaN in both dtypes.
+std::string Poison(int64_t bytes) {
+  std::string poison(bytes, '\xFF');
+  return poison;
+}
+
+int64_t RgbBytes(const std::vector<SourceImage>& images, ImageSize input) {
+  return std::ssize(images) * input.pixels() * 3;
+}
+
+int64_t ColourBytes(const std::vector<SourceImage>& images, ImageSize input, int stride) {
+  return std::ssize(images) * input.pixels() / stride / stride * kColourChannels * 4;
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads) {}
+
+  Pooled Pool(const PoolInputs& in) override {
+    const cpu::Plan plan(in.projection, threads_);
+    Pooled out{plan.Entries(), plan.points_per_camera(), Poison(in.grid_bytes())};
+    out.flags =
+        cpu::Pool(plan, {in.depth.bytes.empty() ? nullptr : in.depth.bytes.data(), in.depth.dtype},
+                  {in.features.bytes.data(), in.features.dtype, in.channels()},
+                  {out.grid.data(), in.dtype, in.layout}, threads_);
+    return out;
+  }
+
+  std::vector<float> Softmax(const Values& logits, PlanarShape shape) override {
+    std::vector<float> out(logits.floats.size(), NAN);
+    cpu::Softmax(logits.bytes.data(), logits.dtype, shape, out.data(), threads_);
+    return out;
+  }
+
+  std::vector<float> ToChannelsLast(const Values& values, PlanarShape shape) override {
+    std::string out = Poison(std::ssize(values.bytes));
+    cpu::ToChannelsLast(values.bytes.data(), values.dtype, shape, out.data(), threads_);
+    return Widen(out, values.dtype);
+  }
+
+  Encoded EncodeColour(std::vector<SourceImage> images, ImageSize input, int stride) override {
+    Encoded out{Poison(RgbBytes(images, input)), Poison(ColourBytes(images, input, stride))};
+    auto* rgb = reinterpret_cast<uint8_t*>(out.rgb.data());
+    cpu::Resize(images, input, rgb, threads_);
+    cpu::EncodeColour(rgb, static_cast<int>(images.size()), input, stride,
+                      reinterpret_cast<float*>(out.features.data()), threads_);
+    return out;
+  }
+
+ private:
+  cpu::ThreadPool threads_;
+};
+
+void Check(cudaError_t error) { Must(gpu::ToStatus(error, "a test's CUDA call")); }
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(bool capture) : capture_(capture) {}
+
+  Pooled Pool(const PoolInputs& in) override {
+    const gpu::Plan plan = Must(builder_.Build(in.projection, context()));
+    const gpu::DeviceBuffer depth = Upload(in.depth.bytes);
+    const gpu::DeviceBuffer features = Upload(in.features.bytes);
+    const gpu::DeviceBuffer grid = Upload(Poison(in.grid_bytes()));
+    auto* flags = new (flags_.get()) PoolFlags;
+    Enqueue([&] {
+      Must(gpu::PoolAsync(plan, {depth.data(), in.depth.dtype},
+                          {features.data(), in.features.dtype, in.channels()},
+                          {grid.data(), in.dtype, in.layout}, stream_.get(), flags));
+    });
+    return {Must(plan.Entries(stream_.get())), plan.points_per_camera(), Download(grid), *flags};
+  }
+
+  std::vector<float> Softmax(const Values& logits, PlanarShape shape) override {
+    const gpu::DeviceBuffer out = Upload(Poison(std::ssize(logits.floats) * 4));
+    Must(gpu::SoftmaxAsync(Upload(logits.bytes).data(), logits.dtype, shape, out.data<float>(),
+                           stream_.get()));
+    return Widen(Download(out), DType::kFloat32);
+  }
+
+  std::vector<float> ToChannelsLast(const Values& values, PlanarShape shape) override {
+    const gpu::DeviceBuffer out = Upload(Poison(std::ssize(values.bytes)));
+    Must(gpu::ToChannelsLastAsync(Upload(values.bytes).data(), values.dtype, shape, out.data(),
+                                  stream_.get()));
+    return Widen(Download(out), values.dtype);
+  }
+
+  Encoded EncodeColour(std::vector<SourceImage> images, ImageSize input, int stride) override {
+    std::vector<gpu::DeviceBuffer> pixels;
+    for (SourceImage& image : images) {
+      ImageView& view = image.view;
+      pixels.push_back(Upload({reinterpret_cast<const char*>(view.pixels),
+                               static_cast<size_t>(view.row_stride * view.size.height)}));
+      view.pixels = pixels.back().data<uint8_t>();
+    }
+    const gpu::DeviceBuffer rgb = Upload(Poison(RgbBytes(images, input)));
+    const gpu::DeviceBuffer features = Upload(Poison(ColourBytes(images, input, stride)));
+    Must(gpu::ResizeAsync(images, input, rgb.data<uint8_t>(), context()));
+    Must(gpu::EncodeColourAsync(rgb.data<uint8_t>(), static_cast<int>(images.size()), input, stride,
+                                features.data<float>(), stream_.get()));
+    return {Download(rgb), Download(features)};
+  }
+
+ private:
+  gpu::StreamContext context() const { return {stream_.get(), pool_.get()}; }
+
+  void Enqueue(const std::function<void()>& work) const {
+    if (capture_) Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
+    work();
+    if (!capture_) return;
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    Check(cudaStreamEndCapture(stream_.get(), &graph));
+    Check(cudaGraphInstantiate(&replay, graph));
+    Check(cudaGraphLaunch(replay, stream_.get()));
+    Check(cudaGraphExecDestroy(replay));
+    Check(cudaGraphDestroy(graph));
+  }
+
+  void Copy(void* to, const void* from, size_t bytes) const {
+    if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
+    Check(cudaStreamSynchronize(stream_.get()));
+  }
+
+  gpu::DeviceBuffer Upload(std::string_view bytes) const {
+    gpu::DeviceBuffer buffer = Must(gpu::DeviceBuffer::AllocateAsync(std::ssize(bytes), context()));
+    Copy(buffer.data(), bytes.data(), bytes.size());
+    return buffer;
+  }
+
+  std::string Download(const gpu::DeviceBuffer& buffer) const {
+    std::string bytes(buffer.bytes(), '\0');
+    Copy(bytes.data(), buffer.data(), bytes.size());
+    return bytes;
+  }
+
+  bool capture_;
+  gpu::MemoryPool pool_ = Must(gpu::MakeMemoryPool(int64_t{1} << 30));
+  gpu::Stream stream_ = Must(gpu::MakeStream());
+  gpu::PlanBuilder builder_ = Must(gpu::PlanBuilder::Create());
+  gpu::PinnedBuffer flags_ = Must(gpu::MakePinned(sizeof(PoolFlags)));
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeCpuDevice(int threads) { return std::make_unique<CpuDevice>(threads); }
+std::unique_ptr<Device> MakeCudaDevice(bool capture) {
+  return std::make_unique<CudaDevice>(capture);
+}
+
+}  // namespace bevserve

@@ -1,0 +1,70 @@
+// The kernels of the CPU or of the GPU behind host memory, so that one test serves both. Outputs
+// start out poisoned, so that a value which no kernel wrote shows.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/geometry/projection.h"
+#include "kernels/views.h"
+#include "tests/support/gpu.h"
+#include "tests/support/scenes.h"
+
+namespace bevserve {
+
+struct PoolInputs {
+  Projection projection;
+  Values depth;  // if empty, every point weighs 1
+  Values features;
+  DType dtype = DType::kFloat32;
+  Layout layout = Layout::kChannelsFirst;
+
+  int channels() const {
+    return static_cast<int>(features.floats.size()) / projection.shape.rays();
+  }
+  int64_t grid_bytes() const { return projection.grid.cells() * channels() * SizeOf(dtype); }
+};
+
+struct Pooled {
+  std::vector<PlanEntry> entries;
+  std::vector<int64_t> points_per_camera;
+  std::string grid;
+  PoolFlags flags;
+};
+
+struct Encoded {
+  std::string rgb;
+  std::string features;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual Pooled Pool(const PoolInputs& inputs) = 0;
+  virtual std::vector<float> Softmax(const Values& logits, PlanarShape shape) = 0;
+  virtual std::vector<float> ToChannelsLast(const Values& values, PlanarShape shape) = 0;
+  virtual Encoded EncodeColour(std::vector<SourceImage> images, ImageSize input, int stride) = 0;
+};
+
+std::unique_ptr<Device> MakeCpuDevice(int threads = 3);
+// With `capture`, pooling is recorded in a CUDA graph and replayed.
+std::unique_ptr<Device> MakeCudaDevice(bool capture = false);
+
+class OnEachDevice : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda") {
+      SKIP_WITHOUT_GPU();
+    }
+    device_ = GetParam() == "cuda" ? MakeCudaDevice() : MakeCpuDevice();
+  }
+  Device& device() { return *device_; }
+
+ private:
+  std::unique_ptr<Device> device_;
+};
+
+}  // namespace bevserve

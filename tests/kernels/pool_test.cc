@@ -1,0 +1,224 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "kernels/cuda/resources.h"
+#include "tests/kernels/device.h"
+#include "tests/support/status.h"
+
+namespace bevserve {
+namespace {
+
+constexpr DType kFloat = DType::kFloat32;
+constexpr DType kHalf = DType::kFloat16;
+
+DType RandomDType(Random& random) { return random.Coin() ? kFloat : kHalf; }
+
+PoolInputs RandomInputs(Random& random, int cameras, int channels, DType feature_dtype) {
+  const ViewTransform view = RandomView(random);
+  const Projection projection = Must(MakeProjection(view, RandomRig(random, cameras)));
+  const FrustumShape& shape = projection.shape;
+  return {projection, Values::Draw(random, shape.points(), RandomDType(random), 0, 1),
+          Values::Draw(random, int64_t{shape.rays()} * channels, feature_dtype, -1, 1),
+          RandomDType(random), random.Coin() ? Layout::kChannelsFirst : Layout::kChannelsLast};
+}
+
+// Sums the plan's own entries in float64, and allows each value only the rounding of its terms.
+testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& pooled) {
+  const FrustumShape& shape = in.projection.shape;
+  const int64_t levels = in.projection.grid.levels();
+  const int64_t plane = in.projection.grid.cells() / levels;
+  const int64_t channels = in.channels();
+  std::vector<double> sums(levels * plane * channels);
+  std::vector<double> sizes(sums.size());
+  for (const PlanEntry& entry : pooled.entries) {
+    const int64_t camera = entry.point / (shape.depths * shape.pixels());
+    const int64_t ray = camera * shape.pixels() + entry.point % shape.pixels();
+    const double weight = in.depth.floats.empty() ? 1 : in.depth.floats[entry.point];
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t channel = entry.cell / plane * channels + c;
+      const int64_t index = in.layout == Layout::kChannelsFirst
+                                ? channel * plane + entry.cell % plane
+                                : entry.cell % plane * levels * channels + channel;
+      const double term = weight * in.features.floats[ray * channels + c];
+      sums[index] += term;
+      sizes[index] += std::abs(term);
+    }
+  }
+  const std::vector<float> grid = Widen(pooled.grid, in.dtype);
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const double narrowing =
+        in.dtype == kHalf && sizes[i] > 0 ? 5e-4 * std::abs(sums[i]) + 6e-8 : 0;
+    if (!(std::abs(grid[i] - sums[i]) <= 2e-6 * sizes[i] + narrowing)) {
+      return testing::AssertionFailure()
+             << "value " << i << " is " << grid[i] << ", not " << sums[i];
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+// Every one of 64 x 64 rays has its single point in cell 1 of 2.
+PoolInputs OneCrowdedCell(float feature, DType dtype, int channels = 8) {
+  ViewTransform view{.input = {64, 64}, .depths = {5}};
+  view.grid = Must(MakeGrid({-10, 10, 10}, {-10, 10, 20}, {-10, 10, 20}));
+  return {Must(MakeProjection(view, AxisRig(view.input))),
+          Values(std::vector<float>(4096, 1), dtype),
+          Values(std::vector<float>(4096UL * channels, feature), dtype), dtype};
+}
+
+using PoolTest = OnEachDevice;
+INSTANTIATE_FOR_CPU_AND_CUDA(PoolTest);
+
+TEST_P(PoolTest, RandomRigsLensesAndGridsGiveTheExactSum) {
+  size_t points = 0;
+  for (int seed = 0; seed < 60; ++seed) {
+    Random random(seed);
+    const int cameras = random.Int(1, 8);
+    const int channels = random.Int(1, 12) * (random.Coin() ? 1 : 4);
+    const PoolInputs inputs = RandomInputs(random, cameras, channels, RandomDType(random));
+    const Pooled pooled = device().Pool(inputs);
+    EXPECT_TRUE(IsExactSum(inputs, pooled)) << "seed " << seed;
+    EXPECT_EQ(pooled.flags.non_finite + pooled.flags.overflow, 0);
+    points += pooled.entries.size();
+  }
+  EXPECT_GT(points, 500'000) << "the scenes miss their grids";
+}
+
+TEST_P(PoolTest, TakesAnyNumberOfCamerasAndChannels) {
+  Random random(1);
+  for (const int cameras : {1, 4, 7}) {
+    for (const int channels : {1, 64, 81}) {
+      for (const DType dtype : {kFloat, kHalf}) {
+        const PoolInputs inputs = RandomInputs(random, cameras, channels, dtype);
+        const Pooled pooled = device().Pool(inputs);
+        EXPECT_FALSE(pooled.entries.empty());
+        EXPECT_TRUE(IsExactSum(inputs, pooled))
+            << cameras << " cameras, " << channels << " channels";
+      }
+    }
+  }
+}
+
+TEST_P(PoolTest, TakesTheMostCamerasAndWideFeatures) {
+  Random random(2);
+  for (const auto& [cameras, channels] :
+       {std::pair{32, 4}, {1, 129}, {1, 132}, {2, 264}, {1, 1024}}) {
+    for (const DType dtype : {kFloat, kHalf}) {
+      const PoolInputs inputs = RandomInputs(random, cameras, channels, dtype);
+      EXPECT_TRUE(IsExactSum(inputs, device().Pool(inputs))) << channels << " channels";
+    }
+  }
+}
+
+TEST_P(PoolTest, WithoutDepthEveryPointWeighsOne) {
+  Random random(3);
+  PoolInputs inputs = RandomInputs(random, 3, 4, kFloat);
+  inputs.depth = Values({}, kFloat);
+  EXPECT_TRUE(IsExactSum(inputs, device().Pool(inputs)));
+}
+
+TEST_P(PoolTest, CountsEachCamerasPoints) {
+  Random random(4);
+  const PoolInputs inputs = RandomInputs(random, 5, 1, kFloat);
+  const Pooled pooled = device().Pool(inputs);
+  std::vector<int64_t> counts(5);
+  for (const PlanEntry& entry : pooled.entries) {
+    ++counts[entry.point / (inputs.projection.shape.points() / 5)];
+  }
+  EXPECT_EQ(pooled.points_per_camera, counts);
+}
+
+TEST_P(PoolTest, AnEmptyPlanGivesZeros) {
+  PoolInputs inputs = OneCrowdedCell(1, kFloat);
+  inputs.projection.cameras[0].camera_to_grid.m[2][3] = 1000;
+  const Pooled pooled = device().Pool(inputs);
+  EXPECT_TRUE(pooled.entries.empty());
+  EXPECT_EQ(pooled.grid, std::string(inputs.grid_bytes(), '\0'));
+}
+
+TEST_P(PoolTest, SumsHalvesInFloat) {
+  for (const int channels : {1, 8}) {
+    const std::vector<float> grid =
+        Widen(device().Pool(OneCrowdedCell(1, kHalf, channels)).grid, kHalf);
+    EXPECT_EQ(grid[0], 0);
+    EXPECT_EQ(grid[1], 4096);  // an fp16 sum would stop at 2048
+  }
+}
+
+TEST_P(PoolTest, FlagsOverflowAndNonFiniteSumsApart) {
+  const auto flags = [&](float feature, DType dtype) {
+    const PoolFlags raised = device().Pool(OneCrowdedCell(feature, dtype)).flags;
+    return std::pair(raised.overflow, raised.non_finite);
+  };
+  EXPECT_EQ(flags(15.99F, kHalf), std::pair(0, 0));  // sums to 65504
+  EXPECT_EQ(flags(16, kHalf), std::pair(1, 0));
+  EXPECT_EQ(flags(16, kFloat), std::pair(0, 0));
+  EXPECT_EQ(flags(std::numeric_limits<float>::quiet_NaN(), kHalf), std::pair(0, 1));
+  EXPECT_EQ(flags(std::numeric_limits<float>::infinity(), kFloat), std::pair(0, 1));
+}
+
+TEST_P(PoolTest, GivesTheSameBytesEachTime) {
+  Random random(5);
+  const PoolInputs inputs = RandomInputs(random, 6, 80, kFloat);
+  const std::string first = device().Pool(inputs).grid;
+  for (int i = 0; i < 5; ++i) EXPECT_TRUE(device().Pool(inputs).grid == first);
+}
+
+TEST(CpuPoolTest, GivesTheSameBytesOnAnyNumberOfThreads) {
+  Random random(6);
+  const PoolInputs inputs = RandomInputs(random, 6, 16, kFloat);
+  EXPECT_TRUE(MakeCpuDevice(1)->Pool(inputs).grid == MakeCpuDevice(7)->Pool(inputs).grid);
+}
+
+TEST(CudaPoolTest, GivesTheSameBytesFromAGraph) {
+  SKIP_WITHOUT_GPU();
+  Random random(7);
+  const PoolInputs inputs = RandomInputs(random, 6, 80, kHalf);
+  EXPECT_TRUE(MakeCudaDevice(/*capture=*/true)->Pool(inputs).grid ==
+              MakeCudaDevice()->Pool(inputs).grid);
+}
+
+TEST(CudaPlanTest, ChoosesTheCpusCellsForRandomScenes) {
+  SKIP_WITHOUT_GPU();
+  const auto cpu = MakeCpuDevice();
+  const auto cuda = MakeCudaDevice();
+  for (int seed = 100; seed < 140; ++seed) {
+    Random random(seed);
+    const PoolInputs inputs = RandomInputs(random, 6, 1, kFloat);
+    EXPECT_TRUE(cuda->Pool(inputs).entries == cpu->Pool(inputs).entries) << "seed " << seed;
+  }
+}
+
+// Here whole planes of points lie on borders between cells, and the last bit decides.
+TEST(CudaPlanTest, ChoosesTheCpusCellsOnALevelRigOfRoundNumbers) {
+  SKIP_WITHOUT_GPU();
+  ViewTransform view{.input = {704, 256}, .stride = 16, .depths = Must(MakeDepths({1, 60, 0.2}))};
+  view.grid = Must(MakeGrid({-51.2, 51.2, 0.8}, {-51.2, 51.2, 0.8}, {-5, 3, 8}));
+  Rig rig;
+  for (int i = 0; i < 4; ++i) {
+    Camera& camera = rig.cameras.emplace_back(AxisRig(view.input).cameras[0]);
+    camera.name += std::to_string(i);
+    camera.camera_to_ego = Pose({0.6, 0.2, 1.5}, i * std::numbers::pi / 2);
+  }
+  const Projection projection = Must(MakeProjection(view, rig));
+  const PoolInputs inputs{projection, Values({}, kFloat),
+                          Values(std::vector<float>(projection.shape.rays(), 1), kFloat)};
+  const Pooled expected = MakeCpuDevice()->Pool(inputs);
+  EXPECT_GT(expected.entries.size(), 100'000);
+  EXPECT_TRUE(MakeCudaDevice()->Pool(inputs).entries == expected.entries);
+}
+
+TEST(CudaMemoryPoolTest, RefusesToPassItsCapAndCarriesOn) {
+  SKIP_WITHOUT_GPU();
+  const gpu::MemoryPool pool = Must(gpu::MakeMemoryPool(64 << 20));
+  const gpu::Stream stream = Must(gpu::MakeStream());
+  EXPECT_EQ(gpu::DeviceBuffer::AllocateAsync(256 << 20, {stream.get(), pool.get()}).status().code(),
+            absl::StatusCode::kResourceExhausted);
+  EXPECT_EQ(Must(gpu::DeviceBuffer::AllocateAsync(1 << 20, {stream.get(), pool.get()})).bytes(),
+            1 << 20);
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+}
+
+}  // namespace
+}  // namespace bevserve

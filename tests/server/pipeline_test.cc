@@ -1,0 +1,145 @@
+#include <thread>
+
+#include "tests/server/pipeline_fixture.h"
+
+namespace bevserve {
+namespace {
+
+using absl::StatusCode;
+
+class PipelineTest : public PipelineFixture {
+ protected:
+  static std::vector<Job> Batch(int frames) {
+    std::vector<Job> jobs(frames);
+    for (Job& job : jobs) job = {.frame = PointFrame(1), .done = [](const auto& /*result*/) {}};
+    return jobs;
+  }
+
+  // Occupies the only slot until the gate opens.
+  Answer StartAndHoldOneFrame(PipelineOptions options) {
+    options.lanes = options.slots_per_lane = 1;
+    Start(options);
+    gate_.Shut();
+    Answer held = Submit({PointFrame(1)});
+    gate_.AwaitHeld(1);
+    return held;
+  }
+};
+INSTANTIATE_FOR_CPU_AND_CUDA(PipelineTest);
+
+TEST_P(PipelineTest, EachCallerGetsItsOwnGrid) {
+  Start({.lanes = 3, .threads = 3});
+  std::vector<std::jthread> callers(6);
+  for (int caller = 0; caller < 6; ++caller) {
+    callers[caller] = std::jthread([&, caller] {
+      for (int i = 0; i < 150; ++i) {
+        const auto value = static_cast<float>(1000 * caller + i + 1);
+        const FrameResult result = Must(Submit({PointFrame(value, i % 90)}).get());
+        ASSERT_EQ(ValueAt(result.grid, 10 + i % 90), value);
+      }
+    });
+  }
+}
+
+TEST_P(PipelineTest, EverySlotOfEveryLaneHoldsAFrameAtOnce) {
+  Start({.lanes = 2, .slots_per_lane = 2});
+  gate_.Shut();
+  std::vector<Job> jobs = Batch(5);
+  Must(pipeline_->TrySubmit(jobs));
+  gate_.AwaitHeld(4);
+  const PipelineStats stats = pipeline_->stats();
+  EXPECT_EQ(stats.queue.frames, 1);
+  EXPECT_THAT(stats.lanes, testing::Each(testing::Field(&LaneStats::busy_slots, 2)));
+}
+
+TEST_P(PipelineTest, AFullQueueRefusesAWholeBatchAndSaysWhenThereIsRoom) {
+  const Answer held = StartAndHoldOneFrame({.queue = {.frames = 3}});
+  std::vector<Job> first = Batch(2);
+  std::vector<Job> second = Batch(2);
+  Must(pipeline_->TrySubmit(first));
+  std::promise<void> room;
+  EXPECT_THAT(pipeline_->TrySubmit(second, [&] { room.set_value(); }),
+              FailsWith(StatusCode::kResourceExhausted, "queue"));
+  EXPECT_EQ(pipeline_->stats().outputs.reserved_bytes, 3 * kGridBytes);
+  gate_.Open();
+  room.get_future().wait();
+  EXPECT_TRUE(pipeline_->TrySubmit(second).ok());
+  pipeline_.reset();
+}
+
+TEST_P(PipelineTest, TheQueueIsBoundedInBytesToo) {
+  const Answer held = StartAndHoldOneFrame({.queue = {.input_bytes = 12}});
+  const Answer queued = Submit({PointFrame(1)});
+  std::vector<Job> jobs = Batch(1);
+  EXPECT_THAT(pipeline_->TrySubmit(jobs), FailsWith(StatusCode::kResourceExhausted, "8 bytes"));
+}
+
+TEST_P(PipelineTest, WhatCanNeverFitIsInvalidRatherThanBusy) {
+  Start({.queue = {.frames = 4}, .output_bytes = 2 * kGridBytes});
+  std::vector<Job> three = Batch(3);
+  std::vector<Job> five = Batch(5);
+  EXPECT_THAT(pipeline_->TrySubmit(three), IsRefused("--output-pool-mib"));
+  EXPECT_THAT(pipeline_->TrySubmit(five), IsRefused("the queue holds 4"));
+}
+
+TEST_P(PipelineTest, AnUnreadReplyHoldsItsBytesButNoLane) {
+  Start({.lanes = 1, .slots_per_lane = 1, .output_bytes = 2 * kGridBytes});
+  const absl::Cord first = Must(Submit({PointFrame(1)}).get()).grid;
+  absl::Cord second = Must(Submit({PointFrame(2)}).get()).grid;
+  std::vector<Job> third = Batch(1);
+  std::promise<void> room;
+  EXPECT_THAT(pipeline_->TrySubmit(third, [&] { room.set_value(); }),
+              FailsWith(StatusCode::kResourceExhausted, "not yet read"));
+  second.Clear();
+  room.get_future().wait();
+  EXPECT_EQ(ValueAt(Must(Submit({PointFrame(3)}).get()).grid, 10), 3);
+  pipeline_.reset();
+  EXPECT_EQ(ValueAt(first, 10), 1);  // it outlives the pipeline
+}
+
+TEST_P(PipelineTest, ExpiredAndCancelledFramesNeverRun) {
+  const Answer held = StartAndHoldOneFrame({});
+  const int runs = gate_.runs();
+  const auto cancelled = std::make_shared<std::atomic<bool>>(false);
+  Answer late = Submit({.frame = PointFrame(1), .deadline = Clock::now()});
+  Answer unwanted = Submit({.frame = PointFrame(1), .cancelled = cancelled});
+  *cancelled = true;
+  gate_.Open();
+  EXPECT_EQ(late.get().status().code(), StatusCode::kDeadlineExceeded);
+  EXPECT_EQ(unwanted.get().status().code(), StatusCode::kCancelled);
+  EXPECT_EQ(gate_.runs(), runs);
+}
+
+TEST_P(PipelineTest, AFailedFrameReturnsItsBytesAndLeavesNoPlan) {
+  Start({.lanes = 1, .slots_per_lane = 1});
+  gate_.FailNext(absl::ResourceExhaustedError("out of memory"));
+  EXPECT_THAT(Submit({PointFrame(1)}).get(), FailsWith(StatusCode::kResourceExhausted, "memory"));
+  EXPECT_EQ(pipeline_->stats().outputs.reserved_bytes, 0);
+  EXPECT_FALSE(Must(Submit({PointFrame(1)}).get()).plan_cached);
+  EXPECT_TRUE(Must(Submit({PointFrame(1)}).get()).plan_cached);
+}
+
+TEST_P(PipelineTest, ReportsALostDevice) {
+  absl::Status reported;
+  Start({.on_device_lost = [&](const absl::Status& cause) { reported = cause; }});
+  gate_.FailNext(absl::UnavailableError("fell off the bus"));
+  EXPECT_EQ(Submit({PointFrame(1)}).get().status().code(), StatusCode::kUnavailable);
+  EXPECT_THAT(reported, FailsWith(StatusCode::kUnavailable, "fell off the bus"));
+}
+
+TEST_P(PipelineTest, AnswersWhatItAdmittedBeforeItStops) {
+  const Answer held = StartAndHoldOneFrame({});
+  Answer queued = Submit({PointFrame(7)});
+  gate_.Open();
+  pipeline_.reset();
+  EXPECT_EQ(ValueAt(Must(queued.get()).grid, 10), 7);
+}
+
+TEST_P(PipelineTest, DoesNotStartOnADeviceThatComputesWrongly) {
+  gate_.Corrupt();
+  EXPECT_THAT(Pipeline::Create(MakeGatedBackend(GetParam(), gate_), {}),
+              FailsWith(StatusCode::kInternal, "self-test failed"));
+}
+
+}  // namespace
+}  // namespace bevserve
