@@ -118,12 +118,11 @@ absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, SampleOptions optio
                               [](const fs::path& path) { return path.stem().string(); }) > 0;
   });
   const bool has_tensors = Exists(folder / "features.npy") || Exists(folder / "depth.npy");
-  if (!has_images && !has_tensors) {
-    return absl::NotFoundError(absl::StrCat(
-        Printable(folder.string()),
-        " has neither images named after the rig's cameras nor depth.npy and features.npy"));
+  if (images.empty() && !has_tensors) {
+    return absl::NotFoundError(absl::StrCat(Printable(folder.string()),
+                                            " has neither images nor depth.npy and features.npy"));
   }
-  BEV_RETURN_IF_ERROR(has_images && (options.prefer_images || !has_tensors)
+  BEV_RETURN_IF_ERROR(!has_tensors || (has_images && options.prefer_images)
                           ? AddImages(images, frame)
                           : AddTensors(folder, options.dtype, frame));
   return frame;

@@ -1,6 +1,7 @@
 #include "kernels/cuda/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/plan_layout.h"
@@ -8,15 +9,16 @@
 namespace bevserve::gpu {
 namespace {
 
+// Appends `count` elements of a device array, from `first` on.
 template <typename T>
-absl::StatusOr<std::vector<T>> Download(const DeviceBuffer& buffer, cudaStream_t stream) {
-  std::vector<T> values(buffer.bytes() / sizeof(T));
-  if (values.empty()) return values;
-  BEV_RETURN_IF_CUDA_ERROR(
-      cudaMemcpyAsync(values.data(), buffer.data(), buffer.bytes(), cudaMemcpyDeviceToHost, stream),
-      "downloading a plan");
-  BEV_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(stream), "downloading a plan");
-  return values;
+absl::Status Download(const DeviceBuffer& array, int64_t first, int64_t count, cudaStream_t stream,
+                      std::vector<T>& out) {
+  if (count == 0) return absl::OkStatus();
+  out.resize(out.size() + count);
+  BEV_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(&out[out.size() - count], array.data<T>() + first,
+                                           count * sizeof(T), cudaMemcpyDeviceToHost, stream),
+                           "downloading a plan");
+  return ToStatus(cudaStreamSynchronize(stream), "downloading a plan");
 }
 
 }  // namespace
@@ -32,10 +34,16 @@ int64_t Plan::bytes() const {
 }
 
 absl::StatusOr<std::vector<PlanEntry>> Plan::Entries(cudaStream_t stream) const {
-  BEV_ASSIGN_OR_RETURN(const auto points, Download<PackedPoint>(storage_->points, stream));
-  BEV_ASSIGN_OR_RETURN(const auto counts, Download<TaskCounts>(storage_->counts, stream));
-  BEV_ASSIGN_OR_RETURN(auto tasks, Download<Task>(storage_->tasks, stream));
-  tasks.erase(tasks.begin() + counts[0].heavy, tasks.end() - counts[0].light);
+  const Storage& storage = *storage_;
+  std::vector<PackedPoint> points;
+  std::vector<TaskCounts> counts;
+  std::vector<Task> tasks;
+  const int64_t point_count = std::reduce(points_per_camera_.begin(), points_per_camera_.end());
+  BEV_RETURN_IF_ERROR(Download(storage.points, 0, point_count, stream, points));
+  BEV_RETURN_IF_ERROR(Download(storage.counts, 0, 1, stream, counts));
+  const auto [heavy, light] = counts[0];
+  BEV_RETURN_IF_ERROR(Download(storage.tasks, 0, heavy, stream, tasks));
+  BEV_RETURN_IF_ERROR(Download(storage.tasks, storage.task_capacity - light, light, stream, tasks));
 
   std::vector<PlanEntry> entries;
   entries.reserve(points.size());

@@ -214,7 +214,7 @@ absl::Status CutTasksAsync(const DeviceBuffer& sorted_ranks, uint32_t count, con
                            Plan::Storage& storage, StreamContext context) {
   const TileOrder order(grid);
   // Any two neighbouring tasks of a tile hold more than kTaskPoints between them.
-  const uint32_t full_tasks = CeilDiv<uint32_t>(count, Tiling::kTaskPoints);
+  const auto full_tasks = CeilDiv<uint32_t>(count, Tiling::kTaskPoints);
   storage.task_capacity = order.tiles() + 2 * full_tasks;
   storage.likely_tasks = order.tiles() + full_tasks;
   BEV_ASSIGN_OR_RETURN(storage.tasks, AllocateArrayAsync<Task>(storage.task_capacity, context));

@@ -36,6 +36,7 @@ absl::Status Wait(const Event& event) {
     std::this_thread::yield();
     state = cudaEventQuery(event.get());
   }
+  static_cast<void>(cudaGetLastError());  // "not ready" must not be blamed on the next launch
   if (state == cudaErrorNotReady) state = cudaEventSynchronize(event.get());
   return ToStatus(state, "waiting for the GPU");
 }

@@ -35,8 +35,8 @@ class Resampler {
   // The source pixels that make output pixel `out`: none where the crop leaves the image.
   BEV_HOST_DEVICE Window WindowAt(int out) const {
     if (out + offset_ < 0 || out + offset_ >= resized_) return {};
-    const int first = static_cast<int>(Centre(out) - 2 * blur_ + 0.5);
-    const int end = static_cast<int>(Centre(out) + 2 * blur_ + 0.5);
+    const int first = static_cast<int>(std::floor(Centre(out) - 2 * blur_ + 0.5));
+    const int end = static_cast<int>(std::floor(Centre(out) + 2 * blur_ + 0.5));
     const int clamped = first < 0 ? 0 : first;
     return {clamped, (end > source_ ? source_ : end) - clamped};
   }

@@ -3,6 +3,7 @@
 # Sets ROOT (the checkout), BUILD, CACHE and PREFIX (the environment).
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck disable=SC2034 # for the scripts that source this
 BUILD=${BEVSERVE_BUILD_DIR:-$ROOT/build}
 CACHE=${BEVSERVE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bevserve}
 PREFIX=$CACHE/env-$(grep -v '^ *#' "$ROOT/environment.yml" | sha256sum | cut -c1-12)

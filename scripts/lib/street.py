@@ -110,7 +110,7 @@ class Street:
         (folder / "rig.json").write_text(json.dumps({"cameras": cameras}))
 
     def agreement(self, grid: Floats, low: float, step: float) -> float:
-        """The correlation of a [4,Y,X] colour grid with the paint, over the cells that were seen."""
+        """The correlation of a [4,Y,X] colour grid with the paint, over the cells seen."""
         x, y = np.meshgrid(*(low + step * (np.arange(n) + 0.5) for n in grid.shape[:0:-1]))
         seen = grid[3] > 0
         colours = (grid[:3, seen] / grid[3, seen]).T

@@ -178,7 +178,9 @@ absl::StatusOr<YAML::Node> LoadDocument(std::string_view yaml) {
     if (count != 1) return Invalid("holds ", count, " YAML documents; give one, with `models:`");
     return *std::ranges::find_if_not(documents, &YAML::Node::IsNull);
   } catch (const YAML::Exception& error) {
-    return Invalid("line ", error.mark.line + 1, " is not valid YAML: ", Printable(error.msg));
+    return Invalid(
+        "line ", error.mark.line + 1, " is not valid YAML: ", Printable(error.msg),
+        yaml.find('\t') == std::string_view::npos ? "" : "; indent with spaces, not tabs");
   }
 }
 

@@ -13,13 +13,19 @@ namespace {
 // A protobuf message must stay under 2 GiB.
 constexpr int64_t kLargestReply = 1920 * kMiB;
 
+// Plans share a GPU's pool with frames, which a full cache must not starve.
+int64_t PlanCacheBytes(const Backend& backend, const PipelineOptions& options) {
+  const int64_t pool = backend.memory().limit;
+  return pool == 0 ? options.plan_cache_bytes : std::min(options.plan_cache_bytes, pool / 4);
+}
+
 }  // namespace
 
 Pipeline::Pipeline(std::unique_ptr<Backend> backend, PipelineOptions options)
     : backend_(std::move(backend)),
       options_(std::move(options)),
       threads_(options_.threads > 0 ? options_.threads : cpu::AvailableCores()),
-      plans_(options_.plan_cache_bytes),
+      plans_(PlanCacheBytes(*backend_, options_)),
       queue_(std::make_shared<FrameQueue>(options_.queue)),
       // A reply may hold its lease for longer than the pipeline lasts.
       outputs_(std::make_shared<OutputPool>(*backend_, options_.output_bytes,

@@ -35,7 +35,7 @@ absl::StatusOr<OutputFormat> ReadOutputs(
 absl::StatusOr<Frame> FrameReader::Read(const v1::Frame& message) {
   if (message.has_rig()) {
     rig_ = Within("rig.", ReadRig(message.rig()));
-    if (const absl::Status invalid = rig_.status(); !invalid.ok()) {
+    if (absl::Status invalid = rig_.status(); !invalid.ok()) {
       rig_ = absl::FailedPreconditionError(absl::StrCat(
           "rig: the last one sent was invalid, so send another (", invalid.message(), ")"));
       return invalid;

@@ -156,9 +156,9 @@ TEST_P(ClientTest, AStreamSaysWhyItEnded) {
 TEST_P(ClientTest, ABusyServerRefusesABatchAtOnce) {
   const client::Client client = Serve({.lanes = 1, .slots_per_lane = 1, .queue = {.frames = 1}});
   gate_.Shut();
-  const Answer held = Submit({PointFrame(1)});
+  Submit({PointFrame(1)});
   gate_.AwaitHeld(1);
-  const Answer queued = Submit({PointFrame(1)});
+  Submit({PointFrame(1)});
   EXPECT_THAT(client.InferFrame("row", Message(1, 0)),
               FailsWith(StatusCode::kResourceExhausted, "busy"));
 }

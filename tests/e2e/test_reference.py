@@ -11,7 +11,16 @@ from scripts.lib.street import camera_pose
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.wire import Client, grid_of, pb, read_rig, tensor_frame
 
-PRESETS = "bevdet-r50 bevdet-depth bevdet-hires bevdet-sid bevfusion lss occupancy surround".split()
+PRESETS = [
+    "bevdet-r50",
+    "bevdet-depth",
+    "bevdet-hires",
+    "bevdet-sid",
+    "bevfusion",
+    "lss",
+    "occupancy",
+    "surround",
+]
 
 
 def assert_agrees(reference, grid, expected, tolerance=1e-4):

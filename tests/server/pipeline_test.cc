@@ -16,13 +16,12 @@ class PipelineTest : public PipelineFixture {
   }
 
   // Occupies the only slot until the gate opens.
-  Answer StartAndHoldOneFrame(PipelineOptions options) {
+  void StartAndHoldOneFrame(PipelineOptions options) {
     options.lanes = options.slots_per_lane = 1;
     Start(options);
     gate_.Shut();
-    Answer held = Submit({PointFrame(1)});
+    Submit({PointFrame(1)});
     gate_.AwaitHeld(1);
-    return held;
   }
 };
 INSTANTIATE_FOR_CPU_AND_CUDA(PipelineTest);
@@ -53,7 +52,7 @@ TEST_P(PipelineTest, EverySlotOfEveryLaneHoldsAFrameAtOnce) {
 }
 
 TEST_P(PipelineTest, AFullQueueRefusesAWholeBatchAndSaysWhenThereIsRoom) {
-  const Answer held = StartAndHoldOneFrame({.queue = {.frames = 3}});
+  StartAndHoldOneFrame({.queue = {.frames = 3}});
   std::vector<Job> first = Batch(2);
   std::vector<Job> second = Batch(2);
   Must(pipeline_->TrySubmit(first));
@@ -68,8 +67,8 @@ TEST_P(PipelineTest, AFullQueueRefusesAWholeBatchAndSaysWhenThereIsRoom) {
 }
 
 TEST_P(PipelineTest, TheQueueIsBoundedInBytesToo) {
-  const Answer held = StartAndHoldOneFrame({.queue = {.input_bytes = 12}});
-  const Answer queued = Submit({PointFrame(1)});
+  StartAndHoldOneFrame({.queue = {.input_bytes = 12}});
+  Submit({PointFrame(1)});
   std::vector<Job> jobs = Batch(1);
   EXPECT_THAT(pipeline_->TrySubmit(jobs), FailsWith(StatusCode::kResourceExhausted, "8 bytes"));
 }
@@ -98,7 +97,7 @@ TEST_P(PipelineTest, AnUnreadReplyHoldsItsBytesButNoLane) {
 }
 
 TEST_P(PipelineTest, ExpiredAndCancelledFramesNeverRun) {
-  const Answer held = StartAndHoldOneFrame({});
+  StartAndHoldOneFrame({});
   const int runs = gate_.runs();
   const auto cancelled = std::make_shared<std::atomic<bool>>(false);
   Answer late = Submit({.frame = PointFrame(1), .deadline = Clock::now()});
@@ -128,7 +127,7 @@ TEST_P(PipelineTest, ReportsALostDevice) {
 }
 
 TEST_P(PipelineTest, AnswersWhatItAdmittedBeforeItStops) {
-  const Answer held = StartAndHoldOneFrame({});
+  StartAndHoldOneFrame({});
   Answer queued = Submit({PointFrame(7)});
   gate_.Open();
   pipeline_.reset();

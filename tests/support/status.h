@@ -22,15 +22,15 @@ T Must(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-inline const absl::Status& StatusIn(const absl::Status& status) { return status; }
+inline absl::Status StatusIn(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusIn(const absl::StatusOr<T>& result) {
+absl::Status StatusIn(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
 // Matches a Status or StatusOr with this code, whose message has `text` in it.
 MATCHER_P2(FailsWith, code, text, "") {
-  const absl::Status& status = StatusIn(arg);
+  const absl::Status status = StatusIn(arg);
   *result_listener << status;
   return status.code() == code && status.message().find(text) != std::string::npos;
 }
