@@ -17,58 +17,72 @@ struct Tiling {
   static constexpr int kRows = 4;
   static constexpr int kCellBits = 5;
   static constexpr int kCells = kColumns * kRows;
-  // A block stages this many points at once, and crowded tiles are split to fit.
-  static constexpr int kTaskPoints = 1024;
-  // Tasks with more points start first, so that the grid does not end on a long one.
-  static constexpr int kHeavyPoints = 768;
+  // A block stages this many runs at once, and crowded tiles are split to fit.
+  static constexpr int kTaskRuns = 512;
 };
 static_assert(Tiling::kCells == 1 << Tiling::kCellBits);
 
-// A point's index below, and its cell within its tile above.
-class PackedPoint {
- public:
-  PackedPoint() = default;
-  BEV_HOST_DEVICE PackedPoint(uint32_t index, uint32_t cell) : bits_(cell << kIndexBits | index) {}
+// An index into the frustum in the low 27 bits, and a number below 32 above it.
+class Packed {
+ protected:
+  Packed() = default;
+  BEV_HOST_DEVICE Packed(uint32_t index, uint32_t small) : bits_(small << kIndexBits | index) {}
 
   BEV_HOST_DEVICE uint32_t index() const { return bits_ & ((1U << kIndexBits) - 1); }
-  BEV_HOST_DEVICE uint32_t cell() const { return bits_ >> kIndexBits; }
+  BEV_HOST_DEVICE int small() const { return static_cast<int>(bits_ >> kIndexBits); }
 
  private:
-  static constexpr uint32_t kIndexBits = 32 - Tiling::kCellBits;
+  static constexpr uint32_t kIndexBits = 27;
   static_assert(kMaxFrustumPoints <= int64_t{1} << kIndexBits);
 
   uint32_t bits_;
 };
 
+// A run is 1 to 32 consecutive depths of one ray that fall in one cell. They share a feature, so
+// their weights are added first and the feature is read once. A plan describes a run in two halves.
+class RunDepths : Packed {
+ public:
+  RunDepths() = default;
+  BEV_HOST_DEVICE RunDepths(uint32_t first_point, int length) : Packed(first_point, length - 1) {}
+
+  BEV_HOST_DEVICE uint32_t first_point() const { return index(); }
+  BEV_HOST_DEVICE int length() const { return small() + 1; }
+};
+
+class RunTarget : Packed {
+ public:
+  RunTarget() = default;
+  BEV_HOST_DEVICE RunTarget(uint32_t ray, uint32_t cell) : Packed(ray, cell) {}
+
+  BEV_HOST_DEVICE uint32_t ray() const { return index(); }
+  BEV_HOST_DEVICE int cell() const { return small(); }  // within its tile
+};
+
 // A block's work: some consecutive cells of one tile. Every cell, empty or not, is in exactly one
-// task. Only a task of one cell has more than Tiling::kTaskPoints points.
+// task. Only a task of one cell has more than Tiling::kTaskRuns runs.
 struct alignas(16) Task {
-  uint32_t first_point;
-  uint32_t end_point;
+  uint32_t first_run;
+  uint32_t end_run;
   uint16_t level;  // with the next two, the tile's first cell
   uint16_t row;
   uint16_t column;
   uint8_t first_cell;
-  uint8_t end_cell;
+  uint8_t end_cell;  // 0 past the last task
 
   // May lie beyond the grid, in a tile on its edge.
-  BEV_HOST_DEVICE Cell CellAt(int cell) const {
-    return {level, row + cell / Tiling::kColumns, column + cell % Tiling::kColumns};
+  BEV_HOST_DEVICE Cell CellAt(unsigned cell) const {
+    return {level, row + static_cast<int>(cell / Tiling::kColumns),
+            column + static_cast<int>(cell % Tiling::kColumns)};
   }
 };
 
-// Heavy tasks fill the array from its front and light ones from its back, each in no fixed order.
-struct alignas(8) TaskCounts {
-  uint32_t heavy;
-  uint32_t light;
-};
-
 struct Plan::Storage {
-  DeviceBuffer points;  // PackedPoint, ordered by tile, cell, ray and depth
+  // Runs, ordered by tile, cell, ray and depth.
+  DeviceBuffer depths;
+  DeviceBuffer targets;
+  // Roughly the largest first, so that a launch does not end on a long one. The host never learns
+  // their number, so there is room for the most that there can be.
   DeviceBuffer tasks;
-  DeviceBuffer counts;
-  uint32_t task_capacity = 0;
-  uint32_t likely_tasks = 0;  // the host never learns the true number
 };
 
 }  // namespace bevserve::gpu

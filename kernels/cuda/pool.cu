@@ -1,6 +1,5 @@
 #include "kernels/cuda/pool.h"
 
-#include <algorithm>
 #include <cstdint>
 
 #include "kernels/cuda/error.h"
@@ -10,27 +9,31 @@
 namespace bevserve::gpu {
 namespace {
 
-template <typename T, int kWidth, int kLoads>
-absl::Status Launch(PoolArguments arguments, uint32_t blocks, cudaStream_t stream) {
-  using Pooler = BlockPooler<T, kWidth, kLoads>;
-  // An odd number of accesses between cells keeps the channels-first store free of bank conflicts.
-  constexpr int kAccess = kWidth == 1 ? 1 : 4;
+template <typename T, int kWidth, int kLoads, int kChannels = 0>
+absl::Status Launch(const PoolArguments& arguments, uint32_t blocks, cudaStream_t stream) {
+  using Pooler = BlockPooler<T, kWidth, kLoads, kChannels>;
   const int channels = arguments.features.channels;
-  arguments.cell_stride = (std::min(channels, PoolTuning::kSlabChannels) / kAccess | 1) * kAccess;
   const dim3 grid(blocks, CeilDiv(channels, PoolTuning::kSlabChannels));
   PoolKernel<Pooler>
-      <<<grid, PoolTuning::kThreads, Pooler::SharedBytes(arguments.cell_stride), stream>>>(
-          arguments);
+      <<<grid, PoolTuning::kThreads, Pooler::SharedBytes(channels), stream>>>(arguments);
   return CheckLaunch("PoolKernel");
+}
+
+// BEVDet has 64 channels and BEVFusion 80. As constants they spare each block its divisions.
+template <typename T, int kWidth, int kLoads>
+auto WideLauncherFor(int channels) {
+  if (channels == 64) return Launch<T, kWidth, kLoads, 64>;
+  return channels == 80 ? Launch<T, kWidth, kLoads, 80> : Launch<T, kWidth, kLoads>;
 }
 
 // The widest loads that the channel count allows.
 auto LauncherFor(FeatureView features) {
+  const int channels = features.channels;
   if (features.dtype == DType::kFloat16) {
-    return features.channels % 8 == 0 ? Launch<__half, 8, 1> : Launch<__half, 1, 1>;
+    return channels % 8 == 0 ? WideLauncherFor<__half, 8, 1>(channels) : Launch<__half, 1, 1>;
   }
-  if (features.channels % 8 == 0) return Launch<float, 4, 2>;
-  return features.channels % 4 == 0 ? Launch<float, 4, 1> : Launch<float, 1, 1>;
+  if (channels % 8 == 0) return WideLauncherFor<float, 4, 2>(channels);
+  return channels % 4 == 0 ? Launch<float, 4, 1> : Launch<float, 1, 1>;
 }
 
 bool Usable(const void* data) {
@@ -48,20 +51,19 @@ absl::Status PoolAsync(const Plan& plan, DepthView depth, FeatureView features, 
     return Invalid("features and grid must be device memory aligned to 16 bytes");
   }
   const Plan::Storage& storage = plan.storage();
-  const PoolArguments arguments{storage.points.data<PackedPoint>(),
+  const PoolArguments arguments{storage.depths.data<RunDepths>(),
+                                storage.targets.data<RunTarget>(),
                                 storage.tasks.data<Task>(),
-                                storage.counts.data<TaskCounts>(),
-                                storage.task_capacity,
-                                plan.shape(),
+                                plan.shape().pixels(),
                                 plan.grid().levels(),
                                 plan.grid().rows(),
                                 plan.grid().columns(),
                                 depth,
                                 features,
                                 grid,
-                                flags,
-                                /*cell_stride=*/0};
-  return LauncherFor(features)(arguments, storage.likely_tasks, stream);
+                                flags};
+  const auto blocks = static_cast<uint32_t>(storage.tasks.bytes() / sizeof(Task));
+  return LauncherFor(features)(arguments, blocks, stream);
 }
 
 }  // namespace bevserve::gpu

@@ -1,4 +1,4 @@
-// The split-gather pool. A block takes one task: it stages the task's points in shared memory,
+// The split-gather pool. A block takes one task: it stages the task's runs in shared memory,
 // deals them out evenly to teams of threads that each span the channels, joins the pieces of each
 // cell in order, and writes the task's cells in either layout.
 #pragma once
@@ -16,21 +16,23 @@
 namespace bevserve::gpu {
 
 struct PoolTuning {
-  static constexpr int kThreads = 256;
+  // Small blocks: a task is a chain of dependent loads, and an SM hides them by holding many tasks.
+  static constexpr int kThreads = 128;
   // Holds the compiler to 64 registers.
-  static constexpr int kMinBlocks = 4;
+  static constexpr int kMinBlocks = 8;
   // Feature rows that a thread loads before it uses the first, to hide L2's latency.
   static constexpr int kRowsInFlight = 4;
-  // Wider features are cut into slabs along blockIdx.y, which bounds shared memory at 34 KB.
+  // Likewise for the weights of a run. Few runs are longer.
+  static constexpr int kDepthsInFlight = 3;
+  // Wider features are cut into slabs along blockIdx.y, so that a team always fits in a block.
   static constexpr int kSlabChannels = 128;
 };
 
 struct PoolArguments {
-  const PackedPoint* points;
+  const RunDepths* depths;
+  const RunTarget* targets;
   const Task* tasks;
-  const TaskCounts* counts;
-  uint32_t task_capacity;
-  FrustumShape shape;
+  int pixels;  // elements from one depth of a ray to the next
   int levels;
   int rows;
   int columns;
@@ -38,7 +40,6 @@ struct PoolArguments {
   FeatureView features;
   GridView grid;
   PoolFlags* flags;
-  int cell_stride;  // floats from one cell's sums to the next in shared memory
 };
 
 template <typename T, int N>
@@ -46,22 +47,18 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   std::array<T, N> values;
 };
 
-struct alignas(8) StagedPoint {
-  uint32_t ray_and_cell;
+struct alignas(8) StagedRun {
+  RunTarget target;
   float weight;
-
-  __device__ uint32_t ray() const { return ray_and_cell >> Tiling::kCellBits; }
-  __device__ int cell() const { return static_cast<int>(ray_and_cell % Tiling::kCells); }
 };
 
-// A thread owns kLoads vectors of kWidth channels each, read from features of type T.
-template <typename T, int kWidth, int kLoads>
+// A thread owns kLoads vectors of kWidth channels each, read from features of type T. kChannels is
+// their channel count, or 0 if only the arguments know it.
+template <typename T, int kWidth, int kLoads, int kChannels>
 class BlockPooler {
  public:
-  static constexpr int kChannelsPerThread = kWidth * kLoads;
-
-  static constexpr size_t SharedBytes(int cell_stride) {
-    return sizeof(Shared) + sizeof(float) * Tiling::kCells * cell_stride;
+  static constexpr size_t SharedBytes(int channels) {
+    return sizeof(Shared) + sizeof(float) * Tiling::kCells * CellStride(channels);
   }
 
   __device__ BlockPooler(const PoolArguments& arguments, void* shared)
@@ -69,9 +66,12 @@ class BlockPooler {
         shared_(*static_cast<Shared*>(shared)),
         tile_(reinterpret_cast<float*>(&shared_ + 1)),
         thread_(static_cast<int>(threadIdx.x)),
-        first_channel_(static_cast<int>(blockIdx.y) * PoolTuning::kSlabChannels),
-        channels_(min(PoolTuning::kSlabChannels, a_.features.channels - first_channel_)),
-        team_size_(channels_ / kChannelsPerThread),
+        all_channels_(kChannels != 0 ? kChannels : a_.features.channels),
+        first_channel_(kChannels != 0 ? 0
+                                      : static_cast<int>(blockIdx.y) * PoolTuning::kSlabChannels),
+        channels_(min(PoolTuning::kSlabChannels, all_channels_ - first_channel_)),
+        cell_stride_(CellStride(all_channels_)),
+        team_size_(channels_ / (kWidth * kLoads)),
         teams_(PoolTuning::kThreads / team_size_),
         team_(thread_ / team_size_),
         member_(thread_ % team_size_) {}
@@ -82,9 +82,13 @@ class BlockPooler {
         Put(Sums{}, cell);
       }
     }
-    for (uint32_t first = task.first_point; first < task.end_point; first += Tiling::kTaskPoints) {
-      const auto count = static_cast<int>(min(task.end_point - first, Tiling::kTaskPoints));
-      Stage(a_.points + first, count);
+    for (uint32_t first = task.first_run; first < task.end_run; first += Tiling::kTaskRuns) {
+      const auto count = static_cast<int>(min(task.end_run - first, Tiling::kTaskRuns));
+      if (a_.depth.dtype == DType::kFloat32) {
+        Stage<float>(first, count);
+      } else {
+        Stage<__half>(first, count);
+      }
       __syncthreads();
       Accumulate(count);
     }
@@ -101,17 +105,25 @@ class BlockPooler {
   using Sums = std::array<Floats, kLoads>;
 
   struct alignas(16) Shared {
-    std::array<StagedPoint, Tiling::kTaskPoints> points;
+    std::array<StagedRun, Tiling::kTaskRuns> runs;
     // Each team's sum for the last cell of its piece, which the next team may continue.
     std::array<std::array<Floats, PoolTuning::kThreads>, kLoads> tails;
     std::array<uint8_t, PoolTuning::kThreads> tail_cells;
   };
 
+  // Floats from one cell's sums to the next. An odd number of accesses keeps the channels-first
+  // store free of bank conflicts.
+  static constexpr int CellStride(int channels) {
+    constexpr int kAccess = kWidth == 1 ? 1 : 4;
+    const int slab = channels < PoolTuning::kSlabChannels ? channels : PoolTuning::kSlabChannels;
+    return (slab / kAccess | 1) * kAccess;
+  }
+
   // A team's loads are side by side in memory.
   __device__ int Channel(int load) const { return (load * team_size_ + member_) * kWidth; }
 
   __device__ Floats& TileAt(int cell, int load) const {
-    return *reinterpret_cast<Floats*>(tile_ + cell * a_.cell_stride + Channel(load));
+    return *reinterpret_cast<Floats*>(tile_ + cell * cell_stride_ + Channel(load));
   }
 
   __device__ void Put(const Sums& sums, int cell) const {
@@ -125,26 +137,47 @@ class BlockPooler {
   }
 
   // Three loops, so that each thread's loads of one kind are all in flight together.
-  __device__ void Stage(const PackedPoint* __restrict__ source, int count) const {
-    constexpr int kEach = Tiling::kTaskPoints / PoolTuning::kThreads;
-    std::array<PackedPoint, kEach> points;
-    std::array<float, kEach> weights;
+  template <typename Weight>
+  __device__ void Stage(uint32_t first, int count) const {
+    constexpr int kEach = Tiling::kTaskRuns / PoolTuning::kThreads;
+    constexpr int kSteps = PoolTuning::kDepthsInFlight;
+    const auto* depth = static_cast<const Weight*>(a_.depth.data);
     const auto slot = [&](int k) { return k * PoolTuning::kThreads + thread_; };
+    std::array<RunDepths, kEach> depths;
+    std::array<RunTarget, kEach> targets;
+    std::array<std::array<Weight, kSteps>, kEach> weights{};
+    const auto load = [&](int k, int step) {
+      return __ldg(depth + (depths[k].first_point() + step * a_.pixels));
+    };
 #pragma unroll
     for (int k = 0; k < kEach; ++k) {
-      if (slot(k) < count) points[k] = source[slot(k)];
+      if (slot(k) >= count) break;
+      depths[k] = a_.depths[first + slot(k)];
+      targets[k] = a_.targets[first + slot(k)];
     }
 #pragma unroll
     for (int k = 0; k < kEach; ++k) {
-      weights[k] = slot(k) < count && a_.depth.data != nullptr
-                       ? LoadAsFloat(a_.depth.data, a_.depth.dtype, points[k].index())
-                       : 1.0F;
+      if (slot(k) >= count || depth == nullptr) break;
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        if (step < depths[k].length()) weights[k][step] = load(k, step);
+      }
     }
 #pragma unroll
     for (int k = 0; k < kEach; ++k) {
       if (slot(k) >= count) break;
-      const uint32_t ray = a_.shape.RayOf(points[k].index());
-      shared_.points[slot(k)] = {ray << Tiling::kCellBits | points[k].cell(), weights[k]};
+      float weight = 0;
+      if (depth == nullptr) {
+        weight = static_cast<float>(depths[k].length());
+      } else {
+#pragma unroll
+        for (const Weight term : weights[k]) weight += static_cast<float>(term);
+#pragma unroll 1
+        for (int step = kSteps; step < depths[k].length(); ++step) {
+          weight += static_cast<float>(load(k, step));
+        }
+      }
+      shared_.runs[slot(k)] = {targets[k], weight};
     }
   }
 
@@ -181,15 +214,15 @@ class BlockPooler {
   __device__ int SumPiece(int begin, int end, Sums& sums) const {
     constexpr int kRows = PoolTuning::kRowsInFlight;
     const T* __restrict__ features = static_cast<const T*>(a_.features.data) + first_channel_;
-    int cell = shared_.points[begin].cell();
+    int cell = shared_.runs[begin].target.cell();
     for (int first = begin; first < end; first += kRows) {
-      std::array<StagedPoint, kRows> points;
+      std::array<StagedRun, kRows> runs;
       std::array<std::array<Vector<T, kWidth>, kLoads>, kRows> rows;
 #pragma unroll
       for (int k = 0; k < kRows; ++k) {
-        points[k] = shared_.points[min(first + k, end - 1)];
+        runs[k] = shared_.runs[min(first + k, end - 1)];
         const T* row =
-            features + uint64_t{points[k].ray()} * static_cast<uint32_t>(a_.features.channels);
+            features + uint64_t{runs[k].target.ray()} * static_cast<uint32_t>(all_channels_);
 #pragma unroll
         for (int load = 0; load < kLoads; ++load) {
           rows[k][load] = *reinterpret_cast<const Vector<T, kWidth>*>(row + Channel(load));
@@ -197,13 +230,13 @@ class BlockPooler {
       }
 #pragma unroll
       for (int k = 0; k < kRows; ++k) {
-        if (points[k].cell() != cell) {
+        if (runs[k].target.cell() != cell) {
           Put(sums, cell);
           sums = {};
-          cell = points[k].cell();
+          cell = runs[k].target.cell();
         }
-        // Past the end, the last point comes again with no weight.
-        const float weight = first + k < end ? points[k].weight : 0.0F;
+        // Past the end, the last run comes again with no weight.
+        const float weight = first + k < end ? runs[k].weight : 0.0F;
 #pragma unroll
         for (int load = 0; load < kLoads; ++load) {
 #pragma unroll
@@ -253,7 +286,7 @@ class BlockPooler {
       const Cell place = task.CellAt(cell);
       if (place.row >= a_.rows || place.column >= a_.columns) continue;
       const int index = (place.row * a_.columns + place.column) * a_.levels + place.level;
-      Out* out = grid + int64_t{index} * a_.features.channels + first_channel_;
+      Out* out = grid + int64_t{index} * all_channels_ + first_channel_;
 #pragma unroll
       for (int load = 0; load < kLoads; ++load) {
         *reinterpret_cast<Vector<Out, kWidth>*>(out + Channel(load)) =
@@ -272,11 +305,11 @@ class BlockPooler {
     if (cell < task.first_cell || cell >= task.end_cell) return;
     if (place.row >= a_.rows || place.column >= a_.columns) return;
     const int64_t plane = int64_t{a_.rows} * a_.columns;
-    Out* out = grid + (place.level * a_.features.channels + first_channel_) * plane +
+    Out* out = grid + (place.level * all_channels_ + first_channel_) * plane +
                (place.row * a_.columns + place.column);
     for (int c = thread_ / Tiling::kCells * kPlanes; c < channels_; c += kStep) {
       const Vector<Out, kPlanes> values = Narrow<Out>(
-          *reinterpret_cast<const Vector<float, kPlanes>*>(tile_ + cell * a_.cell_stride + c));
+          *reinterpret_cast<const Vector<float, kPlanes>*>(tile_ + cell * cell_stride_ + c));
 #pragma unroll
       for (int i = 0; i < kPlanes; ++i) out[(c + i) * plane] = values.values[i];
     }
@@ -284,10 +317,12 @@ class BlockPooler {
 
   const PoolArguments& a_;
   Shared& shared_;
-  float* tile_;  // [Tiling::kCells][cell_stride]
+  float* tile_;  // [Tiling::kCells][cell_stride_]
   int thread_;
+  int all_channels_;
   int first_channel_;
-  int channels_;
+  int channels_;  // in this slab
+  int cell_stride_;
   int team_size_;
   int teams_;
   int team_;  // equals teams_ for the threads left over
@@ -298,14 +333,8 @@ template <typename Pooler>
 __global__ void __launch_bounds__(PoolTuning::kThreads, PoolTuning::kMinBlocks)
     PoolKernel(const __grid_constant__ PoolArguments arguments) {
   extern __shared__ float4 shared[];  // NOLINT(modernize-avoid-c-arrays): CUDA's own syntax
-  const TaskCounts counts = *arguments.counts;
-  const Pooler pooler(arguments, shared);
-  for (uint32_t i = blockIdx.x; i < counts.heavy + counts.light; i += gridDim.x) {
-    if (i != blockIdx.x) __syncthreads();
-    const Task task =
-        arguments.tasks[i < counts.heavy ? i : arguments.task_capacity - 1 - (i - counts.heavy)];
-    pooler.Run(task);
-  }
+  const Task task = arguments.tasks[blockIdx.x];
+  if (task.end_cell != 0) Pooler(arguments, shared).Run(task);
 }
 
 }  // namespace bevserve::gpu

@@ -31,14 +31,13 @@ absl::StatusOr<Event> MakeEvent() {
 
 absl::Status Wait(const Event& event) {
   const auto give_up = std::chrono::steady_clock::now() + kPollingTime;
-  cudaError_t state = cudaEventQuery(event.get());
-  while (state == cudaErrorNotReady && std::chrono::steady_clock::now() < give_up) {
+  while (cudaEventQuery(event.get()) == cudaErrorNotReady &&
+         std::chrono::steady_clock::now() < give_up) {
     std::this_thread::yield();
-    state = cudaEventQuery(event.get());
   }
   static_cast<void>(cudaGetLastError());  // "not ready" must not be blamed on the next launch
-  if (state == cudaErrorNotReady) state = cudaEventSynchronize(event.get());
-  return ToStatus(state, "waiting for the GPU");
+  // Even if the event is done: this is the call that orders other streams' later work after it.
+  return ToStatus(cudaEventSynchronize(event.get()), "waiting for the GPU");
 }
 
 absl::StatusOr<MemoryPool> MakeMemoryPool(int64_t max_bytes) {
