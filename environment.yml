@@ -12,6 +12,7 @@ dependencies:
   - cuda-cudart-dev=13.0
   - cuda-cudart-static=13.0
   - cuda-cccl=13.0
+  - libnvjpeg-dev=13.0
   - cmake=4.4
   - ninja=1.13
   - ccache=4.14
@@ -31,7 +32,8 @@ dependencies:
   - nlohmann_json=3.12
   - cli11=2.7
   - indicators=2.3
-  # Tests and the demo
+  - onnxruntime-cpp=1.24=*cpu
+  # Tests, the demo and the example
   - gtest=1.17
   - gmock=1.17
   - python=3.12
@@ -41,6 +43,8 @@ dependencies:
   - pillow=12.3
   - pyyaml=6.0
   - pytest=9.1
+  - onnx=1.21
+  - pytorch=2.10=cpu_generic*
   # Linters. clang-tidy needs clang's own headers, and cuRAND's to parse CUDA.
   - clang-tools=22.1
   - clang-22=22.1

@@ -38,6 +38,26 @@ struct PlanarShape {
   int pixels = 0;
 };
 
+// Elements from one index to the next along each axis of a PlanarShape.
+struct Strides {
+  int64_t camera = 0;
+  int64_t plane = 0;
+  int64_t pixel = 0;
+};
+
+constexpr Strides StridesOf(PlanarShape shape, Layout layout) {
+  const int64_t camera = int64_t{shape.planes} * shape.pixels;
+  return layout == Layout::kChannelsFirst ? Strides{camera, shape.pixels, 1}
+                                          : Strides{camera, 1, shape.planes};
+}
+
+// Some planes of a larger array, such as the depth or the features in an encoder's one output.
+struct StridedView {
+  const void* data = nullptr;
+  DType dtype = DType::kFloat32;
+  Strides strides;
+};
+
 // What pooling noticed in its output. Pooling sets a field to 1 and never clears one.
 struct PoolFlags {
   int32_t non_finite = 0;  // a sum is NaN or infinite

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstring>
 #include <vector>
 
+#include "kernels/cpu/convert.h"
 #include "kernels/geometry/resample.h"
 
 namespace bevserve::cpu {
 namespace {
 
-// The horizontal pass over source rows `rows`, giving packed RGB.
-std::vector<uint8_t> ResizeRows(const SourceImage& image, Window rows, int64_t width) {
+// The horizontal pass over source rows `rows`.
+std::vector<Rgb> ResizeRows(const SourceImage& image, Window rows, int64_t width) {
   const Resampler resampler = Resampler::Horizontal(image);
   const int64_t taps = resampler.max_taps();
   std::vector<Window> windows(width);
@@ -19,42 +22,43 @@ std::vector<uint8_t> ResizeRows(const SourceImage& image, Window rows, int64_t w
     windows[x] = resampler.WindowAt(x);
     resampler.WriteWeights(x, &weights[x * taps], 1);
   }
-  const ImageView& view = image.view;
-  const int64_t step = BytesPerPixel(view.format);
-  const std::array offsets{ChannelOffset(view.format, 0), ChannelOffset(view.format, 1),
-                           ChannelOffset(view.format, 2)};
-  std::vector<uint8_t> out(rows.count * width * 3);
+  std::vector<Rgb> source(image.view.size.width);
+  std::vector<Rgb> out(rows.count * width);
   for (int64_t y = 0; y < rows.count; ++y) {
+    for (int64_t x = 0; x < std::ssize(source); ++x) source[x] = PixelAt(image.view, x, rows.first + y);
     for (int64_t x = 0; x < width; ++x) {
-      const uint8_t* pixel =
-          view.pixels + (rows.first + y) * view.row_stride + windows[x].first * step;
       std::array<int32_t, 3> sums{};
-      for (int k = 0; k < windows[x].count; ++k, pixel += step) {
-        for (int c = 0; c < 3; ++c) sums[c] += pixel[offsets[c]] * weights[x * taps + k];
+      for (int k = 0; k < windows[x].count; ++k) {
+        for (int c = 0; c < 3; ++c) sums[c] += source[windows[x].first + k][c] * weights[x * taps + k];
       }
-      std::ranges::transform(sums, &out[(y * width + x) * 3], Resampler::ToPixel);
+      std::ranges::transform(sums, out[y * width + x].begin(), Resampler::ToPixel);
     }
   }
   return out;
 }
 
-void ResizeOne(const SourceImage& image, ImageSize input, uint8_t* rgb) {
+// Calls take(y, pixels) for each row of the result.
+template <typename Take>
+void ResizeOne(const SourceImage& image, ImageSize input, Take take) {
   const Resampler resampler = Resampler::Vertical(image);
   const Window rows = resampler.Reach(input.height);
-  const std::vector<uint8_t> narrow = ResizeRows(image, rows, input.width);
+  const std::vector<Rgb> narrow = ResizeRows(image, rows, input.width);
   const int64_t row_bytes = int64_t{input.width} * 3;
   std::vector<int32_t> weights(resampler.max_taps());
   std::vector<int32_t> sums(row_bytes);
+  std::vector<Rgb> pixels(input.width);
   for (int y = 0; y < input.height; ++y) {
     const Window window = resampler.WindowAt(y);
     resampler.WriteWeights(y, weights.data(), 1);
     std::ranges::fill(sums, 0);
     for (int k = 0; k < window.count; ++k) {
-      const uint8_t* row = &narrow[(window.first + k - rows.first) * row_bytes];
+      const uint8_t* row =
+          reinterpret_cast<const uint8_t*>(narrow.data()) + (window.first + k - rows.first) * row_bytes;
       const int32_t weight = weights[k];
       for (int64_t i = 0; i < row_bytes; ++i) sums[i] += row[i] * weight;
     }
-    std::ranges::transform(sums, rgb + y * row_bytes, Resampler::ToPixel);
+    std::ranges::transform(sums, reinterpret_cast<uint8_t*>(pixels.data()), Resampler::ToPixel);
+    take(y, pixels);
   }
 }
 
@@ -63,7 +67,27 @@ void ResizeOne(const SourceImage& image, ImageSize input, uint8_t* rgb) {
 void Resize(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
             ThreadPool& threads) {
   threads.ParallelFor(std::ssize(images), [&](int64_t camera) {
-    ResizeOne(images[camera], input, rgb + camera * input.pixels() * 3);
+    ResizeOne(images[camera], input, [&](int64_t y, const std::vector<Rgb>& row) {
+      std::memcpy(rgb + (camera * input.height + y) * input.width * 3, row.data(), row.size() * 3);
+    });
+  });
+}
+
+void ResizeAndNormalise(absl::Span<const SourceImage> images, ImageSize input,
+                        const Normalisation& normalisation, void* out, ThreadPool& threads) {
+  const Strides strides = StridesOf({1, 3, static_cast<int>(input.pixels())}, normalisation.layout);
+  threads.ParallelFor(std::ssize(images), [&](int64_t camera) {
+    std::vector<float> values(strides.camera);
+    ResizeOne(images[camera], input, [&](int64_t y, const std::vector<Rgb>& row) {
+      for (int plane = 0; plane < 3; ++plane) {
+        float* start = &values[plane * strides.plane + y * input.width * strides.pixel];
+        for (int64_t x = 0; x < input.width; ++x) {
+          start[x * strides.pixel] = normalisation.Value(row[x], plane);
+        }
+      }
+    });
+    FromFloat(values.data(), strides.camera, normalisation.dtype,
+              static_cast<std::byte*>(out) + camera * strides.camera * SizeOf(normalisation.dtype));
   });
 }
 

@@ -29,11 +29,11 @@ void SoftmaxInPlace(float* values, int64_t planes, int64_t pixels) {
 }
 
 template <size_t kBytes>
-void Transpose(const std::byte* source, int64_t planes, int64_t pixels, std::byte* out) {
-  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      std::memcpy(out + (pixel * planes + plane) * kBytes,
-                  source + (plane * pixels + pixel) * kBytes, kBytes);
+void CopyCamera(const std::byte* source, Strides from, PlanarShape shape, Strides to, std::byte* out) {
+  for (int64_t pixel = 0; pixel < shape.pixels; ++pixel) {
+    for (int64_t plane = 0; plane < shape.planes; ++plane) {
+      std::memcpy(out + (pixel * to.pixel + plane * to.plane) * kBytes,
+                  source + (pixel * from.pixel + plane * from.plane) * kBytes, kBytes);
     }
   }
 }
@@ -52,11 +52,16 @@ void Softmax(const void* logits, DType dtype, PlanarShape shape, float* out, Thr
 
 void ToChannelsLast(const void* source, DType dtype, PlanarShape shape, void* out,
                     ThreadPool& threads) {
-  const int64_t bytes = int64_t{shape.planes} * shape.pixels * SizeOf(dtype);
-  const auto transpose = dtype == DType::kFloat32 ? Transpose<4> : Transpose<2>;
+  Extract({source, dtype, StridesOf(shape, Layout::kChannelsFirst)}, shape, Layout::kChannelsLast, out, threads);
+}
+
+void Extract(StridedView source, PlanarShape shape, Layout layout, void* out, ThreadPool& threads) {
+  const int64_t size = SizeOf(source.dtype);
+  const Strides to = StridesOf(shape, layout);
+  const auto copy = source.dtype == DType::kFloat32 ? CopyCamera<4> : CopyCamera<2>;
   threads.ParallelFor(shape.cameras, [&](int64_t camera) {
-    transpose(static_cast<const std::byte*>(source) + camera * bytes, shape.planes, shape.pixels,
-              static_cast<std::byte*>(out) + camera * bytes);
+    copy(static_cast<const std::byte*>(source.data) + camera * source.strides.camera * size,
+         source.strides, shape, to, static_cast<std::byte*>(out) + camera * to.camera * size);
   });
 }
 

@@ -13,4 +13,7 @@ void Softmax(const void* logits, DType dtype, PlanarShape shape, float* out, Thr
 void ToChannelsLast(const void* source, DType dtype, PlanarShape shape, void* out,
                     ThreadPool& threads);
 
+// Copies `source` into a dense array of this layout, keeping the dtype.
+void Extract(StridedView source, PlanarShape shape, Layout layout, void* out, ThreadPool& threads);
+
 }  // namespace bevserve::cpu

@@ -57,23 +57,45 @@ __global__ void ResizeRows(const __grid_constant__ Batch batch) {
   const int64_t width = batch.input.width;
   if (x >= width || y >= job.rows.count) return;
   const Window window = job.horizontal.resampler.WindowAt(x);
-  const PixelFormat format = job.view.format;
-  const int64_t step = BytesPerPixel(format);
-  const uint8_t* pixel =
-      job.view.pixels + (job.rows.first + y) * job.view.row_stride + window.first * step;
   const int32_t* weights = batch.Weights(job.horizontal) + x;
   int3 sum{};
-  for (int k = 0; k < window.count; ++k, pixel += step) {
+  for (int k = 0; k < window.count; ++k) {
+    const Rgb pixel = PixelAt(job.view, window.first + k, job.rows.first + y);
     const int32_t weight = weights[k * width];
-    sum.x += pixel[ChannelOffset(format, 0)] * weight;
-    sum.y += pixel[ChannelOffset(format, 1)] * weight;
-    sum.z += pixel[ChannelOffset(format, 2)] * weight;
+    sum.x += pixel[0] * weight;
+    sum.y += pixel[1] * weight;
+    sum.z += pixel[2] * weight;
   }
   batch.Narrow(job)[y * width + x] = {Resampler::ToPixel(sum.x), Resampler::ToPixel(sum.y),
                                       Resampler::ToPixel(sum.z), 0};
 }
 
-__global__ void ResizeColumns(const __grid_constant__ Batch batch, uint8_t* rgb) {
+struct WriteRgb {
+  Rgb* out;
+  int64_t pixels;
+
+  __device__ void operator()(int64_t camera, int64_t pixel, Rgb value) const {
+    out[camera * pixels + pixel] = value;
+  }
+};
+
+template <typename T>
+struct WriteNormalised {
+  T* out;
+  Strides strides;
+  Normalisation normalisation;
+
+  __device__ void operator()(int64_t camera, int64_t pixel, Rgb value) const {
+#pragma unroll
+    for (int plane = 0; plane < 3; ++plane) {
+      out[camera * strides.camera + plane * strides.plane + pixel * strides.pixel] =
+          static_cast<T>(normalisation.Value(value, plane));
+    }
+  }
+};
+
+template <typename Write>
+__global__ void ResizeColumns(const __grid_constant__ Batch batch, Write write) {
   const Job& job = batch.jobs[blockIdx.z];
   const int64_t x = GlobalThread();
   const auto y = static_cast<int>(blockIdx.y);
@@ -90,10 +112,8 @@ __global__ void ResizeColumns(const __grid_constant__ Batch batch, uint8_t* rgb)
     sum.y += pixel.y * weight;
     sum.z += pixel.z * weight;
   }
-  uint8_t* out = rgb + ((blockIdx.z * height + y) * width + x) * 3;
-  out[0] = Resampler::ToPixel(sum.x);
-  out[1] = Resampler::ToPixel(sum.y);
-  out[2] = Resampler::ToPixel(sum.z);
+  write(blockIdx.z, y * width + x,
+        {Resampler::ToPixel(sum.x), Resampler::ToPixel(sum.y), Resampler::ToPixel(sum.z)});
 }
 
 __global__ void EncodeColour(const uint8_t* rgb, int width, int stride, int64_t count,
@@ -107,10 +127,8 @@ __global__ void EncodeColour(const uint8_t* rgb, int width, int stride, int64_t 
   features[index] = channel == 3 ? 1.0F : BlockMean(corner + channel, width, stride);
 }
 
-}  // namespace
-
-absl::Status ResizeAsync(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
-                         StreamContext context) {
+template <typename Write>
+absl::Status Resize(absl::Span<const SourceImage> images, ImageSize input, Write write, StreamContext context) {
   if (images.empty() || images.size() > size_t{kMaxCameras}) {
     return Invalid("images: got ", images.size(), "; give 1 to ", kMaxCameras);
   }
@@ -143,8 +161,25 @@ absl::Status ResizeAsync(absl::Span<const SourceImage> images, ImageSize input, 
   BEV_RETURN_IF_ERROR(CheckLaunch("WriteWeights"));
   ResizeRows<<<grid(input.width, most_rows), kRowThreads, 0, stream>>>(batch);
   BEV_RETURN_IF_ERROR(CheckLaunch("ResizeRows"));
-  ResizeColumns<<<grid(input.width, input.height), kRowThreads, 0, stream>>>(batch, rgb);
+  ResizeColumns<<<grid(input.width, input.height), kRowThreads, 0, stream>>>(batch, write);
   return CheckLaunch("ResizeColumns");
+}
+
+}  // namespace
+
+absl::Status ResizeAsync(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
+                         StreamContext context) {
+  return Resize(images, input, WriteRgb{reinterpret_cast<Rgb*>(rgb), input.pixels()}, context);
+}
+
+absl::Status ResizeAndNormaliseAsync(absl::Span<const SourceImage> images, ImageSize input,
+                                     const Normalisation& normalisation, void* out,
+                                     StreamContext context) {
+  const Strides strides = StridesOf({1, 3, static_cast<int>(input.pixels())}, normalisation.layout);
+  if (normalisation.dtype == DType::kFloat32) {
+    return Resize(images, input, WriteNormalised<float>{static_cast<float*>(out), strides, normalisation}, context);
+  }
+  return Resize(images, input, WriteNormalised<__half>{static_cast<__half*>(out), strides, normalisation}, context);
 }
 
 absl::Status EncodeColourAsync(const uint8_t* rgb, int cameras, ImageSize input, int stride,

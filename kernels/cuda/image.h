@@ -18,6 +18,11 @@ namespace bevserve::gpu {
 absl::Status ResizeAsync(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
                          StreamContext context);
 
+// The same resize, whose last pass writes a network's input, [N,3,H,W] or [N,H,W,3].
+absl::Status ResizeAndNormaliseAsync(absl::Span<const SourceImage> images, ImageSize input,
+                                     const Normalisation& normalisation, void* out,
+                                     StreamContext context);
+
 // The colour encoder, from packed RGB [N,H,W,3] to [N,H/stride,W/stride,kColourChannels].
 // `stride` must divide both sides.
 absl::Status EncodeColourAsync(const uint8_t* rgb, int cameras, ImageSize input, int stride,

@@ -43,34 +43,34 @@ __global__ void Softmax(const void* logits, DType dtype, PlanarShape shape, floa
   for_each_logit([&](float logit, int64_t index) { out[index] = expf(logit - peak) / total; });
 }
 
+// Goes through a tile in shared memory, so that lanes run along whichever axis is contiguous, both
+// as they read and as they write.
 template <typename Bits>
-__global__ void Transpose(const Bits* source, PlanarShape shape, Bits* out) {
+__global__ void Extract(const Bits* source, Strides from, PlanarShape shape, Bits* out, Strides to) {
   __shared__ std::array<std::array<Bits, kWarpSize + 1>, kWarpSize> tile;
-  const int64_t camera = int64_t{blockIdx.z} * shape.planes * shape.pixels;
-  const int64_t pixel = int64_t{blockIdx.x} * kWarpSize;
-  const int64_t plane = int64_t{blockIdx.y} * kWarpSize;
-  const int64_t lane = threadIdx.x;
-  for (int64_t i = threadIdx.y; i < kWarpSize; i += kWarps) {
-    if (plane + i < shape.planes && pixel + lane < shape.pixels) {
-      tile[i][lane] = source[camera + (plane + i) * shape.pixels + pixel + lane];
+  const auto for_each = [&](Strides strides, auto visit) {
+    for (unsigned i = threadIdx.y; i < kWarpSize; i += kWarps) {
+      const unsigned row = strides.pixel == 1 ? i : threadIdx.x;
+      const unsigned column = strides.pixel == 1 ? threadIdx.x : i;
+      const int64_t plane = int64_t{blockIdx.y} * kWarpSize + row;
+      const int64_t pixel = int64_t{blockIdx.x} * kWarpSize + column;
+      if (plane >= shape.planes || pixel >= shape.pixels) continue;
+      visit(tile[row][column],
+            blockIdx.z * strides.camera + plane * strides.plane + pixel * strides.pixel);
     }
-  }
+  };
+  for_each(from, [&](Bits& held, int64_t index) { held = source[index]; });
   __syncthreads();
-  for (int64_t i = threadIdx.y; i < kWarpSize; i += kWarps) {
-    if (pixel + i < shape.pixels && plane + lane < shape.planes) {
-      out[camera + (pixel + i) * shape.planes + plane + lane] = tile[lane][i];
-    }
-  }
+  for_each(to, [&](Bits held, int64_t index) { out[index] = held; });
 }
 
 template <typename Bits>
-absl::Status LaunchTranspose(const void* source, PlanarShape shape, void* out,
-                             cudaStream_t stream) {
-  const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize),
-                  shape.cameras);
-  Transpose<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(static_cast<const Bits*>(source), shape,
-                                                          static_cast<Bits*>(out));
-  return CheckLaunch("Transpose");
+absl::Status LaunchExtract(StridedView source, PlanarShape shape, Layout layout, void* out,
+                           cudaStream_t stream) {
+  const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize), shape.cameras);
+  Extract<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(static_cast<const Bits*>(source.data),
+      source.strides, shape, static_cast<Bits*>(out), StridesOf(shape, layout));
+  return CheckLaunch("Extract");
 }
 
 }  // namespace
@@ -84,8 +84,14 @@ absl::Status SoftmaxAsync(const void* logits, DType dtype, PlanarShape shape, fl
 
 absl::Status ToChannelsLastAsync(const void* source, DType dtype, PlanarShape shape, void* out,
                                  cudaStream_t stream) {
-  return dtype == DType::kFloat32 ? LaunchTranspose<uint32_t>(source, shape, out, stream)
-                                  : LaunchTranspose<uint16_t>(source, shape, out, stream);
+  return ExtractAsync({source, dtype, StridesOf(shape, Layout::kChannelsFirst)}, shape,
+                      Layout::kChannelsLast, out, stream);
+}
+
+absl::Status ExtractAsync(StridedView source, PlanarShape shape, Layout layout, void* out,
+                          cudaStream_t stream) {
+  return source.dtype == DType::kFloat32 ? LaunchExtract<uint32_t>(source, shape, layout, out, stream)
+                                         : LaunchExtract<uint16_t>(source, shape, layout, out, stream);
 }
 
 }  // namespace bevserve::gpu

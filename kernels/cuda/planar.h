@@ -17,4 +17,8 @@ absl::Status SoftmaxAsync(const void* logits, DType dtype, PlanarShape shape, fl
 absl::Status ToChannelsLastAsync(const void* source, DType dtype, PlanarShape shape, void* out,
                                  cudaStream_t stream);
 
+// Copies `source` into a dense array of this layout, keeping the dtype.
+absl::Status ExtractAsync(StridedView source, PlanarShape shape, Layout layout, void* out,
+                          cudaStream_t stream);
+
 }  // namespace bevserve::gpu

@@ -1,0 +1,155 @@
+// Runs .onnx files with whichever build of ONNX Runtime is at hand.
+#include <dlfcn.h>
+
+#define ORT_API_MANUAL_INIT
+#include <onnxruntime_cxx_api.h>
+
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
+#include "server/network/runtime_adapter.h"
+
+namespace bevserve::runtime {
+namespace {
+
+struct ElementType {
+  BevElement ours;
+  ONNXTensorElementDataType theirs;
+  size_t bytes;
+};
+constexpr std::array<ElementType, 6> kElementTypes{{
+    {kBevFloat32, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, 4},
+    {kBevFloat16, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, 2},
+    {kBevInt32, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, 4},
+    {kBevInt64, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, 8},
+    {kBevUint8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, 1},
+    {kBevBool, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, 1},
+}};
+
+template <typename Info>
+void Describe(const std::string& name, const Info& info, Descriptions& out) {
+  const auto* type = std::ranges::find(kElementTypes, info.GetElementType(), &ElementType::theirs);
+  out.Add(name, type == kElementTypes.end() ? kBevUnsupported : type->ours, info.GetShape());
+}
+
+// The library is opened by name rather than linked, so that a user can swap in a GPU build.
+Ort::Env LoadLibrary() {
+  const char* chosen = std::getenv("BEVSERVE_ONNXRUNTIME");
+  void* library = dlopen(chosen != nullptr ? chosen : "libonnxruntime.so.1", RTLD_NOW);
+  void* entry = library == nullptr ? nullptr : dlsym(library, "OrtGetApiBase");
+  if (entry == nullptr) throw std::runtime_error(dlerror());
+  const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
+  const OrtApi* api = base->GetApi(ORT_API_VERSION);
+  if (api == nullptr) {
+    throw std::runtime_error(std::string("ONNX Runtime ") + base->GetVersionString() +
+                             " is too old; use 1." + std::to_string(ORT_API_VERSION) + " or later");
+  }
+  Ort::InitApi(api);
+  // Errors reach the server as exceptions; printed too, they would break a log of JSON.
+  return {ORT_LOGGING_LEVEL_FATAL, "bevserve"};
+}
+
+Ort::Env& Environment() {
+  // Never destroyed: at exit, the library may have gone first.
+  static auto* const environment = new Ort::Env(LoadLibrary());
+  return *environment;
+}
+
+void Require(const std::string& provider) {
+  const std::vector<std::string> available = Ort::GetAvailableProviders();
+  if (std::ranges::count(available, provider) > 0) return;
+  std::string message = "this build of ONNX Runtime lacks " + provider + " (it has";
+  for (const std::string& name : available) message += " " + name;
+  throw std::runtime_error(message + "); set BEVSERVE_ONNXRUNTIME to a GPU build of libonnxruntime, "
+                                     "or give the network `provider: cpu`");
+}
+
+Ort::Session OpenSession(const BevOpenOptions& options) {
+  const Ort::Env& environment = Environment();
+  const std::string_view provider = options.provider;
+  Ort::SessionOptions session;
+  // Idle threads would otherwise spin, and take the cores that decode the next frame.
+  session.AddConfigEntry("session.intra_op.allow_spinning", "0");
+  if (provider == "tensorrt") {
+    Require("TensorrtExecutionProvider");
+    Ort::TensorRTProviderOptions tensorrt;
+    if (*options.engine_cache != '\0') {
+      tensorrt.Update({{"trt_engine_cache_enable", "1"}, {"trt_engine_cache_path", options.engine_cache}});
+    }
+    tensorrt.UpdateWithValue("user_compute_stream", options.stream);
+    session.AppendExecutionProvider_TensorRT_V2(*tensorrt);
+  }
+  if (provider != "cpu") {  // under TensorRT, it takes the operators that TensorRT lacks
+    Require("CUDAExecutionProvider");
+    Ort::CUDAProviderOptions cuda;
+    cuda.UpdateWithValue("user_compute_stream", options.stream);
+    session.AppendExecutionProvider_CUDA_V2(*cuda);
+  }
+  return {environment, options.path, session};
+}
+
+class OnnxNetwork {
+ public:
+  explicit OnnxNetwork(const BevOpenOptions& options)
+      : session_(OpenSession(options)),
+        memory_(std::string_view(options.provider) == "cpu" ? "Cpu" : "Cuda", OrtDeviceAllocator, 0,
+                OrtMemTypeDefault),
+        output_names_(session_.GetOutputNames()) {}
+
+  Descriptions DescribeInputs() const {
+    Descriptions inputs;
+    const std::vector<std::string> names = session_.GetInputNames();
+    for (size_t i = 0; i < names.size(); ++i) {
+      const Ort::TypeInfo type = session_.GetInputTypeInfo(i);
+      if (type.GetONNXType() != ONNX_TYPE_TENSOR) throw std::runtime_error(names[i] + " is not a tensor");
+      Describe(names[i], type.GetTensorTypeAndShapeInfo(), inputs);
+    }
+    return inputs;
+  }
+
+  Descriptions Probe(Tensors inputs) {
+    Ort::IoBinding binding = Bind(inputs);
+    for (const std::string& name : output_names_) binding.BindOutput(name.c_str(), memory_);
+    session_.Run(Ort::RunOptions(), binding);
+    const std::vector<Ort::Value> values = binding.GetOutputValues();
+    Descriptions outputs;
+    for (size_t i = 0; i < values.size(); ++i) {
+      Describe(output_names_[i], values[i].GetTensorTypeAndShapeInfo(), outputs);
+    }
+    return outputs;
+  }
+
+  void Run(Tensors inputs, Tensors outputs) {
+    Ort::IoBinding binding = Bind(inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      binding.BindOutput(output_names_[i].c_str(), Borrow(outputs[i]));
+    }
+    session_.Run(Ort::RunOptions(), binding);
+  }
+
+ private:
+  Ort::Value Borrow(const BevTensor& tensor) const {
+    const ElementType& type = *std::ranges::find(kElementTypes, tensor.element, &ElementType::ours);
+    size_t bytes = type.bytes;
+    for (const int64_t extent : ShapeOf(tensor)) bytes *= extent;
+    return Ort::Value::CreateTensor(memory_, tensor.data, bytes, tensor.shape, tensor.rank, type.theirs);
+  }
+
+  Ort::IoBinding Bind(Tensors inputs) {
+    Ort::IoBinding binding(session_);
+    for (const BevTensor& input : inputs) binding.BindInput(input.name, Borrow(input));
+    return binding;
+  }
+
+  Ort::Session session_;
+  Ort::MemoryInfo memory_;
+  std::vector<std::string> output_names_;
+};
+
+}  // namespace
+}  // namespace bevserve::runtime
+
+const BevRuntime* BevGetRuntime() {
+  return bevserve::runtime::Adapter<bevserve::runtime::OnnxNetwork>::Get();
+}

@@ -1,0 +1,221 @@
+// Runs TorchScript files and AOTInductor packages with the LibTorch of an installed PyTorch.
+// scripts/build-torch-runtime builds it, and defines BEVSERVE_TORCH_CUDA if that PyTorch has CUDA.
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#ifdef BEVSERVE_TORCH_CUDA
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+#endif
+
+#include <ATen/ops/from_blob.h>
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "server/network/runtime_adapter.h"
+
+namespace bevserve::runtime {
+namespace {
+
+using ElementType = std::pair<BevElement, at::ScalarType>;
+constexpr std::array<ElementType, 6> kElementTypes{{{kBevFloat32, at::kFloat},
+                                                    {kBevFloat16, at::kHalf},
+                                                    {kBevInt32, at::kInt},
+                                                    {kBevInt64, at::kLong},
+                                                    {kBevUint8, at::kByte},
+                                                    {kBevBool, at::kBool}}};
+
+using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
+using Forward = std::function<NamedTensors(const std::vector<at::Tensor>&)>;
+
+// Takes the tensors out of nested tuples, lists and dicts. One that is inside a dict is named by its
+// path, as "0.heatmap"; the others have no name.
+void Flatten(const c10::IValue& value, const std::string& path, bool keyed, NamedTensors& out) {
+  const auto below = [&](const std::string& step) { return path.empty() ? step : path + "." + step; };
+  if (value.isTensor()) {
+    out.emplace_back(keyed ? path : "", value.toTensor());
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      Flatten(entry.value(), below(entry.key().toStringRef()), true, out);
+    }
+  } else if (value.isTuple() || value.isList()) {
+    const c10::ArrayRef<c10::IValue> items =
+        value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+    for (size_t i = 0; i < items.size(); ++i) Flatten(items[i], below(std::to_string(i)), keyed, out);
+  } else {
+    throw std::runtime_error("it returns a " + value.tagKind() + ", where only tensors can be served");
+  }
+}
+
+Forward LoadTorchScript(const char* path, at::Device device) {
+  torch::jit::Module module = torch::jit::load(path, device);
+  if (module.hasattr("training")) {  // or else it is frozen already
+    module.eval();
+    module = torch::jit::freeze(module);
+  }
+  return [module](const std::vector<at::Tensor>& inputs) mutable {
+    // The optimiser recompiles after a few runs, which would stall a request and change its bytes.
+    const torch::jit::GraphOptimizerEnabledGuard as_saved(false);
+    NamedTensors outputs;
+    Flatten(module.forward({inputs.begin(), inputs.end()}), "", false, outputs);
+    return outputs;
+  };
+}
+
+Forward LoadPackage(const char* path, at::Device device, void* stream) {
+  // Run on one thread, it records no events of its own, and so can be captured in a graph.
+  const auto package = std::make_shared<torch::inductor::AOTIModelPackageLoader>(
+      path, "model", /*run_single_threaded=*/true);
+  const std::string built_for = package->get_metadata()["AOTI_DEVICE_KEY"];
+  if (at::Device(built_for).type() != device.type()) {
+    throw std::runtime_error("it was compiled for " + built_for + ", not for " + device.str());
+  }
+  return [package, stream](const std::vector<at::Tensor>& inputs) {
+    NamedTensors outputs;
+    for (at::Tensor& output : package->run(inputs, stream)) outputs.emplace_back("", std::move(output));
+    return outputs;
+  };
+}
+
+// Where a network's work goes.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  virtual at::Device device() const { return at::kCPU; }
+  virtual void Once(const std::function<void()>& work) { work(); }
+  // `work` does the same each time for a given `batch`.
+  virtual void Repeatedly(int64_t /*batch*/, const std::function<void()>& work) { work(); }
+};
+
+#ifdef BEVSERVE_TORCH_CUDA
+class CudaExecutor final : public Executor {
+ public:
+  explicit CudaExecutor(const BevOpenOptions& options)
+      : stream_(c10::cuda::getStreamFromExternal(static_cast<cudaStream_t>(options.stream), 0)),
+        use_graphs_(options.cuda_graphs != 0) {}
+
+  at::Device device() const override { return stream_.device(); }
+
+  void Once(const std::function<void()>& work) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    work();
+  }
+
+  void Repeatedly(int64_t batch, const std::function<void()>& work) override {
+    const c10::cuda::CUDAStreamGuard guard(stream_);
+    if (!use_graphs_) return work();
+    std::unique_ptr<at::cuda::CUDAGraph>& graph = graphs_[batch];
+    if (!graph) graph = Capture(work);
+    graph->replay();
+  }
+
+ private:
+  std::unique_ptr<at::cuda::CUDAGraph> Capture(const std::function<void()>& work) const {
+    work();  // libraries choose their kernels and make their handles here, outside the capture
+    stream_.synchronize();
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    auto graph = std::make_unique<at::cuda::CUDAGraph>();
+    try {
+      graph->capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
+      work();
+      graph->capture_end();
+    } catch (const std::exception& error) {
+      static_cast<void>(graph.release());  // its destructor cannot end a failed capture
+      throw std::runtime_error(std::string(error.what()) +
+                               "\nIt cannot be recorded as a CUDA graph; give it `cuda_graphs: false`.");
+    }
+    return graph;
+  }
+
+  c10::cuda::CUDAStream stream_;
+  bool use_graphs_;
+  // The graphs can share memory, since they run one at a time and keep nothing in it between runs.
+  c10::cuda::MempoolId_t pool_ = at::cuda::graph_pool_handle();
+  std::map<int64_t, std::unique_ptr<at::cuda::CUDAGraph>> graphs_;
+};
+#endif
+
+std::unique_ptr<Executor> MakeExecutor(const BevOpenOptions& options) {
+  const std::string_view provider = options.provider;
+  if (provider == "cpu") return std::make_unique<Executor>();
+  if (provider != "cuda") throw std::runtime_error("LibTorch's providers are cpu and cuda");
+#ifdef BEVSERVE_TORCH_CUDA
+  return std::make_unique<CudaExecutor>(options);
+#else
+  throw std::runtime_error(
+      "the plug-in was built against a PyTorch without CUDA; run scripts/build-torch-runtime with "
+      "another, or give the network `provider: cpu`");
+#endif
+}
+
+class TorchNetwork {
+ public:
+  explicit TorchNetwork(const BevOpenOptions& options) : executor_(MakeExecutor(options)) {
+    const at::Device device = executor_->device();
+    executor_->Once([&] {
+      forward_ = std::string_view(options.path).ends_with(".pt2")
+                     ? LoadPackage(options.path, device, options.stream)
+                     : LoadTorchScript(options.path, device);
+    });
+  }
+
+  static Descriptions DescribeInputs() { return {}; }
+
+  Descriptions Probe(Tensors inputs) {
+    const c10::InferenceMode no_gradients;
+    Descriptions outputs;
+    executor_->Once([&] {
+      for (const auto& [name, tensor] : forward_(Borrow(inputs))) {
+        const auto* type = std::ranges::find(kElementTypes, tensor.scalar_type(), &ElementType::second);
+        outputs.Add(name, type == kElementTypes.end() ? kBevUnsupported : type->first, tensor.sizes());
+      }
+    });
+    return outputs;
+  }
+
+  void Run(Tensors inputs, Tensors outputs) {
+    const c10::InferenceMode no_gradients;
+    executor_->Repeatedly(inputs.front().shape[0], [&] {
+      const NamedTensors results = forward_(Borrow(inputs));
+      const std::vector<at::Tensor> targets = Borrow(outputs);
+      for (size_t i = 0; i < targets.size(); ++i) {
+        const at::Tensor& result = results.at(i).second;
+        if (result.sizes() != targets[i].sizes()) {  // copy_() would broadcast
+          throw std::runtime_error(c10::str("output ", i, " has the shape ", result.sizes(),
+                                            ", but had ", targets[i].sizes(), " at start-up"));
+        }
+        targets[i].copy_(result);
+      }
+    });
+  }
+
+ private:
+  std::vector<at::Tensor> Borrow(Tensors tensors) const {
+    std::vector<at::Tensor> borrowed;
+    for (const BevTensor& tensor : tensors) {
+      const at::ScalarType type =
+          std::ranges::find(kElementTypes, tensor.element, &ElementType::first)->second;
+      borrowed.push_back(at::from_blob(tensor.data, at::IntArrayRef(tensor.shape, tensor.rank),
+                                       at::TensorOptions(type).device(executor_->device())));
+    }
+    return borrowed;
+  }
+
+  Forward forward_;
+  std::unique_ptr<Executor> executor_;  // its graphs go before the weights that they point to
+};
+
+}  // namespace
+}  // namespace bevserve::runtime
+
+const BevRuntime* BevGetRuntime() {
+  return bevserve::runtime::Adapter<bevserve::runtime::TorchNetwork>::Get();
+}
