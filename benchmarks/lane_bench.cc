@@ -91,13 +91,14 @@ absl::StatusOr<Frame> MakeFrame(const Workload& workload) {
   constexpr DType kHalf = DType::kFloat16;
   BEV_ASSIGN_OR_RETURN(const Projection projection, MakeProjection(workload.view, workload.rig));
   const FrustumShape& shape = projection.shape;
-  return Frame{
-      .rig = workload.rig,
-      .inputs =
-          TensorInputs{{.depth_dtype = kHalf, .feature_dtype = kHalf, .channels = kChannels},
-                       absl::Cord(RandomValues(shape.points(), kHalf, 0, 1)),
-                       absl::Cord(RandomValues(int64_t{shape.rays()} * kChannels, kHalf, -1, 1))},
-      .output = {.dtype = kHalf}};
+  Frame frame{.rig = workload.rig,
+              .projection = projection,
+              .inputs = TensorInputs{
+                  {.depth_dtype = kHalf, .feature_dtype = kHalf, .channels = kChannels},
+                  absl::Cord(RandomValues(shape.points(), kHalf, 0, 1)),
+                  absl::Cord(RandomValues(int64_t{shape.rays()} * kChannels, kHalf, -1, 1))}};
+  frame.AddGridOutput({.dtype = kHalf});
+  return frame;
 }
 
 absl::Status RunShape(const char* preset, Shape shape, Driver& driver) {

@@ -8,8 +8,6 @@
 namespace bevserve {
 namespace {
 
-constexpr size_t kLongestText = 256;
-
 // Bytes in the well-formed UTF-8 sequence that starts `text`, or 0 if there is none.
 size_t SequenceLength(absl::string_view text) {
   const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
@@ -29,9 +27,9 @@ size_t SequenceLength(absl::string_view text) {
 
 }  // namespace
 
-std::string Printable(absl::string_view text) {
+std::string Printable(absl::string_view text, size_t longest) {
   std::string out;
-  while (!text.empty() && out.size() < kLongestText) {
+  while (!text.empty() && out.size() < longest) {
     const size_t length = SequenceLength(text);
     const absl::string_view piece = text.substr(0, length == 0 ? 1 : length);
     absl::StrAppend(&out, length > 1 || piece == "'" ? std::string(piece) : absl::CEscape(piece));

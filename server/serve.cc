@@ -3,14 +3,18 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <mutex>
 
+#include "absl/strings/str_join.h"
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 #include "server/config/build_info.h"
 #include "server/config/models_file.h"
+#include "server/network/load.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/http_server.h"
 #include "server/telemetry/metrics.h"
@@ -59,6 +63,22 @@ absl::StatusOr<std::unique_ptr<Backend>> ChooseBackend(const Flags& flags) {
   return Within("the cuda back end cannot start: ", std::move(cuda));
 }
 
+absl::Status LoadModels(const Flags& flags, Backend& backend, std::vector<Model>& models) {
+  const std::filesystem::path plugins =
+      flags.plugin_dir.empty()
+          ? std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib"
+          : std::filesystem::absolute(flags.plugin_dir);
+  for (Model& model : models) {
+    BEV_RETURN_IF_ERROR(LoadNetworks(model, backend, plugins));
+    spdlog::info("model {} has hash {}", model.name, model.hash);
+    if (!model.encoder) continue;
+    spdlog::info("model {} has an encoder of {} depths and {} channels, warm for batches of {}",
+                 model.name, model.view.depths.size(), model.channels(),
+                 absl::StrJoin(model.encoder->network->batch_sizes(), ", "));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Serve(const Flags& flags) {
@@ -67,20 +87,22 @@ absl::Status Serve(const Flags& flags) {
   BEV_ASSIGN_OR_RETURN(const Address rpc_address, Within("--listen: ", ParseAddress(flags.listen)));
   BEV_ASSIGN_OR_RETURN(const Address http_address,
                        Within("--metrics-listen: ", ParseAddress(flags.metrics_listen)));
-  BEV_ASSIGN_OR_RETURN(const std::vector<Model> models,
+  BEV_ASSIGN_OR_RETURN(std::vector<Model> models,
                        flags.config.empty() ? Presets() : ReadModelsFile(flags.config));
 
   BEV_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, ChooseBackend(flags));
   spdlog::info("bevserve {}, back end {} on {}", Version(), backend->name(), backend->device());
+  spdlog::info("JPEG is decoded by {}", backend->jpeg_decoder());
+  BEV_RETURN_IF_ERROR(LoadModels(flags, *backend, models));
   PipelineOptions options = flags.pipeline;
+  options.warm_jpeg =
+      std::ranges::any_of(models, [](const Model& m) { return m.encoder != nullptr; });
   options.on_device_lost = [&stop](const absl::Status& cause) { stop.Fail(cause); };
   // Declared first, so that it outlives the jobs that the pipeline answers as it is destroyed.
   std::unique_ptr<Metrics> metrics;
   BEV_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(std::move(backend), options));
   spdlog::info("self-test passed on {} lanes of {} slots", options.lanes, options.slots_per_lane);
   metrics = std::make_unique<Metrics>(models, *pipeline);
-  for (const Model& model : models) spdlog::info("model {} has hash {}", model.name, model.hash);
-
   std::atomic<bool> ready = false;
   BEV_ASSIGN_OR_RETURN(
       const auto http,

@@ -15,7 +15,8 @@ bevserve_test(kernels_test
     kernels/device.cc kernels/encode_test.cc kernels/geometry_test.cc kernels/pool_test.cc)
 
 bevserve_test(server_test
-    server/config_test.cc server/memory_test.cc server/pipeline_test.cc server/steady_state_test.cc)
+    server/config_test.cc server/memory_test.cc server/network_test.cc server/pipeline_test.cc
+    server/steady_state_test.cc)
 target_link_libraries(server_test PRIVATE bevserve_config)
 foreach(call IN ITEMS cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaDeviceSynchronize)
   target_link_options(server_test PRIVATE LINKER:--wrap=${call})

@@ -63,7 +63,8 @@ absl::Status Bench(const BenchFlags& flags) {
   const client::Client client = Connect(flags.frame.server);
   BEV_ASSIGN_OR_RETURN(const Request request, PrepareRequest(client, flags.frame));
   // A bad sample should fail at once, not after the whole run.
-  BEV_RETURN_IF_ERROR(client.InferFrame(flags.frame.model, request.frame, request.output).status());
+  BEV_RETURN_IF_ERROR(
+      client.InferFrame(flags.frame.model, request.frame, request.outputs).status());
 
   namespace option = indicators::option;
   indicators::ProgressBar bar(option::BarWidth{40}, option::ShowPercentage{true},

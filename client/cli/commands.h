@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -18,11 +19,13 @@ struct FrameFlags {
   std::string model;
   std::string dtype;  // empty: tensors as stored, and the grid in fp32
   bool channels_last = false;
+  std::vector<std::string> outputs{"grid"};
 };
 
 struct InferFlags {
   FrameFlags frame;
   std::string out;
+  std::string out_dir;
   std::string png;
 };
 

@@ -1,10 +1,13 @@
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <format>
 #include <fstream>
 #include <iostream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "client/cli/commands.h"
 #include "client/cli/picture.h"
 #include "client/cli/request.h"
@@ -22,16 +25,22 @@ absl::Status WriteFile(const std::string& path, const std::string& bytes) {
   return file ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write " + Printable(path));
 }
 
-void Report(const v1::FrameResult& result, double call_seconds) {
-  const v1::Tensor& tensor = result.outputs(0);
-  const v1::Grid& grid = result.grid();
+std::string Describe(const v1::Tensor& tensor, const v1::Grid& grid) {
+  std::string text = std::format(
+      "{:<9} [{}] {}", Printable(tensor.name()), absl::StrJoin(tensor.shape(), ", "),
+      absl::AsciiStrToLower(absl::StripPrefix(v1::DataType_Name(tensor.dtype()), "DATA_TYPE_")));
+  if (tensor.name() != "grid") return text;
   const std::string_view axes = grid.axes() == v1::AXES_XY ? "X,Y" : "Y,X";
-  std::cout << std::format(
-      "grid      [{}] {} as [{}], cells of {} x {} m from ({}, {})\n",
-      absl::StrJoin(tensor.shape(), ", "), tensor.dtype() == v1::DATA_TYPE_FP16 ? "fp16" : "fp32",
-      tensor.layout() == v1::LAYOUT_CHANNELS_LAST ? absl::StrCat(axes, ",Z*C")
-                                                  : absl::StrCat("Z*C,", axes),
-      grid.x().cell_size(), grid.y().cell_size(), grid.x().origin(), grid.y().origin());
+  return std::format("{} as [{}], cells of {} x {} m from ({}, {})", text,
+                     tensor.layout() == v1::LAYOUT_CHANNELS_LAST ? absl::StrCat(axes, ",Z*C")
+                                                                 : absl::StrCat("Z*C,", axes),
+                     grid.x().cell_size(), grid.y().cell_size(), grid.x().origin(),
+                     grid.y().origin());
+}
+
+void Report(const v1::FrameResult& result, double call_seconds) {
+  for (const v1::Tensor& tensor : result.outputs())
+    std::cout << Describe(tensor, result.grid()) << '\n';
 
   int64_t total = 0;
   std::string cameras;
@@ -53,24 +62,44 @@ void Report(const v1::FrameResult& result, double call_seconds) {
   }
 }
 
+absl::Status WriteNpy(const std::string& path, const v1::Tensor& tensor) {
+  BEV_ASSIGN_OR_RETURN(const std::string npy, client::FormatNpy(tensor));
+  return WriteFile(path, npy);
+}
+
+absl::Status WriteEach(const std::string& folder, const v1::FrameResult& result) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot make " + Printable(folder));
+  for (const v1::Tensor& tensor : result.outputs()) {
+    BEV_ASSIGN_OR_RETURN(const std::filesystem::path path, client::NpyPath(folder, tensor.name()));
+    BEV_RETURN_IF_ERROR(WriteNpy(path, tensor));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Infer(const InferFlags& flags) {
+  const std::vector<std::string>& names = flags.frame.outputs;
+  const auto grid = static_cast<int>(std::ranges::find(names, "grid") - names.begin());
+  if (grid == std::ssize(names) && !(flags.out.empty() && flags.png.empty())) {
+    return Invalid("--out and --png need grid among --outputs; --out-dir writes the others");
+  }
   const client::Client client = Connect(flags.frame.server);
   BEV_ASSIGN_OR_RETURN(const Request request, PrepareRequest(client, flags.frame));
   const auto start = std::chrono::steady_clock::now();
   BEV_ASSIGN_OR_RETURN(const v1::FrameResult result,
-                       client.InferFrame(flags.frame.model, request.frame, request.output));
+                       client.InferFrame(flags.frame.model, request.frame, request.outputs));
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  if (result.outputs().empty()) return absl::InternalError("the reply has no grid");
+  if (result.outputs_size() != std::ssize(names))
+    return absl::InternalError("the reply lacks an output");
   Report(result, elapsed.count());
-  if (!flags.out.empty()) {
-    BEV_ASSIGN_OR_RETURN(const std::string npy, client::FormatNpy(result.outputs(0)));
-    BEV_RETURN_IF_ERROR(WriteFile(flags.out, npy));
-  }
+  if (!flags.out.empty()) BEV_RETURN_IF_ERROR(WriteNpy(flags.out, result.outputs(grid)));
+  if (!flags.out_dir.empty()) BEV_RETURN_IF_ERROR(WriteEach(flags.out_dir, result));
   if (!flags.png.empty()) {
     BEV_ASSIGN_OR_RETURN(const Canvas picture,
-                         DrawGrid(result.outputs(0), result.grid(), request.frame.rig()));
+                         DrawGrid(result.outputs(grid), result.grid(), request.frame.rig()));
     BEV_ASSIGN_OR_RETURN(const std::string png, picture.EncodePng());
     BEV_RETURN_IF_ERROR(WriteFile(flags.png, png));
   }

@@ -41,7 +41,7 @@ class Load {
       const double due = flags_.rate > 0 ? static_cast<double>(tickets_++) / flags_.rate : Now();
       if (due >= end_) break;
       std::this_thread::sleep_until(start_ + Seconds(due));
-      const auto reply = client.InferFrame(flags_.frame.model, std::move(frame), request_.output);
+      const auto reply = client.InferFrame(flags_.frame.model, std::move(frame), request_.outputs);
       if (due >= flags_.warmup_seconds) Record(reply, Now() - due);
     }
   }

@@ -26,6 +26,9 @@ void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
   command.add_option("--dtype", flags.dtype, "For the tensors sent and the grid returned")
       ->check(CLI::IsMember({"fp32", "fp16"}));
   command.add_flag("--channels-last", flags.channels_last, "Ask for [rows,columns,Z*C]");
+  command.add_option("--outputs", flags.outputs, "What to ask for, by name, with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false);
 }
 
 void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
@@ -54,6 +57,8 @@ int Main(int argc, char** argv) {
   CLI::App& infer = *app.add_subcommand("infer", "Get the grid for one sample");
   AddFrameFlags(infer, infer_flags.frame);
   infer.add_option("--out", infer_flags.out, "Write the grid to this .npy file");
+  infer.add_option("--out-dir", infer_flags.out_dir,
+                   "Write each output to NAME.npy in this folder");
   infer.add_option("--png", infer_flags.png, "Draw the grid to this file, forward up");
   infer.callback([&] { status = Infer(infer_flags); });
 

@@ -3,6 +3,7 @@
 #include <format>
 #include <iostream>
 
+#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/request.h"
 #include "kernels/status_macros.h"
@@ -39,6 +40,9 @@ void PrintTable(const v1::ListModelsResponse& server) {
         std::format("{}x{}x{}", model.depths_size(), model.feature_height(), model.feature_width()),
         std::format("{}x{}x{}", grid.x().cells(), grid.y().cells(), grid.z().cells()),
         grid.axes() == v1::AXES_XY ? "xy" : "yx", grid.x().cell_size(), model.hash().substr(0, 12));
+    if (model.outputs_size() > 1) {
+      std::cout << "  outputs: " << absl::StrJoin(model.outputs(), ", ") << '\n';
+    }
   }
 }
 

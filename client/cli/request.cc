@@ -24,16 +24,26 @@ absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
 absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags) {
   BEV_ASSIGN_OR_RETURN(const v1::ListModelsResponse server, Describe(client, flags.server));
   client::SampleOptions options;
-  options.prefer_images = std::ranges::any_of(server.models(), [&](const v1::Model& model) {
-    return model.name() == flags.model && !model.encoder().empty();
-  });
+  if (const auto model = std::ranges::find(server.models(), flags.model, &v1::Model::name);
+      model != server.models().end()) {
+    options.prefer_images = !model->encoder().empty();
+    for (const v1::Tensor& tensor : model->tensors()) {
+      if (std::ranges::count(model->inputs(), tensor.name()) > 0)
+        options.extra_inputs.push_back(tensor);
+    }
+  }
   if (!flags.dtype.empty()) {
     options.dtype = flags.dtype == "fp16" ? v1::DATA_TYPE_FP16 : v1::DATA_TYPE_FP32;
   }
   Request request;
   BEV_ASSIGN_OR_RETURN(request.frame, client::LoadSample(flags.sample, options));
-  request.output.set_dtype(options.dtype);
-  if (flags.channels_last) request.output.set_layout(v1::LAYOUT_CHANNELS_LAST);
+  for (const std::string& name : flags.outputs) {
+    v1::OutputRequest& output = request.outputs.emplace_back();
+    output.set_name(name);
+    if (name != "grid") continue;
+    output.set_dtype(options.dtype);
+    if (flags.channels_last) output.set_layout(v1::LAYOUT_CHANNELS_LAST);
+  }
   return request;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/commands.h"
@@ -17,7 +18,7 @@ absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
 
 struct Request {
   v1::Frame frame;
-  v1::OutputRequest output;
+  std::vector<v1::OutputRequest> outputs;
 };
 
 // Loads the sample, asking the server whether the model takes images.

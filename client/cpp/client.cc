@@ -101,10 +101,15 @@ absl::StatusOr<v1::InferResponse> Client::Infer(const v1::InferRequest& request)
 
 absl::StatusOr<v1::FrameResult> Client::InferFrame(std::string_view model, v1::Frame frame,
                                                    const v1::OutputRequest& output) const {
+  return InferFrame(model, std::move(frame), std::span(&output, 1));
+}
+
+absl::StatusOr<v1::FrameResult> Client::InferFrame(
+    std::string_view model, v1::Frame frame, std::span<const v1::OutputRequest> outputs) const {
   v1::InferRequest request;
   request.set_model(model);
   *request.add_frames() = std::move(frame);
-  *request.add_outputs() = output;
+  request.mutable_outputs()->Add(outputs.begin(), outputs.end());
   BEV_ASSIGN_OR_RETURN(v1::InferResponse response, Infer(request));
   if (response.results_size() != 1) {
     return absl::InternalError(absl::StrCat("one frame got ", response.results_size(), " results"));

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -46,6 +47,8 @@ class Client {
   // One frame, whose failure is returned as the call's would be.
   absl::StatusOr<v1::FrameResult> InferFrame(std::string_view model, v1::Frame frame,
                                              const v1::OutputRequest& output = {}) const;
+  absl::StatusOr<v1::FrameResult> InferFrame(std::string_view model, v1::Frame frame,
+                                             std::span<const v1::OutputRequest> outputs) const;
 
   std::unique_ptr<Stream> OpenStream(const v1::StreamSettings& settings) const;
 

@@ -116,14 +116,16 @@ absl::StatusOr<Array> ParseNpy(std::string_view file) {
 }
 
 absl::StatusOr<std::string> FormatNpy(const v1::Tensor& tensor) {
-  const bool half = tensor.dtype() == v1::DATA_TYPE_FP16;
+  // In the order of the API's DataType. A description ends in its size.
+  constexpr std::array<std::string_view, 6> kTypes{"<f4", "<f2", "<i4", "<i8", "|u1", "|b1"};
+  const size_t type = tensor.dtype() - v1::DATA_TYPE_FP32;
   BEV_ASSIGN_OR_RETURN(const int64_t count, CountElements(tensor.shape()));
-  if ((!half && tensor.dtype() != v1::DATA_TYPE_FP32) ||
-      std::cmp_not_equal(tensor.data().size(), count * (half ? 2 : 4))) {
-    return Invalid("the tensor is not a dense array of fp16 or fp32");
+  if (type >= kTypes.size() ||
+      std::cmp_not_equal(tensor.data().size(), count * (kTypes[type].back() - '0'))) {
+    return Invalid("the tensor is not a dense array of a known dtype");
   }
   std::string header = absl::StrCat(
-      "{'descr': '", half ? "<f2" : "<f4", "', 'fortran_order': False, 'shape': (",
+      "{'descr': '", kTypes[type], "', 'fortran_order': False, 'shape': (",
       absl::StrJoin(tensor.shape(), ", "), tensor.shape_size() == 1 ? "," : "", "), }");
   // Padded with spaces and a newline, so that the data starts at a multiple of 64 bytes.
   const size_t preamble = kMagic.size() + 4;
@@ -134,6 +136,14 @@ absl::StatusOr<std::string> FormatNpy(const v1::Tensor& tensor) {
   file += header;
   absl::AppendCordToString(tensor.data(), &file);
   return file;
+}
+
+absl::StatusOr<std::filesystem::path> NpyPath(const std::filesystem::path& folder,
+                                              std::string_view name) {
+  if (name.find('/') != std::string_view::npos || Printable(name) != name) {
+    return Invalid("the tensor ", Quote(name), " cannot be a file's name");
+  }
+  return folder / absl::StrCat(name, ".npy");
 }
 
 }  // namespace bevserve::client

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,5 +23,9 @@ absl::StatusOr<Array> ParseNpy(std::string_view file);
 
 // The file for a dense tensor, in its own dtype.
 absl::StatusOr<std::string> FormatNpy(const v1::Tensor& tensor);
+
+// FOLDER/NAME.npy. Names come from servers, so one that would leave the folder is refused.
+absl::StatusOr<std::filesystem::path> NpyPath(const std::filesystem::path& folder,
+                                              std::string_view name);
 
 }  // namespace bevserve::client

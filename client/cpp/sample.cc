@@ -67,10 +67,10 @@ absl::Status AddImages(const std::vector<fs::path>& images, v1::Frame& frame) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Tensor> LoadTensor(const fs::path& path, v1::DataType dtype) {
+absl::StatusOr<v1::Tensor> LoadTensor(const fs::path& path, size_t axes, v1::DataType dtype) {
   return ParseFile(path, [&](const std::string& file) -> absl::StatusOr<v1::Tensor> {
     BEV_ASSIGN_OR_RETURN(Array array, ParseNpy(file));
-    const bool batch_of_one = array.shape.size() == 5 && array.shape.front() == 1;
+    const bool batch_of_one = array.shape.size() == axes + 1 && array.shape.front() == 1;
     if (batch_of_one) array.shape.erase(array.shape.begin());
     const v1::DataType stored = array.stored_as_fp16 ? v1::DATA_TYPE_FP16 : v1::DATA_TYPE_FP32;
     return MakeTensor(path.stem().string(), array.shape, array.values,
@@ -100,15 +100,15 @@ absl::Status AddTensors(const fs::path& folder, v1::DataType dtype, v1::Frame& f
   v1::Tensor& depth = *frame.add_inputs();
   v1::Tensor& features = *frame.add_inputs();
   BEV_ASSIGN_OR_RETURN(depth,
-                       LoadTensor(folder / (logits ? "depth_logits.npy" : "depth.npy"), dtype));
-  BEV_ASSIGN_OR_RETURN(features, LoadTensor(folder / "features.npy", dtype));
+                       LoadTensor(folder / (logits ? "depth_logits.npy" : "depth.npy"), 4, dtype));
+  BEV_ASSIGN_OR_RETURN(features, LoadTensor(folder / "features.npy", 4, dtype));
   if (IsChannelsFirst(features, depth)) features.set_layout(v1::LAYOUT_CHANNELS_FIRST);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, SampleOptions options) {
+absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, const SampleOptions& options) {
   v1::Frame frame;
   BEV_ASSIGN_OR_RETURN(*frame.mutable_rig(), ParseFile(folder / "rig.json", ParseRig));
   frame.set_id(Printable((folder / "").parent_path().filename().string()));
@@ -122,9 +122,16 @@ absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, SampleOptions optio
     return absl::NotFoundError(absl::StrCat(Printable(folder.string()),
                                             " has neither images nor depth.npy and features.npy"));
   }
-  BEV_RETURN_IF_ERROR(!has_tensors || (has_images && options.prefer_images)
-                          ? AddImages(images, frame)
-                          : AddTensors(folder, options.dtype, frame));
+  if (has_tensors && !(has_images && options.prefer_images)) {
+    BEV_RETURN_IF_ERROR(AddTensors(folder, options.dtype, frame));
+    return frame;
+  }
+  BEV_RETURN_IF_ERROR(AddImages(images, frame));
+  for (const v1::Tensor& extra : options.extra_inputs) {
+    BEV_ASSIGN_OR_RETURN(const fs::path path, NpyPath(folder, extra.name()));
+    BEV_ASSIGN_OR_RETURN(*frame.add_inputs(),
+                         LoadTensor(path, extra.shape_size(), v1::DATA_TYPE_UNSPECIFIED));
+  }
   return frame;
 }
 

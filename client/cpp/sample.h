@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "bevserve/v1/frame.pb.h"
@@ -12,11 +13,13 @@ struct SampleOptions {
   v1::DataType dtype = v1::DATA_TYPE_UNSPECIFIED;
   // Which to take from a folder that has both images and tensors.
   bool prefer_images = false;
+  // The encoder's other inputs as Model.tensors has them, to be read from NAME.npy.
+  std::vector<v1::Tensor> extra_inputs;
 };
 
 // Reads a folder that holds rig.json with either an image for each camera, named after it, or
 // features.npy with depth.npy or depth_logits.npy. The frame's id is the folder's name.
 absl::StatusOr<v1::Frame> LoadSample(const std::filesystem::path& folder,
-                                     SampleOptions options = {});
+                                     const SampleOptions& options = {});
 
 }  // namespace bevserve::client

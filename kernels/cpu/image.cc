@@ -25,11 +25,13 @@ std::vector<Rgb> ResizeRows(const SourceImage& image, Window rows, int64_t width
   std::vector<Rgb> source(image.view.size.width);
   std::vector<Rgb> out(rows.count * width);
   for (int64_t y = 0; y < rows.count; ++y) {
-    for (int64_t x = 0; x < std::ssize(source); ++x) source[x] = PixelAt(image.view, x, rows.first + y);
+    for (int64_t x = 0; x < std::ssize(source); ++x)
+      source[x] = PixelAt(image.view, x, rows.first + y);
     for (int64_t x = 0; x < width; ++x) {
       std::array<int32_t, 3> sums{};
       for (int k = 0; k < windows[x].count; ++k) {
-        for (int c = 0; c < 3; ++c) sums[c] += source[windows[x].first + k][c] * weights[x * taps + k];
+        for (int c = 0; c < 3; ++c)
+          sums[c] += source[windows[x].first + k][c] * weights[x * taps + k];
       }
       std::ranges::transform(sums, out[y * width + x].begin(), Resampler::ToPixel);
     }
@@ -52,8 +54,8 @@ void ResizeOne(const SourceImage& image, ImageSize input, Take take) {
     resampler.WriteWeights(y, weights.data(), 1);
     std::ranges::fill(sums, 0);
     for (int k = 0; k < window.count; ++k) {
-      const uint8_t* row =
-          reinterpret_cast<const uint8_t*>(narrow.data()) + (window.first + k - rows.first) * row_bytes;
+      const uint8_t* row = reinterpret_cast<const uint8_t*>(narrow.data()) +
+                           (window.first + k - rows.first) * row_bytes;
       const int32_t weight = weights[k];
       for (int64_t i = 0; i < row_bytes; ++i) sums[i] += row[i] * weight;
     }

@@ -29,7 +29,8 @@ void SoftmaxInPlace(float* values, int64_t planes, int64_t pixels) {
 }
 
 template <size_t kBytes>
-void CopyCamera(const std::byte* source, Strides from, PlanarShape shape, Strides to, std::byte* out) {
+void CopyCamera(const std::byte* source, Strides from, PlanarShape shape, Strides to,
+                std::byte* out) {
   for (int64_t pixel = 0; pixel < shape.pixels; ++pixel) {
     for (int64_t plane = 0; plane < shape.planes; ++plane) {
       std::memcpy(out + (pixel * to.pixel + plane * to.plane) * kBytes,
@@ -52,7 +53,8 @@ void Softmax(const void* logits, DType dtype, PlanarShape shape, float* out, Thr
 
 void ToChannelsLast(const void* source, DType dtype, PlanarShape shape, void* out,
                     ThreadPool& threads) {
-  Extract({source, dtype, StridesOf(shape, Layout::kChannelsFirst)}, shape, Layout::kChannelsLast, out, threads);
+  Extract({source, dtype, StridesOf(shape, Layout::kChannelsFirst)}, shape, Layout::kChannelsLast,
+          out, threads);
 }
 
 void Extract(StridedView source, PlanarShape shape, Layout layout, void* out, ThreadPool& threads) {

@@ -33,12 +33,23 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
   Loop loop{.count = count, .body = body};
+  Run(loop, count - 1, [] {});
+}
+
+void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body,
+                             absl::FunctionRef<void()> own_work) {
+  Loop loop{.count = count, .body = body};
+  Run(loop, count, own_work);
+}
+
+void ThreadPool::Run(Loop& loop, int64_t helpers_wanted, absl::FunctionRef<void()> own_work) {
   {
     const std::scoped_lock lock(mutex_);
     loops_.push_back(&loop);
   }
-  for (int64_t i = std::min(count - 1, std::ssize(helpers_)); i > 0; --i)
-    work_offered_.notify_one();
+  // Waking a thread is slow, so helpers wake the others.
+  if (helpers_wanted > 0) work_offered_.notify_one();
+  own_work();
   loop.Drain();
   std::unique_lock lock(mutex_);
   loops_.remove(&loop);
@@ -53,6 +64,8 @@ void ThreadPool::Help() {
     Loop* loop = loops_.front();
     ++loop->helpers;
     lock.unlock();
+    const int64_t others = std::min<int64_t>(loop->count - loop->next - 1, 2);
+    for (int64_t i = 0; i < others; ++i) work_offered_.notify_one();
     loop->Drain();
     lock.lock();
     loops_.remove(loop);

@@ -24,8 +24,13 @@ class ThreadPool {
   // so a busy pool slows it and never stalls it.
   void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body);
 
+  // The same, but the caller does `own_work` before it joins in.
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body,
+                   absl::FunctionRef<void()> own_work);
+
  private:
   struct Loop;
+  void Run(Loop& loop, int64_t helpers_wanted, absl::FunctionRef<void()> own_work);
   void Help();
 
   std::mutex mutex_;

@@ -128,7 +128,8 @@ __global__ void EncodeColour(const uint8_t* rgb, int width, int stride, int64_t 
 }
 
 template <typename Write>
-absl::Status Resize(absl::Span<const SourceImage> images, ImageSize input, Write write, StreamContext context) {
+absl::Status Resize(absl::Span<const SourceImage> images, ImageSize input, Write write,
+                    StreamContext context) {
   if (images.empty() || images.size() > size_t{kMaxCameras}) {
     return Invalid("images: got ", images.size(), "; give 1 to ", kMaxCameras);
   }
@@ -177,9 +178,13 @@ absl::Status ResizeAndNormaliseAsync(absl::Span<const SourceImage> images, Image
                                      StreamContext context) {
   const Strides strides = StridesOf({1, 3, static_cast<int>(input.pixels())}, normalisation.layout);
   if (normalisation.dtype == DType::kFloat32) {
-    return Resize(images, input, WriteNormalised<float>{static_cast<float*>(out), strides, normalisation}, context);
+    return Resize(images, input,
+                  WriteNormalised<float>{static_cast<float*>(out), strides, normalisation},
+                  context);
   }
-  return Resize(images, input, WriteNormalised<__half>{static_cast<__half*>(out), strides, normalisation}, context);
+  return Resize(images, input,
+                WriteNormalised<__half>{static_cast<__half*>(out), strides, normalisation},
+                context);
 }
 
 absl::Status EncodeColourAsync(const uint8_t* rgb, int cameras, ImageSize input, int stride,

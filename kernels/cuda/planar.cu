@@ -46,7 +46,8 @@ __global__ void Softmax(const void* logits, DType dtype, PlanarShape shape, floa
 // Goes through a tile in shared memory, so that lanes run along whichever axis is contiguous, both
 // as they read and as they write.
 template <typename Bits>
-__global__ void Extract(const Bits* source, Strides from, PlanarShape shape, Bits* out, Strides to) {
+__global__ void Extract(const Bits* source, Strides from, PlanarShape shape, Bits* out,
+                        Strides to) {
   __shared__ std::array<std::array<Bits, kWarpSize + 1>, kWarpSize> tile;
   const auto for_each = [&](Strides strides, auto visit) {
     for (unsigned i = threadIdx.y; i < kWarpSize; i += kWarps) {
@@ -67,9 +68,11 @@ __global__ void Extract(const Bits* source, Strides from, PlanarShape shape, Bit
 template <typename Bits>
 absl::Status LaunchExtract(StridedView source, PlanarShape shape, Layout layout, void* out,
                            cudaStream_t stream) {
-  const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize), shape.cameras);
-  Extract<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(static_cast<const Bits*>(source.data),
-      source.strides, shape, static_cast<Bits*>(out), StridesOf(shape, layout));
+  const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize),
+                  shape.cameras);
+  Extract<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(
+      static_cast<const Bits*>(source.data), source.strides, shape, static_cast<Bits*>(out),
+      StridesOf(shape, layout));
   return CheckLaunch("Extract");
 }
 
@@ -90,8 +93,9 @@ absl::Status ToChannelsLastAsync(const void* source, DType dtype, PlanarShape sh
 
 absl::Status ExtractAsync(StridedView source, PlanarShape shape, Layout layout, void* out,
                           cudaStream_t stream) {
-  return source.dtype == DType::kFloat32 ? LaunchExtract<uint32_t>(source, shape, layout, out, stream)
-                                         : LaunchExtract<uint16_t>(source, shape, layout, out, stream);
+  return source.dtype == DType::kFloat32
+             ? LaunchExtract<uint32_t>(source, shape, layout, out, stream)
+             : LaunchExtract<uint16_t>(source, shape, layout, out, stream);
 }
 
 }  // namespace bevserve::gpu

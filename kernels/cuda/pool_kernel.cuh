@@ -18,8 +18,8 @@ namespace bevserve::gpu {
 struct PoolTuning {
   // Small blocks: a task is a chain of dependent loads, and an SM hides them by holding many tasks.
   static constexpr int kThreads = 128;
-  // Holds the compiler to 64 registers.
-  static constexpr int kMinBlocks = 8;
+  // Leaves the compiler 80 registers. With fewer it spills, and with more too few tasks overlap.
+  static constexpr int kMinBlocks = 6;
   // Feature rows that a thread loads before it uses the first, to hide L2's latency.
   static constexpr int kRowsInFlight = 4;
   // Likewise for the weights of a run. Few runs are longer.

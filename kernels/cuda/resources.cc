@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <limits>
+#include <mutex>
 #include <thread>
 
 #include "kernels/cuda/error.h"
@@ -9,9 +10,21 @@
 namespace bevserve::gpu {
 namespace {
 
-// Longer than a tensor frame spends on an idle GPU, and short enough that a busy one costs no
-// cores.
+// A thread that sleeps through its event wakes late. So every waiter polls for longer than a tensor
+// frame spends on an idle GPU, and one at a time for as long as a network takes: a busy GPU then
+// costs one core.
 constexpr std::chrono::microseconds kPollingTime{400};
+constexpr std::chrono::microseconds kLongPollingTime{5000};
+
+void Poll(const Event& event) {
+  static std::mutex long_poll;
+  const std::unique_lock turn(long_poll, std::try_to_lock);
+  const auto give_up = std::chrono::steady_clock::now() + (turn ? kLongPollingTime : kPollingTime);
+  while (cudaEventQuery(event.get()) == cudaErrorNotReady &&
+         std::chrono::steady_clock::now() < give_up) {
+    std::this_thread::yield();
+  }
+}
 
 }  // namespace
 
@@ -30,11 +43,7 @@ absl::StatusOr<Event> MakeEvent() {
 }
 
 absl::Status Wait(const Event& event) {
-  const auto give_up = std::chrono::steady_clock::now() + kPollingTime;
-  while (cudaEventQuery(event.get()) == cudaErrorNotReady &&
-         std::chrono::steady_clock::now() < give_up) {
-    std::this_thread::yield();
-  }
+  Poll(event);
   static_cast<void>(cudaGetLastError());  // "not ready" must not be blamed on the next launch
   // Even if the event is done: this is the call that orders other streams' later work after it.
   return ToStatus(cudaEventSynchronize(event.get()), "waiting for the GPU");

@@ -19,8 +19,9 @@ inline bool operator==(ImageSize a, ImageSize b) {
   return a.width == b.width && a.height == b.height;
 }
 
-// The two YUV formats are BT.601 with limited range, and need an even width. NV12 also needs an even
-// height: its rows of luma are followed by half as many of interleaved U and V, at the same stride.
+// The two YUV formats are BT.601 with limited range, and need an even width. NV12 also needs an
+// even height: its rows of luma are followed by half as many of interleaved U and V, at the same
+// stride.
 enum class PixelFormat : uint8_t { kRgb, kBgr, kGrey, kNv12, kYuyv };
 
 // Along a row.

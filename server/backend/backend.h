@@ -6,16 +6,18 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
-#include <variant>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/geometry/projection.h"
+#include "kernels/status_macros.h"
 #include "kernels/views.h"
 #include "server/backend/stages.h"
+#include "server/backend/work.h"
+#include "server/network/workspace.h"
 
 namespace bevserve {
 
@@ -30,39 +32,6 @@ class BackendPlan {
   virtual ~BackendPlan() = default;
   virtual int64_t bytes() const = 0;
   virtual const std::vector<int64_t>& points_per_camera() const = 0;
-};
-
-struct TensorFormat {
-  DType depth_dtype = DType::kFloat32;
-  bool depth_is_logits = false;
-  DType feature_dtype = DType::kFloat32;
-  Layout feature_layout = Layout::kChannelsLast;
-  int channels = 0;
-};
-
-// The parts of Work::input. Pointers lie within it; tensors are aligned to 16 bytes from its start.
-struct StagedTensors {
-  TensorFormat format;
-  const std::byte* depth = nullptr;
-  const std::byte* features = nullptr;
-};
-
-struct StagedImages {
-  std::vector<SourceImage> images;
-  ImageSize input;
-  int stride = 1;
-};
-
-using StagedInputs = std::variant<StagedTensors, StagedImages>;
-
-// One frame, ready to run. `input` and `grid` are in HostBuffers.
-struct Work {
-  const BackendPlan* plan = nullptr;
-  bool plan_is_new = false;  // this slot has just built it
-  std::span<const std::byte> input;
-  StagedInputs parts;
-  GridView grid;
-  int64_t grid_bytes = 0;
 };
 
 // Seconds on the device's clock since the back end started.
@@ -81,6 +50,7 @@ struct Outcome {
   PoolFlags flags;
   StageTimes times;  // the stages that the back end timed
   std::optional<DeviceTimeline> timeline;
+  int encoder_batch_frames = 0;
 };
 
 // The means to take one frame at a time through a lane, for one thread. The slots of a lane take
@@ -90,11 +60,18 @@ class Slot {
  public:
   virtual ~Slot() = default;
 
-  // This slot may use the plan at once, and others once a Run() with it has succeeded.
+  // Whether Run() should be given this file as it is. If it then fails with DATA_LOSS, the frame
+  // can be run again with its images decoded on the host. The caller must pass the file through
+  // CheckJpeg() before it uses the result: where the data ends early, a GPU's engines report
+  // nothing, and leave an earlier frame's pixels in the rest of the image.
+  virtual bool DecodesJpeg(std::string_view file, ImageSize size) = 0;
+
+  // This slot may use the plan at once, and others once a Run() with it has succeeded. Another
+  // thread may make this call during the Run() that needs the plan.
   virtual absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
       const Projection& projection) = 0;
 
-  // Fills the grid, and waits. Whatever it returns, the device has finished with `work`.
+  // Fills the reply, and waits. Whatever it returns, the device has finished with `work`.
   virtual absl::StatusOr<Outcome> Run(const Work& work) = 0;
 };
 
@@ -112,8 +89,13 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string device() const = 0;
   virtual DeviceMemory memory() const = 0;
+  // For the log: what decodes JPEG files, and why.
+  virtual std::string jpeg_decoder() const = 0;
 
   virtual absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) = 0;
+
+  // For a network that runs on the host, or on the GPU. It may outlive the back end.
+  virtual absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) = 0;
 
   // Makes a lane and returns its slots. `threads` must outlive them.
   virtual absl::StatusOr<std::vector<std::unique_ptr<Slot>>> CreateLane(
@@ -122,6 +104,7 @@ class Backend {
 
 struct BackendOptions {
   int64_t device_pool_bytes = 2048 * kMiB;
+  bool hardware_jpeg = true;
 };
 
 std::unique_ptr<Backend> MakeCpuBackend();
@@ -135,8 +118,9 @@ class PlanHolder final : public BackendPlan {
  public:
   explicit PlanHolder(Plan plan) : plan_(std::move(plan)) {}
 
-  static const Plan& Of(const Work& work) {
-    return static_cast<const PlanHolder*>(work.plan)->plan_;
+  static absl::StatusOr<const Plan*> Of(const Work& work) {
+    BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work.plan());
+    return &static_cast<const PlanHolder*>(plan)->plan_;
   }
 
   int64_t bytes() const override { return plan_.bytes(); }

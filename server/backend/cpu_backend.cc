@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
@@ -6,49 +7,123 @@
 #include "kernels/cpu/plan.h"
 #include "kernels/cpu/planar.h"
 #include "kernels/cpu/pool.h"
+#include "kernels/status_macros.h"
 #include "server/backend/backend.h"
+#include "server/backend/compute.h"
 
 namespace bevserve {
 namespace {
 
-// What pooling reads, and the storage of whichever part had to be computed.
-struct Encoded {
-  DepthView depth;
-  FeatureView features;
-  std::vector<float> depth_storage;
-  std::vector<float> feature_storage;
+absl::StatusOr<HostBuffer> AllocateBuffer(int64_t bytes) {
+  HostBuffer buffer(static_cast<std::byte*>(std::malloc(bytes)),
+                    [](std::byte* memory) { std::free(memory); });
+  if (buffer) return buffer;
+  return absl::ResourceExhaustedError(absl::StrCat("no host memory for ", bytes, " bytes"));
+}
+
+// Buffers that are freed together.
+class Arena {
+ public:
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes) {
+    BEV_ASSIGN_OR_RETURN(HostBuffer buffer, AllocateBuffer(bytes));
+    return buffers_.emplace_back(std::move(buffer)).get();
+  }
+
+ private:
+  std::vector<HostBuffer> buffers_;
 };
 
-Encoded Encode(const StagedTensors& tensors, FrustumShape shape, cpu::ThreadPool& threads) {
-  const TensorFormat& format = tensors.format;
-  Encoded out{.depth = {tensors.depth, format.depth_dtype},
-              .features = {tensors.features, format.feature_dtype, format.channels}};
-  if (format.depth_is_logits) {
-    out.depth_storage.resize(shape.points());
-    cpu::Softmax(tensors.depth, format.depth_dtype, {shape.cameras, shape.depths, shape.pixels()},
-                 out.depth_storage.data(), threads);
-    out.depth = {out.depth_storage.data(), DType::kFloat32};
-  }
-  if (format.feature_layout == Layout::kChannelsFirst) {
-    out.feature_storage.resize(int64_t{shape.rays()} * format.channels);
-    cpu::ToChannelsLast(tensors.features, format.feature_dtype,
-                        {shape.cameras, format.channels, shape.pixels()},
-                        out.feature_storage.data(), threads);
-    out.features.data = out.feature_storage.data();
-  }
-  return out;
-}
+class CpuKernels final : public Kernels {
+ public:
+  CpuKernels(const Work& work, std::mutex& lane, cpu::ThreadPool& threads)
+      : work_(work), turn_(lane), threads_(threads) {}
 
-Encoded Encode(const StagedImages& staged, FrustumShape shape, cpu::ThreadPool& threads) {
-  std::vector<uint8_t> rgb(shape.cameras * staged.input.pixels() * 3);
-  cpu::Resize(staged.images, staged.input, rgb.data(), threads);
-  Encoded out;
-  out.feature_storage.resize(int64_t{shape.rays()} * kColourChannels);
-  cpu::EncodeColour(rgb.data(), shape.cameras, staged.input, staged.stride,
-                    out.feature_storage.data(), threads);
-  out.features = {out.feature_storage.data(), DType::kFloat32, kColourChannels};
-  return out;
-}
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes) override { return arena_.Allocate(bytes); }
+  absl::StatusOr<std::byte*> AllocateOutput(const Output& output) override {
+    return &work_.reply[output.offset];
+  }
+
+  absl::Status Begin(Stage stage) override {
+    outcome_.times[stage_] = SecondsSince(started_);
+    stage_ = stage;
+    started_ = Clock::now();
+    return absl::OkStatus();
+  }
+
+  absl::Status EncodeColour(const StagedImages& images, std::byte* rgb,
+                            std::byte* features) override {
+    auto* pixels = reinterpret_cast<uint8_t*>(rgb);
+    cpu::Resize(images.images, images.input, pixels, threads_);
+    cpu::EncodeColour(pixels, work_.shape.cameras, images.input, images.stride,
+                      reinterpret_cast<float*>(features), threads_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Normalise(const StagedImages& images, std::byte* out) override {
+    cpu::ResizeAndNormalise(images.images, images.input, images.encoder->normalisation, out,
+                            threads_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Extract(StridedView source, PlanarShape shape, Layout layout,
+                       std::byte* out) override {
+    cpu::Extract(source, shape, layout, out, threads_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Softmax(DepthView logits, PlanarShape shape, std::byte* out) override {
+    cpu::Softmax(logits.data, logits.dtype, shape, reinterpret_cast<float*>(out), threads_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Pool(DepthView depth, FeatureView features, GridView grid) override {
+    BEV_ASSIGN_OR_RETURN(const cpu::Plan* plan, PlanHolder<cpu::Plan>::Of(work_));
+    const PoolFlags flags = cpu::Pool(*plan, depth, features, grid, threads_);
+    outcome_.flags.non_finite |= flags.non_finite;
+    outcome_.flags.overflow |= flags.overflow;
+    return absl::OkStatus();
+  }
+
+  absl::Status OffLane(absl::FunctionRef<absl::Status()> work) override {
+    turn_.unlock();
+    absl::Status status = work();
+    turn_.lock();
+    return status;
+  }
+
+  Outcome Finish(const Computed& computed) {
+    outcome_.times[stage_] = SecondsSince(started_);
+    outcome_.encoder_batch_frames = computed.encoder_batch_frames;
+    return outcome_;
+  }
+
+ private:
+  const Work& work_;
+  std::unique_lock<std::mutex> turn_;
+  cpu::ThreadPool& threads_;
+  Arena arena_;
+  Outcome outcome_;
+  Stage stage_ = Stage::kEncode;
+  Clock::time_point started_ = Clock::now();
+};
+
+class CpuWorkspace final : public Workspace {
+ public:
+  void* runtime_stream() const override { return nullptr; }
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes) override { return arena_.Allocate(bytes); }
+  absl::Status CopyAsync(std::byte* to, const std::byte* from, int64_t bytes) override {
+    std::memcpy(to, from, bytes);
+    return absl::OkStatus();
+  }
+  absl::Status ZeroAsync(std::byte* to, int64_t bytes) override {
+    std::memset(to, 0, bytes);
+    return absl::OkStatus();
+  }
+  absl::Status Wait() override { return absl::OkStatus(); }
+
+ private:
+  Arena arena_;
+};
 
 class CpuSlot final : public Slot {
  public:
@@ -60,18 +135,13 @@ class CpuSlot final : public Slot {
     return std::make_shared<PlanHolder<cpu::Plan>>(cpu::Plan(projection, threads_));
   }
 
+  bool DecodesJpeg(std::string_view /*file*/, ImageSize /*size*/) override { return false; }
+
   absl::StatusOr<Outcome> Run(const Work& work) override {
-    const cpu::Plan& plan = PlanHolder<cpu::Plan>::Of(work);
-    const std::scoped_lock turn(*lane_);
-    Outcome outcome;
-    Clock::time_point start = Clock::now();
-    const Encoded encoded = std::visit(
-        [&](const auto& parts) { return Encode(parts, plan.shape(), threads_); }, work.parts);
-    outcome.times[Stage::kEncode] = SecondsSince(start);
-    start = Clock::now();
-    outcome.flags = cpu::Pool(plan, encoded.depth, encoded.features, work.grid, threads_);
-    outcome.times[Stage::kPool] = SecondsSince(start);
-    return outcome;
+    CpuKernels kernels(work, *lane_, threads_);
+
+    BEV_ASSIGN_OR_RETURN(const Computed computed, Compute(work, work.parts, kernels));
+    return kernels.Finish(computed);
   }
 
  private:
@@ -84,12 +154,13 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
   std::string device() const override { return absl::StrCat(cpu::AvailableCores(), " CPU cores"); }
   DeviceMemory memory() const override { return {}; }
+  std::string jpeg_decoder() const override { return "libjpeg-turbo"; }
 
-  absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override {
-    HostBuffer buffer(static_cast<std::byte*>(std::malloc(bytes)),
-                      [](std::byte* memory) { std::free(memory); });
-    if (buffer) return buffer;
-    return absl::ResourceExhaustedError(absl::StrCat("no host memory for ", bytes, " bytes"));
+  absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override { return AllocateBuffer(bytes); }
+
+  absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) override {
+    if (!on_host) return absl::FailedPreconditionError("it needs the cuda back end");
+    return std::make_unique<CpuWorkspace>();
   }
 
   absl::StatusOr<std::vector<std::unique_ptr<Slot>>> CreateLane(int slots,

@@ -1,20 +1,68 @@
 #include <cstdlib>
+#include <cstring>
 
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/resources.h"
 #include "server/backend/backend.h"
 #include "server/backend/cuda_slot.h"
+#include "server/backend/hardware_jpeg.h"
 
 namespace bevserve {
 namespace {
 
+// Its buffers are outside the pool: they are made once, and are as much the network's as its
+// weights.
+class CudaWorkspace final : public Workspace {
+ public:
+  CudaWorkspace(bool on_host, gpu::Stream stream, gpu::Event done)
+      : on_host_(on_host), stream_(std::move(stream)), done_(std::move(done)) {}
+
+  void* runtime_stream() const override { return on_host_ ? nullptr : stream_.get(); }
+
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes) override {
+    if (on_host_) {
+      BEV_ASSIGN_OR_RETURN(pinned_.emplace_back(), gpu::MakePinned(bytes));
+      return pinned_.back().get();
+    }
+    void* memory = nullptr;
+    BEV_RETURN_IF_CUDA_ERROR(cudaMalloc(&memory, bytes), "allocating a network's buffers");
+    return device_.emplace_back(static_cast<std::byte*>(memory)).get();
+  }
+
+  absl::Status CopyAsync(std::byte* to, const std::byte* from, int64_t bytes) override {
+    return gpu::ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()),
+                         "copying a network's tensor");
+  }
+
+  absl::Status ZeroAsync(std::byte* to, int64_t bytes) override {
+    if (!on_host_)
+      return gpu::ToStatus(cudaMemsetAsync(to, 0, bytes, stream_.get()), "padding a batch");
+    std::memset(to, 0, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status Wait() override {
+    BEV_RETURN_IF_CUDA_ERROR(cudaEventRecord(done_.get(), stream_.get()), "recording an event");
+    return gpu::Wait(done_);
+  }
+
+ private:
+  bool on_host_;
+  gpu::Stream stream_;
+  gpu::Event done_;
+  std::vector<gpu::PinnedBuffer> pinned_;
+  std::vector<gpu::Owned<std::byte*, cudaFree>> device_;
+};
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::string device, gpu::MemoryPool pool, int64_t pool_limit, gpu::Event epoch)
+  CudaBackend(std::string device, gpu::MemoryPool pool, int64_t pool_limit, gpu::Event epoch,
+              absl::StatusOr<JpegEngine> jpeg)
       : device_(std::move(device)),
         pool_(std::move(pool)),
         pool_limit_(pool_limit),
-        epoch_(std::move(epoch)) {}
+        epoch_(std::move(epoch)),
+        jpeg_(std::move(jpeg)) {}
 
   std::string name() const override { return "cuda"; }
   std::string device() const override { return device_; }
@@ -22,6 +70,17 @@ class CudaBackend final : public Backend {
   DeviceMemory memory() const override {
     return {PoolBytes(cudaMemPoolAttrUsedMemCurrent), PoolBytes(cudaMemPoolAttrReservedMemCurrent),
             pool_limit_};
+  }
+
+  std::string jpeg_decoder() const override {
+    return jpeg_.ok() ? "the GPU's engines, with libjpeg-turbo for files that they cannot take"
+                      : absl::StrCat("libjpeg-turbo, since ", jpeg_.status().message());
+  }
+
+  absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) override {
+    BEV_ASSIGN_OR_RETURN(gpu::Stream stream, gpu::MakeStream());
+    BEV_ASSIGN_OR_RETURN(gpu::Event done, gpu::MakeEvent());
+    return std::make_unique<CudaWorkspace>(on_host, std::move(stream), std::move(done));
   }
 
   absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override {
@@ -35,6 +94,7 @@ class CudaBackend final : public Backend {
     const auto lane = std::make_shared<CudaLane>();
     lane->pool = pool_.get();
     lane->epoch = epoch_.get();
+    if (jpeg_.ok()) lane->jpeg_engine = jpeg_->get();
     BEV_ASSIGN_OR_RETURN(lane->stream, gpu::MakeStream());
     std::vector<std::unique_ptr<Slot>> made(slots);
     for (auto& slot : made) {
@@ -55,6 +115,7 @@ class CudaBackend final : public Backend {
   gpu::MemoryPool pool_;
   int64_t pool_limit_;
   gpu::Event epoch_;
+  absl::StatusOr<JpegEngine> jpeg_;
 };
 
 absl::Status FindGpu() {
@@ -79,8 +140,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& o
   BEV_ASSIGN_OR_RETURN(gpu::Event epoch, gpu::MakeEvent());
   BEV_RETURN_IF_CUDA_ERROR(cudaEventRecord(epoch.get()), "starting the GPU's clock");
   BEV_RETURN_IF_ERROR(gpu::Wait(epoch));
-  return std::make_unique<CudaBackend>(properties.name, std::move(pool), options.device_pool_bytes,
-                                       std::move(epoch));
+  return std::make_unique<CudaBackend>(
+      properties.name, std::move(pool), options.device_pool_bytes, std::move(epoch),
+      options.hardware_jpeg ? OpenJpegEngine() : absl::NotFoundError("--jpeg-decoder is cpu"));
 }
 
 }  // namespace bevserve

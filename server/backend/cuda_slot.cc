@@ -1,119 +1,56 @@
 #include "server/backend/cuda_slot.h"
 
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "kernels/cuda/error.h"
-#include "kernels/cuda/image.h"
 #include "kernels/cuda/plan.h"
-#include "kernels/cuda/planar.h"
-#include "kernels/cuda/pool.h"
+#include "server/backend/cuda_kernels.h"
+#include "server/backend/hardware_jpeg.h"
 
 namespace bevserve {
 namespace {
 
-// The moments of a frame at which an event is recorded.
-enum Mark : uint8_t {
-  kPlanning,
-  kPlanned,
-  kUploading,
-  kUploaded,
-  kEncoding,
-  kEncoded,
-  kPooled,
-  kDownloaded,
-  kMarks
-};
-
-// A frame's device memory. All of it is allocated on the slot's stream before the upload and freed
-// there after the download, and events order the lane's stream between the two.
+// All that the GPU may still be using until a frame has ended, well or badly.
 struct FrameMemory {
   gpu::DeviceBuffer input;
-  gpu::DeviceBuffer rgb;
-  gpu::DeviceBuffer depth;     // if it has to be computed
-  gpu::DeviceBuffer features;  // likewise
-  gpu::DeviceBuffer grid;
-
-  // Where a part of the staged input is after the upload.
-  template <typename T>
-  const T* Uploaded(const Work& work, const T* part) const {
-    return input.data<const T>() + (part - reinterpret_cast<const T*>(work.input.data()));
-  }
+  std::vector<gpu::DeviceBuffer> decoded;
+  std::optional<CudaKernels> kernels;
 };
 
-struct Encoded {
-  DepthView depth;
-  FeatureView features;
-};
-
-absl::StatusOr<FrameMemory> AllocateAsync(const Work& work, FrustumShape shape,
-                                          gpu::StreamContext context) {
-  int64_t rgb = 0;
-  int64_t depth = 0;
-  int64_t features = 0;
-  if (const auto* tensors = std::get_if<StagedTensors>(&work.parts)) {
-    const TensorFormat& format = tensors->format;
-    if (format.depth_is_logits) depth = shape.points() * SizeOf(DType::kFloat32);
-    if (format.feature_layout == Layout::kChannelsFirst) {
-      features = SizeOf(format.feature_dtype) * shape.rays() * format.channels;
-    }
+// The same parts, where they are after the upload.
+StagedInputs Uploaded(const Work& work, const gpu::DeviceBuffer& input) {
+  const auto move = [&]<typename T>(const T*& part) {
+    if (part != nullptr)
+      part = input.data<const T>() + (part - reinterpret_cast<const T*>(work.input.data()));
+  };
+  StagedInputs parts = work.parts;
+  if (auto* tensors = std::get_if<StagedTensors>(&parts)) {
+    move(tensors->depth);
+    move(tensors->features);
   } else {
-    rgb = shape.cameras * std::get<StagedImages>(work.parts).input.pixels() * 3;
-    features = SizeOf(DType::kFloat32) * shape.rays() * kColourChannels;
+    for (SourceImage& image : std::get<StagedImages>(parts).images) move(image.view.pixels);
+    for (const std::byte*& extra : std::get<StagedImages>(parts).extras) move(extra);
   }
-  FrameMemory memory;
-  for (const auto& [buffer, bytes] :
-       {std::pair<gpu::DeviceBuffer*, int64_t>{&memory.input, std::ssize(work.input)},
-        {&memory.rgb, rgb},
-        {&memory.depth, depth},
-        {&memory.features, features},
-        {&memory.grid, work.grid_bytes}}) {
-    BEV_ASSIGN_OR_RETURN(*buffer, gpu::DeviceBuffer::AllocateAsync(bytes, context));
-  }
-  return memory;
-}
-
-absl::StatusOr<Encoded> EncodeAsync(const StagedTensors& tensors, const Work& work,
-                                    FrustumShape shape, const FrameMemory& memory,
-                                    gpu::StreamContext context) {
-  const TensorFormat& format = tensors.format;
-  Encoded out{{memory.Uploaded(work, tensors.depth), format.depth_dtype},
-              {memory.Uploaded(work, tensors.features), format.feature_dtype, format.channels}};
-  if (format.depth_is_logits) {
-    BEV_RETURN_IF_ERROR(gpu::SoftmaxAsync(out.depth.data, format.depth_dtype,
-                                          {shape.cameras, shape.depths, shape.pixels()},
-                                          memory.depth.data<float>(), context.stream));
-    out.depth = {memory.depth.data(), DType::kFloat32};
-  }
-  if (format.feature_layout == Layout::kChannelsFirst) {
-    BEV_RETURN_IF_ERROR(gpu::ToChannelsLastAsync(out.features.data, format.feature_dtype,
-                                                 {shape.cameras, format.channels, shape.pixels()},
-                                                 memory.features.data(), context.stream));
-    out.features.data = memory.features.data();
-  }
-  return out;
-}
-
-absl::StatusOr<Encoded> EncodeAsync(const StagedImages& staged, const Work& work,
-                                    FrustumShape shape, const FrameMemory& memory,
-                                    gpu::StreamContext context) {
-  std::vector<SourceImage> images = staged.images;
-  for (SourceImage& image : images) image.view.pixels = memory.Uploaded(work, image.view.pixels);
-  auto* rgb = memory.rgb.data<uint8_t>();
-  BEV_RETURN_IF_ERROR(gpu::ResizeAsync(images, staged.input, rgb, context));
-  BEV_RETURN_IF_ERROR(gpu::EncodeColourAsync(rgb, shape.cameras, staged.input, staged.stride,
-                                             memory.features.data<float>(), context.stream));
-  return Encoded{{}, {memory.features.data(), DType::kFloat32, kColourChannels}};
+  return parts;
 }
 
 class CudaSlot final : public Slot {
  public:
-  CudaSlot(std::shared_ptr<CudaLane> lane, gpu::Stream stream, gpu::PlanBuilder builder,
-           std::array<gpu::Event, kMarks> events, gpu::PinnedBuffer flags)
+  CudaSlot(std::shared_ptr<CudaLane> lane, gpu::Stream stream, gpu::Stream plan_stream,
+           gpu::PlanBuilder builder, Marks marks, gpu::PinnedBuffer flags)
       : lane_(std::move(lane)),
         stream_(std::move(stream)),
+        plan_stream_(std::move(plan_stream)),
         builder_(std::move(builder)),
-        events_(std::move(events)),
-        flags_(std::move(flags)) {}
+        marks_(std::move(marks)),
+        flags_(std::move(flags)),
+        jpeg_(lane_->jpeg_engine) {}
+
+  bool DecodesJpeg(std::string_view file, ImageSize size) override {
+    return lane_->jpeg_engine != nullptr && jpeg_.Accepts(file, size);
+  }
 
   absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
       const Projection& projection) override {
@@ -123,10 +60,8 @@ class CudaSlot final : public Slot {
   }
 
   absl::StatusOr<Outcome> Run(const Work& work) override {
-    const gpu::Plan& plan = PlanHolder<gpu::Plan>::Of(work);
-    const absl::StatusOr<FrameMemory> memory = AllocateAsync(work, plan.shape(), own());
-    if (!memory.ok()) return Recover(memory.status());
-    absl::StatusOr<Outcome> outcome = RunIn(*memory, plan, work);
+    FrameMemory memory;
+    absl::StatusOr<Outcome> outcome = RunIn(memory, work);
     if (!outcome.ok()) return Recover(outcome.status());
     return outcome;
   }
@@ -135,80 +70,91 @@ class CudaSlot final : public Slot {
   gpu::StreamContext own() const { return {stream_.get(), lane_->pool}; }
   PoolFlags* flags() const { return reinterpret_cast<PoolFlags*>(flags_.get()); }
 
-  absl::Status Record(Mark mark, const gpu::Stream& stream) const {
-    return gpu::ToStatus(cudaEventRecord(events_[mark].get(), stream.get()), "recording an event");
-  }
-
-  absl::Status OrderAfter(Mark mark, const gpu::Stream& stream) const {
-    return gpu::ToStatus(cudaStreamWaitEvent(stream.get(), events_[mark].get()),
-                         "ordering streams");
-  }
-
   absl::StatusOr<gpu::Plan> BuildTimed(const Projection& projection) {
-    BEV_RETURN_IF_ERROR(Record(kPlanning, stream_));
-    BEV_ASSIGN_OR_RETURN(gpu::Plan plan, builder_.Build(projection, own()));
-    BEV_RETURN_IF_ERROR(Record(kPlanned, stream_));
+    BEV_RETURN_IF_ERROR(marks_.Record(Marks::kPlanning, plan_stream_));
+    BEV_ASSIGN_OR_RETURN(gpu::Plan plan,
+                         builder_.Build(projection, {plan_stream_.get(), lane_->pool}));
+    BEV_RETURN_IF_ERROR(marks_.Record(Marks::kPlanned, plan_stream_));
     return plan;
   }
 
-  absl::StatusOr<Outcome> RunIn(const FrameMemory& memory, const gpu::Plan& plan,
-                                const Work& work) {
+  absl::Status DecodeAsync(StagedImages& staged, FrameMemory& memory) {
+    std::vector<HardwareJpegDecoder::Job> jobs;
+    for (size_t i = 0; i < staged.jpegs.size(); ++i) {
+      if (staged.jpegs[i].empty()) continue;
+      ImageView& view = staged.images[i].view;
+      BEV_ASSIGN_OR_RETURN(memory.decoded.emplace_back(),
+                           gpu::DeviceBuffer::AllocateAsync(view.row_stride * view.rows(), own()));
+      jobs.push_back({staged.jpegs[i], memory.decoded.back().data<uint8_t>(), view.row_stride});
+      view.pixels = jobs.back().rgb;
+    }
+    return jobs.empty() ? absl::OkStatus() : jpeg_.DecodeAsync(jobs, stream_.get());
+  }
+
+  absl::Status CopyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) const {
+    if (bytes == 0) return absl::OkStatus();
+    return gpu::ToStatus(cudaMemcpyAsync(to, from, bytes, kind, stream_.get()), "copying a frame");
+  }
+
+  absl::StatusOr<Outcome> RunIn(FrameMemory& memory, const Work& work) {
     *flags() = {};
-    BEV_RETURN_IF_ERROR(Record(kUploading, stream_));
-    BEV_RETURN_IF_CUDA_ERROR(
-        cudaMemcpyAsync(memory.input.data(), work.input.data(), work.input.size(),
-                        cudaMemcpyHostToDevice, stream_.get()),
-        "uploading a frame");
-    BEV_RETURN_IF_ERROR(Record(kUploaded, stream_));
-    BEV_RETURN_IF_ERROR(ComputeAsync(memory, plan, work));
-    BEV_RETURN_IF_ERROR(OrderAfter(kPooled, stream_));
-    BEV_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(work.grid.data, memory.grid.data(), work.grid_bytes,
-                                             cudaMemcpyDeviceToHost, stream_.get()),
-                             "downloading a grid");
-    BEV_RETURN_IF_ERROR(Record(kDownloaded, stream_));
-    BEV_RETURN_IF_ERROR(gpu::Wait(events_[kDownloaded]));
-    return ReadOutcome(work.plan_is_new);
+    BEV_ASSIGN_OR_RETURN(memory.input,
+                         gpu::DeviceBuffer::AllocateAsync(std::ssize(work.input), own()));
+    StagedInputs parts = Uploaded(work, memory.input);
+    BEV_RETURN_IF_ERROR(marks_.Record(Marks::kDecoding, stream_));
+    if (auto* images = std::get_if<StagedImages>(&parts))
+      BEV_RETURN_IF_ERROR(DecodeAsync(*images, memory));
+    BEV_RETURN_IF_ERROR(marks_.Record(Marks::kUploading, stream_));
+    BEV_RETURN_IF_ERROR(CopyAsync(memory.input.data(), work.input.data(), work.input.size(),
+                                  cudaMemcpyHostToDevice));
+    BEV_RETURN_IF_ERROR(marks_.Record(Marks::kUploaded, stream_));
+    // Decoding takes a while, and the lane's other frame should not queue behind it.
+    if (!memory.decoded.empty()) BEV_RETURN_IF_ERROR(gpu::Wait(marks_[Marks::kUploaded]));
+
+    CudaKernels& kernels = memory.kernels.emplace(*lane_, marks_, work, flags());
+    BEV_ASSIGN_OR_RETURN(const Computed computed, Compute(work, parts, kernels));
+    BEV_RETURN_IF_ERROR(kernels.Finish());
+
+    BEV_RETURN_IF_ERROR(marks_.OrderAfter(Marks::kComputed, stream_));
+    for (size_t i = 0; i < work.outputs.size(); ++i) {
+      BEV_RETURN_IF_ERROR(CopyAsync(&work.reply[work.outputs[i].offset], computed.outputs[i],
+                                    work.outputs[i].spec.bytes(), cudaMemcpyDeviceToHost));
+    }
+    BEV_RETURN_IF_ERROR(marks_.Record(Marks::kDownloaded, stream_));
+    BEV_RETURN_IF_ERROR(gpu::Wait(marks_[Marks::kDownloaded]));
+    BEV_ASSIGN_OR_RETURN(Outcome outcome, ReadTimes(work.plan_is_new, kernels.ran_head()));
+    outcome.flags = *flags();
+    outcome.encoder_batch_frames = computed.encoder_batch_frames;
+    return outcome;
   }
 
-  absl::Status ComputeAsync(const FrameMemory& memory, const gpu::Plan& plan, const Work& work) {
-    const gpu::Stream& stream = lane_->stream;
-    const std::scoped_lock lock(lane_->enqueuing);
-    BEV_RETURN_IF_ERROR(OrderAfter(kUploaded, stream));
-    BEV_RETURN_IF_ERROR(Record(kEncoding, stream));
-    const auto encode = [&](const auto& parts) {
-      return EncodeAsync(parts, work, plan.shape(), memory, {stream.get(), lane_->pool});
-    };
-    BEV_ASSIGN_OR_RETURN(const Encoded encoded, std::visit(encode, work.parts));
-    BEV_RETURN_IF_ERROR(Record(kEncoded, stream));
-    BEV_RETURN_IF_ERROR(gpu::PoolAsync(plan, encoded.depth, encoded.features,
-                                       {memory.grid.data(), work.grid.dtype, work.grid.layout},
-                                       stream.get(), flags()));
-    return Record(kPooled, stream);
-  }
-
-  absl::StatusOr<Outcome> ReadOutcome(bool plan_is_new) const {
+  absl::StatusOr<Outcome> ReadTimes(bool plan_is_new, bool ran_head) const {
+    using enum Marks::Mark;
     absl::Status status;
-    const auto between = [&](cudaEvent_t start, Mark end) {
+    const auto between = [&](cudaEvent_t start, Marks::Mark end) {
       float milliseconds = 0;
-      status.Update(gpu::ToStatus(cudaEventElapsedTime(&milliseconds, start, events_[end].get()),
+      status.Update(gpu::ToStatus(cudaEventElapsedTime(&milliseconds, start, marks_[end].get()),
                                   "reading an event's time"));
       return 1e-3 * milliseconds;
     };
     // Elapsed times are float, so only the frame's start is measured from the distant epoch.
-    std::array<double, kMarks> at{};
-    at[kUploading] = between(lane_->epoch, kUploading);
-    for (const Mark mark : {kUploaded, kEncoding, kEncoded, kPooled, kDownloaded}) {
-      at[mark] = at[kUploading] + between(events_[kUploading].get(), mark);
+    std::array<double, kCount> at{};
+    at[kDecoding] = between(lane_->epoch, kDecoding);
+    const Marks::Mark pooled = ran_head ? kHeading : kComputed;
+    for (const Marks::Mark mark :
+         {kUploading, kUploaded, kEncoding, kPooling, pooled, kComputed, kDownloaded}) {
+      at[mark] = at[kDecoding] + between(marks_[kDecoding].get(), mark);
     }
-    Outcome outcome{.flags = *flags(),
-                    .timeline = DeviceTimeline{{at[kUploading], at[kUploaded]},
-                                               {at[kEncoding], at[kPooled]},
-                                               {at[kPooled], at[kDownloaded]}}};
-    if (plan_is_new) outcome.times[Stage::kPlan] = between(events_[kPlanning].get(), kPlanned);
+    Outcome outcome{.timeline = DeviceTimeline{{at[kUploading], at[kUploaded]},
+                                               {at[kEncoding], at[kComputed]},
+                                               {at[kComputed], at[kDownloaded]}}};
+    if (plan_is_new) outcome.times[Stage::kPlan] = between(marks_[kPlanning].get(), kPlanned);
+    outcome.times[Stage::kDecode] = at[kUploading] - at[kDecoding];
     outcome.times[Stage::kUpload] = at[kUploaded] - at[kUploading];
-    outcome.times[Stage::kEncode] = at[kEncoded] - at[kEncoding];
-    outcome.times[Stage::kPool] = at[kPooled] - at[kEncoded];
-    outcome.times[Stage::kDownload] = at[kDownloaded] - at[kPooled];
+    outcome.times[Stage::kEncode] = at[kPooling] - at[kEncoding];
+    outcome.times[Stage::kPool] = at[pooled] - at[kPooling];
+    if (ran_head) outcome.times[Stage::kHead] = at[kComputed] - at[kHeading];
+    outcome.times[Stage::kDownload] = at[kDownloaded] - at[kComputed];
     BEV_RETURN_IF_ERROR(status);
     return outcome;
   }
@@ -216,34 +162,35 @@ class CudaSlot final : public Slot {
   // After a failure, waits until whatever was enqueued has stopped using the frame's memory. If
   // that fails too, the error is sticky, and only a new process can use the GPU again.
   absl::Status Recover(const absl::Status& failure) const {
-    const cudaError_t lane = cudaStreamSynchronize(lane_->stream.get());
-    if (cudaStreamSynchronize(stream_.get()) != cudaSuccess || lane != cudaSuccess) {
+    for (const gpu::Stream* stream : {&std::as_const(lane_->stream), &stream_, &plan_stream_}) {
+      if (cudaStreamSynchronize(stream->get()) == cudaSuccess) continue;
       return absl::UnavailableError(absl::StrCat("the GPU has failed: ", failure.message()));
     }
-    if (!absl::IsResourceExhausted(failure)) return failure;
-    return absl::ResourceExhaustedError(
-        absl::StrCat(failure.message(), "; the pool's cap is --device-pool-mib"));
+    constexpr std::string_view kHint = "; the pool's cap is --device-pool-mib";
+    // A plan's failure passes through here twice.
+    if (!absl::IsResourceExhausted(failure) || failure.message().ends_with(kHint)) return failure;
+    return absl::ResourceExhaustedError(absl::StrCat(failure.message(), kHint));
   }
 
   std::shared_ptr<CudaLane> lane_;
   gpu::Stream stream_;
+  gpu::Stream plan_stream_;
   gpu::PlanBuilder builder_;
-  std::array<gpu::Event, kMarks> events_;
+  Marks marks_;
   gpu::PinnedBuffer flags_;
+  HardwareJpegDecoder jpeg_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Slot>> MakeCudaSlot(std::shared_ptr<CudaLane> lane) {
   BEV_ASSIGN_OR_RETURN(gpu::Stream stream, gpu::MakeStream());
+  BEV_ASSIGN_OR_RETURN(gpu::Stream plan_stream, gpu::MakeStream());
   BEV_ASSIGN_OR_RETURN(gpu::PlanBuilder builder, gpu::PlanBuilder::Create());
   BEV_ASSIGN_OR_RETURN(gpu::PinnedBuffer flags, gpu::MakePinned(sizeof(PoolFlags)));
-  std::array<gpu::Event, kMarks> events;
-  for (gpu::Event& event : events) {
-    BEV_ASSIGN_OR_RETURN(event, gpu::MakeEvent());
-  }
-  return std::make_unique<CudaSlot>(std::move(lane), std::move(stream), std::move(builder),
-                                    std::move(events), std::move(flags));
+  BEV_ASSIGN_OR_RETURN(Marks marks, Marks::Create());
+  return std::make_unique<CudaSlot>(std::move(lane), std::move(stream), std::move(plan_stream),
+                                    std::move(builder), std::move(marks), std::move(flags));
 }
 
 }  // namespace bevserve

@@ -16,9 +16,9 @@ inline double SecondsSince(Clock::time_point start) {
 }
 
 // In the order of the API's Stage enum, which says what each covers.
-enum class Stage : uint8_t { kQueue, kDecode, kUpload, kPlan, kEncode, kPool, kDownload };
-inline constexpr std::array<std::string_view, 7> kStageNames{"queue",  "decode", "upload",  "plan",
-                                                             "encode", "pool",   "download"};
+enum class Stage : uint8_t { kQueue, kDecode, kUpload, kPlan, kEncode, kPool, kDownload, kHead };
+inline constexpr std::array<std::string_view, 8> kStageNames{
+    "queue", "decode", "upload", "plan", "encode", "pool", "download", "head"};
 
 // The seconds spent in each stage that ran.
 struct StageTimes {

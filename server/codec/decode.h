@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -13,6 +14,15 @@
 namespace bevserve {
 
 absl::Status DecodeJpeg(std::string_view file, ImageSize size, uint8_t* rgb);
+
+// Fails as DecodeJpeg() would, in less than half the time.
+absl::Status CheckJpeg(std::string_view file, ImageSize size);
+
+// Whether the header is sound, has this size, and says YCbCr or grey rather than RGB.
+bool IsOrdinaryJpeg(std::string_view file, ImageSize size);
+
+// A colour JPEG file of one grey level, for tests of a decoder.
+std::string MakeGreyJpeg(ImageSize size, uint8_t level);
 
 // Drops alpha, and keeps the high byte of 16-bit values.
 absl::Status DecodePng(std::string_view file, ImageSize size, uint8_t* rgb);

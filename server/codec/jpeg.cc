@@ -1,6 +1,8 @@
 #include <array>
 #include <csetjmp>
 #include <cstdio>
+#include <cstdlib>
+#include <vector>
 
 // These need <cstdio> first, and this order.
 // clang-format off
@@ -16,7 +18,7 @@ namespace {
 // Encoders write about ten scans. A file of thousands is tiny, and takes minutes to decode.
 constexpr int kMaxScans = 100;
 
-// libjpeg reports errors by longjmp, so no frame between Decode() and a handler has a destructor.
+// libjpeg reports errors by longjmp, so no frame between Open() and a handler has a destructor.
 class JpegReader {
  public:
   JpegReader() {
@@ -30,7 +32,9 @@ class JpegReader {
   JpegReader& operator=(const JpegReader&) = delete;
   ~JpegReader() { jpeg_destroy_decompress(&info_); }
 
-  absl::Status Decode(std::string_view file, ImageSize size, uint8_t* rgb) {
+  // Reads the header, and then leaves the rest to `read`.
+  template <typename Read>
+  absl::Status Open(std::string_view file, ImageSize size, Read read) {
     if (setjmp(escape_) != 0) {  // NOLINT(modernize-avoid-setjmp-longjmp): libjpeg's contract
       if (info_.input_scan_number > kMaxScans) {
         return Invalid("the JPEG has over ", kMaxScans, " scans");
@@ -46,13 +50,7 @@ class JpegReader {
       return WrongImageSize(info_.image_width, info_.image_height, size);
     }
     if (info_.num_components == 4) return Invalid("the JPEG is CMYK; save it as RGB or grey");
-    info_.out_color_space = JCS_RGB;
-    jpeg_start_decompress(&info_);
-    while (info_.output_scanline < info_.output_height) {
-      JSAMPROW row = rgb + int64_t{info_.output_scanline} * size.width * 3;
-      jpeg_read_scanlines(&info_, &row, 1);
-    }
-    jpeg_finish_decompress(&info_);
+    read(info_);
     return absl::OkStatus();
   }
 
@@ -89,7 +87,59 @@ class JpegReader {
 }  // namespace
 
 absl::Status DecodeJpeg(std::string_view file, ImageSize size, uint8_t* rgb) {
-  return JpegReader().Decode(file, size, rgb);
+  return JpegReader().Open(file, size, [&](jpeg_decompress_struct& info) {
+    info.out_color_space = JCS_RGB;
+    jpeg_start_decompress(&info);
+    while (info.output_scanline < info.output_height) {
+      JSAMPROW row = rgb + int64_t{info.output_scanline} * size.width * 3;
+      jpeg_read_scanlines(&info, &row, 1);
+    }
+    jpeg_finish_decompress(&info);
+  });
+}
+
+absl::Status CheckJpeg(std::string_view file, ImageSize size) {
+  std::vector<uint8_t> pixels(size.width);
+  return JpegReader().Open(file, size, [&](jpeg_decompress_struct& info) {
+    info.out_color_space = JCS_GRAYSCALE;
+    info.scale_denom = 8;
+    jpeg_start_decompress(&info);
+    // Skipped rows are still parsed, unless the skip takes the last one too.
+    jpeg_skip_scanlines(&info, info.output_height - 1);
+    JSAMPROW row = pixels.data();
+    jpeg_read_scanlines(&info, &row, 1);
+    jpeg_finish_decompress(&info);
+  });
+}
+
+bool IsOrdinaryJpeg(std::string_view file, ImageSize size) {
+  J_COLOR_SPACE space = JCS_UNKNOWN;
+  const auto read = [&](const jpeg_decompress_struct& info) { space = info.jpeg_color_space; };
+  return JpegReader().Open(file, size, read).ok() && (space == JCS_YCbCr || space == JCS_GRAYSCALE);
+}
+
+std::string MakeGreyJpeg(ImageSize size, uint8_t level) {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct info{};
+  info.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&info);
+  unsigned char* bytes = nullptr;
+  size_t count = 0;
+  jpeg_mem_dest(&info, &bytes, &count);
+  info.image_width = size.width;
+  info.image_height = size.height;
+  info.input_components = 3;
+  info.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&info);
+  jpeg_start_compress(&info, TRUE);
+  std::vector<uint8_t> pixels(int64_t{size.width} * 3, level);
+  JSAMPROW row = pixels.data();
+  while (info.next_scanline < info.image_height) jpeg_write_scanlines(&info, &row, 1);
+  jpeg_finish_compress(&info);
+  jpeg_destroy_compress(&info);
+  std::string file(reinterpret_cast<const char*>(bytes), count);
+  std::free(bytes);
+  return file;
 }
 
 }  // namespace bevserve

@@ -32,6 +32,14 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   app.add_option("--config", flags.config, "A models.yaml; without it, every preset is served");
   app.add_option("--backend", flags.backend, "auto uses the CPU only where there is no usable GPU")
       ->check(CLI::IsMember({"auto", "cuda", "cpu"}));
+  app.add_option("--plugin-dir", flags.plugin_dir,
+                 "Where the network runtimes' plug-ins are; default ../lib from the program");
+  app.add_option_function<std::string>(
+         "--jpeg-decoder",
+         [&](const std::string& word) { flags.backend_options.hardware_jpeg = word == "auto"; },
+         "auto uses the GPU's JPEG engines where it has them; cpu gives Pillow's pixels")
+      ->check(CLI::IsMember({"auto", "cpu"}))
+      ->default_str("auto");
   app.add_option("--log-format", flags.log_format, "The log goes to standard error")
       ->check(CLI::IsMember({"text", "json"}));
   app.add_option("--log-level", flags.log_level, "debug logs every frame")

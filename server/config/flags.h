@@ -13,6 +13,7 @@ struct Flags {
   std::string listen = "127.0.0.1:50051";
   std::string metrics_listen = "127.0.0.1:9464";
   std::string config;
+  std::string plugin_dir;  // empty: lib beside the program's folder
   std::string backend = "auto";
   std::string log_format = "text";
   std::string log_level = "info";

@@ -1,30 +1,20 @@
 #include "server/config/model.h"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <format>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "server/config/sha256.h"
 
 namespace bevserve {
 namespace {
 
 constexpr size_t kLongestName = 64;
-
-// Names become metric labels, and words on command lines.
-absl::Status CheckName(std::string_view name) {
-  const bool plain = std::ranges::all_of(
-      name, [](char c) { return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-'; });
-  if (plain && !name.empty() && name.size() <= kLongestName) return absl::OkStatus();
-  return Invalid("name: ", Quote(name), " must be 1 to ", kLongestName,
-                 " letters, digits, dots, underscores and hyphens");
-}
 
 // Clients keep hashes, so this text must never change for existing settings: a new key adds a line
 // only when it is not at its default.
@@ -36,23 +26,51 @@ std::string CanonicalText(const ModelSettings& s) {
       s.input_size.height, s.input_size.width, s.fit == Fit::kCover ? "cover" : "width",
       s.resize_scale.value_or(0), s.bottom_margin,
       s.colour_order == ColourOrder::kRgb ? "rgb" : "bgr",
-      s.encoder == Encoder::kNone ? "none" : "colour", s.stride, range(s.depth),
+      s.encoder == Encoder::kColour ? "colour" : "none", s.stride, range(s.depth),
       s.depth_spacing == DepthSpacing::kLinear ? "linear" : "log", range(s.x_range),
       range(s.y_range), range(s.z_range), s.axes == Axes::kYX ? "yx" : "xy",
       s.rounding == Rounding::kTruncate ? "truncate" : "floor");
 }
 
-std::string Sha256(std::string_view text) {
-  std::array<char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return absl::BytesToHexString({digest.data(), digest.size()});
+std::string WithNetworks(std::string text, const ModelSettings& s) {
+  if (s.encoder == Encoder::kNetwork) {
+    const auto planes = [](std::array<float, 3> v) {
+      return std::format("{} {} {}", v[0], v[1], v[2]);
+    };
+    absl::StrAppend(&text, "network ", CanonicalText(s.encoder_network), "\nmean ", planes(s.mean),
+                    "\ndeviation ", planes(s.deviation), "\n");
+  }
+  if (s.head) absl::StrAppend(&text, "head ", CanonicalText(*s.head), "\n");
+  return text;
+}
+
+absl::Status CheckEncoder(const ModelSettings& s) {
+  for (size_t plane = 0; plane < 3; ++plane) {
+    if (!std::isfinite(s.mean[plane] / s.deviation[plane]) || !(s.deviation[plane] > 0)) {
+      return Invalid("deviation: every value must be above 0");
+    }
+  }
+  if (s.encoder != Encoder::kColour) return absl::OkStatus();
+  if (s.channels != 0 && s.channels != kColourChannels) {
+    return Invalid("channels: the colour encoder gives ", kColourChannels);
+  }
+  if (s.input_size.width % s.stride == 0 && s.input_size.height % s.stride == 0)
+    return absl::OkStatus();
+  return Invalid("stride: ", s.stride, " must divide input_size for the colour encoder");
 }
 
 }  // namespace
 
+absl::Status CheckName(std::string_view name) {
+  const bool plain = std::ranges::all_of(
+      name, [](char c) { return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-'; });
+  if (plain && !name.empty() && name.size() <= kLongestName) return absl::OkStatus();
+  return Invalid(Quote(name), " must be 1 to ", kLongestName,
+                 " letters, digits, dots, underscores and hyphens");
+}
+
 absl::StatusOr<Model> MakeModel(std::string name, const ModelSettings& settings) {
-  BEV_RETURN_IF_ERROR(CheckName(name));
+  BEV_RETURN_IF_ERROR(Within("name: ", CheckName(name)));
   ViewTransform view{.input = settings.input_size,
                      .fit = settings.fit,
                      .resize_scale = settings.resize_scale,
@@ -64,11 +82,9 @@ absl::StatusOr<Model> MakeModel(std::string name, const ModelSettings& settings)
       view.grid, Within("grid.", MakeGrid(settings.x_range, settings.y_range, settings.z_range,
                                           settings.axes, settings.rounding)));
   BEV_RETURN_IF_ERROR(Validate(view));
-  if (settings.encoder == Encoder::kColour &&
-      (view.input.width % view.stride != 0 || view.input.height % view.stride != 0)) {
-    return Invalid("stride: ", view.stride, " must divide input_size for the colour encoder");
-  }
-  return Model{std::move(name), settings, std::move(view), Sha256(CanonicalText(settings))};
+  BEV_RETURN_IF_ERROR(CheckEncoder(settings));
+  return Model{std::move(name), settings, std::move(view),
+               Sha256(WithNetworks(CanonicalText(settings), settings))};
 }
 
 absl::StatusOr<const Model*> FindModel(const std::vector<Model>& models, std::string_view name) {

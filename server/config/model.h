@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,10 +10,14 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/geometry/view_transform.h"
+#include "server/config/network_settings.h"
 
 namespace bevserve {
 
-enum class Encoder : uint8_t { kNone, kColour };
+struct EncoderNetwork;
+struct HeadNetwork;
+
+enum class Encoder : uint8_t { kNone, kColour, kNetwork };
 
 // The order of the planes that a network expects. The colour encoder always gives red first.
 enum class ColourOrder : uint8_t { kRgb, kBgr };
@@ -23,7 +29,12 @@ struct ModelSettings {
   std::optional<double> resize_scale;
   double bottom_margin = 0;
   ColourOrder colour_order = ColourOrder::kRgb;
+  std::array<float, 3> mean = Normalisation().mean;
+  std::array<float, 3> deviation = Normalisation().deviation;
   Encoder encoder = Encoder::kNone;
+  NetworkSettings encoder_network;  // for Encoder::kNetwork
+  int channels = 0;                 // 0 if not given
+  std::optional<NetworkSettings> head;
   int stride = 0;
   Range depth;
   DepthSpacing depth_spacing = DepthSpacing::kLinear;
@@ -38,8 +49,19 @@ struct Model {
   std::string name;
   ModelSettings settings;
   ViewTransform view;
-  std::string hash;  // of the settings
+  std::string hash;  // of the settings and the networks' files
+  // Null until LoadNetworks(), and where there is none.
+  std::shared_ptr<const EncoderNetwork> encoder;
+  std::shared_ptr<const HeadNetwork> head;
+
+  // The feature channels that every frame has, or 0 if each frame's tensors decide.
+  int channels() const {
+    return settings.encoder == Encoder::kColour ? kColourChannels : settings.channels;
+  }
 };
+
+// Names of models and tensors become metric labels, file names and words on command lines.
+absl::Status CheckName(std::string_view name);
 
 // An error names the key.
 absl::StatusOr<Model> MakeModel(std::string name, const ModelSettings& settings);

@@ -1,84 +1,19 @@
 #include "server/config/models_file.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <functional>
-#include <map>
 #include <string>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
-#include "kernels/quote.h"
+#include "kernels/limits.h"
 #include "kernels/read_file.h"
-#include "kernels/status_macros.h"
 #include "server/config/build_info.h"
+#include "server/config/yaml_values.h"
 
 namespace bevserve {
 namespace {
 
-std::string Describe(const YAML::Node& node) {
-  if (node.IsScalar()) return Quote(node.Scalar());
-  if (node.IsSequence()) return absl::StrCat("a list of ", node.size());
-  return node.IsMap() ? "a mapping" : "nothing";
-}
-
-// A YAML mapping whose keys are all known, in any letter case, and none repeated.
-class Mapping {
- public:
-  static absl::StatusOr<Mapping> Read(const YAML::Node& node,
-                                      std::initializer_list<std::string_view> keys) {
-    const std::string known = absl::StrJoin(keys, ", ");
-    if (!node.IsMap()) return Invalid("got ", Describe(node), "; give a mapping of ", known);
-    Mapping mapping;
-    for (const auto& entry : node) {
-      const std::string key = absl::AsciiStrToLower(entry.first.Scalar());
-      if (std::ranges::find(keys, key) == keys.end()) {
-        return Invalid("unknown key ", Describe(entry.first), " on line ",
-                       entry.first.Mark().line + 1, "; the keys are ", known);
-      }
-      if (!mapping.values_.emplace(key, entry.second).second) {
-        return Invalid(key, " is given again on line ", entry.first.Mark().line + 1);
-      }
-    }
-    return mapping;
-  }
-
-  // Stores parse(value) in `target`. An absent key leaves it alone, or is an error if `required`.
-  template <typename T, typename Parse>
-  absl::Status Take(std::string_view key, Parse parse, T& target, bool required = false) const {
-    const auto found = values_.find(key);
-    if (found == values_.end()) return required ? Invalid(key, " is missing") : absl::OkStatus();
-    BEV_ASSIGN_OR_RETURN(target, Within(absl::StrCat(key, ": "), parse(found->second)));
-    return absl::OkStatus();
-  }
-
- private:
-  std::map<std::string, YAML::Node, std::less<>> values_;
-};
-
-absl::StatusOr<std::string> ParseText(const YAML::Node& node) {
-  if (!node.IsScalar()) return Invalid("got ", Describe(node), "; give a name");
-  return node.Scalar();
-}
-
-absl::StatusOr<double> ParseNumber(const YAML::Node& node) {
-  double value = 0;
-  if (YAML::convert<double>::decode(node, value) && std::isfinite(value)) return value;
-  return Invalid("got ", Describe(node), "; give a number");
-}
-
-absl::StatusOr<std::optional<double>> ParseNumberOrNull(const YAML::Node& node) {
-  if (node.IsNull()) return std::optional<double>();
-  return ParseNumber(node);
-}
-
-absl::StatusOr<int> ParseInteger(const YAML::Node& node) {
-  BEV_ASSIGN_OR_RETURN(const double value, ParseNumber(node));
-  if (value == std::round(value) && std::abs(value) < 1e9) return static_cast<int>(value);
-  return Invalid("got ", Describe(node), "; give a whole number below 1e9");
-}
+using Folder = std::filesystem::path;
 
 absl::StatusOr<ImageSize> ParseSize(const YAML::Node& node) {
   if (!node.IsSequence() || node.size() != 2) {
@@ -101,14 +36,25 @@ absl::StatusOr<Range> ParseRange(const YAML::Node& node) {
   return range;
 }
 
-template <typename Enum>
-auto Either(std::string_view first_word, Enum first, std::string_view second_word, Enum second) {
-  return [=](const YAML::Node& node) -> absl::StatusOr<Enum> {
-    const std::string word = absl::AsciiStrToLower(node.Scalar());
-    if (word == first_word) return first;
-    if (word == second_word) return second;
-    return Invalid("got ", Describe(node), "; give ", first_word, " or ", second_word);
-  };
+absl::StatusOr<std::array<float, 3>> ParsePlanes(const YAML::Node& node) {
+  BEV_ASSIGN_OR_RETURN(const std::vector<double> values, ListOf(ParseNumber)(node));
+  if (values.size() != 3)
+    return Invalid("got ", Describe(node), "; give a number for each of 3 planes");
+  return std::array{static_cast<float>(values[0]), static_cast<float>(values[1]),
+                    static_cast<float>(values[2])};
+}
+
+absl::StatusOr<ModelSettings> WithEncoder(ModelSettings s, const YAML::Node& node,
+                                          const Folder& folder) {
+  if (node.IsMap()) {
+    s.encoder = Encoder::kNetwork;
+    BEV_ASSIGN_OR_RETURN(s.encoder_network, ParseNetwork(node, NetworkRole::kEncoder, folder));
+    return s;
+  }
+  const auto word = Either("none", Encoder::kNone, "colour", Encoder::kColour)(node);
+  if (!word.ok()) return Invalid("got ", Describe(node), "; give none, colour or {path: FILE}");
+  s.encoder = *word;
+  return s;
 }
 
 absl::StatusOr<ModelSettings> WithGrid(ModelSettings s, const YAML::Node& node, bool required) {
@@ -119,7 +65,13 @@ absl::StatusOr<ModelSettings> WithGrid(ModelSettings s, const YAML::Node& node, 
   return s;
 }
 
-absl::Status TakeSettings(const Mapping& entry, bool has_preset, ModelSettings& s) {
+absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& folder,
+                          ModelSettings& s) {
+  const auto parse_encoder = [&](const YAML::Node& node) { return WithEncoder(s, node, folder); };
+  const auto parse_head = [&](const YAML::Node& node) {
+    return ParseNetwork(node, NetworkRole::kHead, folder);
+  };
+  const auto parse_channels = [](const YAML::Node& node) { return ParseCount(node, kMaxChannels); };
   const bool required = !has_preset;
   const auto parse_grid = [&](const YAML::Node& node) { return WithGrid(s, node, required); };
   for (const absl::Status& status : {
@@ -132,8 +84,11 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, ModelSettings& 
            entry.Take("fit", Either("cover", Fit::kCover, "width", Fit::kWidth), s.fit),
            entry.Take("colour_order", Either("rgb", ColourOrder::kRgb, "bgr", ColourOrder::kBgr),
                       s.colour_order),
-           entry.Take("encoder", Either("none", Encoder::kNone, "colour", Encoder::kColour),
-                      s.encoder),
+           entry.Take("mean", ParsePlanes, s.mean),
+           entry.Take("deviation", ParsePlanes, s.deviation),
+           entry.Take("encoder", parse_encoder, s),
+           entry.Take("channels", parse_channels, s.channels),
+           entry.Take("head", parse_head, s.head),
            entry.Take("depth_spacing",
                       Either("linear", DepthSpacing::kLinear, "log", DepthSpacing::kLog),
                       s.depth_spacing),
@@ -149,11 +104,12 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, ModelSettings& 
 
 // Sets `name` as soon as it is known, for the caller's message.
 absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model>& presets,
-                                 std::string& name) {
-  BEV_ASSIGN_OR_RETURN(const Mapping entry,
-                       Mapping::Read(node, {"name", "preset", "input_size", "fit", "resize_scale",
-                                            "bottom_margin", "colour_order", "encoder", "stride",
-                                            "depth", "depth_spacing", "grid", "axes", "rounding"}));
+                                 const Folder& folder, std::string& name) {
+  BEV_ASSIGN_OR_RETURN(
+      const Mapping entry,
+      Mapping::Read(node, {"name", "preset", "input_size", "fit", "resize_scale", "bottom_margin",
+                           "colour_order", "mean", "deviation", "encoder", "channels", "head",
+                           "stride", "depth", "depth_spacing", "grid", "axes", "rounding"}));
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseText, name, /*required=*/true));
   const auto parse_preset = [&](const YAML::Node& value) -> absl::StatusOr<const Model*> {
     BEV_ASSIGN_OR_RETURN(const std::string text, ParseText(value));
@@ -162,7 +118,7 @@ absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model
   const Model* preset = nullptr;
   BEV_RETURN_IF_ERROR(entry.Take("preset", parse_preset, preset));
   ModelSettings settings = preset == nullptr ? ModelSettings() : preset->settings;
-  BEV_RETURN_IF_ERROR(TakeSettings(entry, preset != nullptr, settings));
+  BEV_RETURN_IF_ERROR(TakeSettings(entry, preset != nullptr, folder, settings));
   return MakeModel(name, settings);
 }
 
@@ -185,7 +141,8 @@ absl::StatusOr<YAML::Node> LoadDocument(std::string_view yaml) {
 }
 
 // With null `presets`, an entry may start from an earlier one: that is how the presets are written.
-absl::StatusOr<std::vector<Model>> Parse(std::string_view yaml, const std::vector<Model>* presets) {
+absl::StatusOr<std::vector<Model>> Parse(std::string_view yaml, const std::vector<Model>* presets,
+                                         const Folder& folder) {
   BEV_ASSIGN_OR_RETURN(const YAML::Node document, LoadDocument(yaml));
   BEV_ASSIGN_OR_RETURN(const Mapping root, Mapping::Read(document, {"models"}));
   std::optional<YAML::Node> list;
@@ -193,7 +150,8 @@ absl::StatusOr<std::vector<Model>> Parse(std::string_view yaml, const std::vecto
   std::vector<Model> models;
   for (const YAML::Node& node : list.value_or(YAML::Node())) {
     std::string name;
-    absl::StatusOr<Model> model = ParseModel(node, presets == nullptr ? models : *presets, name);
+    absl::StatusOr<Model> model =
+        ParseModel(node, presets == nullptr ? models : *presets, folder, name);
     if (model.ok() && FindModel(models, name).ok()) model = Invalid("name: it is used twice");
     if (!model.ok()) {
       const std::string label = name.empty() ? "" : absl::StrCat(" (", Printable(name), ")");
@@ -206,15 +164,16 @@ absl::StatusOr<std::vector<Model>> Parse(std::string_view yaml, const std::vecto
 
 }  // namespace
 
-absl::StatusOr<std::vector<Model>> Presets() { return Parse(PresetsYaml(), nullptr); }
+absl::StatusOr<std::vector<Model>> Presets() { return Parse(PresetsYaml(), nullptr, {}); }
 
-absl::StatusOr<std::vector<Model>> ParseModels(std::string_view yaml) {
+absl::StatusOr<std::vector<Model>> ParseModels(std::string_view yaml, const Folder& folder) {
   BEV_ASSIGN_OR_RETURN(const std::vector<Model> presets, Presets());
-  return Parse(yaml, &presets);
+  return Parse(yaml, &presets, folder);
 }
 
 absl::StatusOr<std::vector<Model>> ReadModelsFile(const std::filesystem::path& path) {
-  return ParseFile(path, ParseModels);
+  return ParseFile(path,
+                   [&](std::string_view yaml) { return ParseModels(yaml, path.parent_path()); });
 }
 
 }  // namespace bevserve

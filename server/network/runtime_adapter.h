@@ -43,7 +43,8 @@ template <typename Network>
 class Adapter {
  public:
   static const BevRuntime* Get() {
-    static constexpr BevRuntime kRuntime{kBevRuntimeVersion, Open, Close, DescribeInputs, Probe, Run};
+    static constexpr BevRuntime kRuntime{kBevRuntimeVersion, Open,  Close,
+                                         DescribeInputs,     Probe, Run};
     return &kRuntime;
   }
 
@@ -66,17 +67,21 @@ class Adapter {
   }
 
   static Opened& Of(void* network) { return *static_cast<Opened*>(network); }
-  static Tensors Span(BevTensors tensors) { return {tensors.items, static_cast<size_t>(tensors.count)}; }
+  static Tensors Span(BevTensors tensors) {
+    return {tensors.items, static_cast<size_t>(tensors.count)};
+  }
 
   static const char* Open(const BevOpenOptions* options, void** network) {
     return Guard([&] { *network = new Opened{Network(*options), {}}; });
   }
   static void Close(void* network) { delete &Of(network); }
   static const char* DescribeInputs(void* network, BevTensors* inputs) {
-    return Guard([&] { *inputs = (Of(network).last = Of(network).network.DescribeInputs()).view(); });
+    return Guard(
+        [&] { *inputs = (Of(network).last = Of(network).network.DescribeInputs()).view(); });
   }
   static const char* Probe(void* network, BevTensors inputs, BevTensors* outputs) {
-    return Guard([&] { *outputs = (Of(network).last = Of(network).network.Probe(Span(inputs))).view(); });
+    return Guard(
+        [&] { *outputs = (Of(network).last = Of(network).network.Probe(Span(inputs))).view(); });
   }
   static const char* Run(void* network, BevTensors inputs, BevTensors outputs) {
     return Guard([&] { Of(network).network.Run(Span(inputs), Span(outputs)); });

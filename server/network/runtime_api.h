@@ -43,8 +43,9 @@ struct BevOpenOptions {
   int32_t cuda_graphs;       // whether runs may be recorded and replayed
 };
 
-// A function returns null, or a message that lasts until the thread's next call. One network is used
-// by one thread at a time, though not always by the same one. Descriptions last until its next call.
+// A function returns null, or a message that lasts until the thread's next call. One network is
+// used by one thread at a time, though not always by the same one. Descriptions last until its next
+// call.
 struct BevRuntime {
   uint32_t version;
   const char* (*open)(const BevOpenOptions* options, void** network);

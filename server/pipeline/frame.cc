@@ -1,10 +1,32 @@
 #include "server/pipeline/frame.h"
 
+#include "server/config/network_settings.h"
+#include "server/pipeline/size_class.h"
+
 namespace bevserve {
 
+void Frame::AddOutput(Output output) {
+  output.offset = Padded(reply_bytes());
+  outputs.push_back(std::move(output));
+}
+
+void Frame::AddGridOutput(OutputFormat format) {
+  const Grid& grid = projection.grid;
+  std::vector<int64_t> shape = ImageShape(1, int64_t{grid.levels()} * channels(), grid.rows(),
+                                          grid.columns(), format.layout);
+  shape.erase(shape.begin());
+  AddOutput(
+      {OutputKind::kGrid, {std::string(kGridName), ElementOf(format.dtype), shape}, format.layout});
+}
+
 int Frame::channels() const {
-  const auto* tensors = std::get_if<TensorInputs>(&inputs);
-  return tensors == nullptr ? kColourChannels : tensors->format.channels;
+  if (const auto* tensors = std::get_if<TensorInputs>(&inputs)) return tensors->format.channels;
+  const EncoderNetwork* encoder = std::get<ImageInputs>(inputs).encoder;
+  return encoder == nullptr ? kColourChannels : encoder->channels;
+}
+
+int64_t Frame::reply_bytes() const {
+  return outputs.empty() ? 0 : outputs.back().offset + outputs.back().spec.bytes();
 }
 
 int64_t Frame::payload_bytes() const {
@@ -13,6 +35,8 @@ int64_t Frame::payload_bytes() const {
     bytes = tensors->depth.size() + tensors->features.size();
   } else {
     for (const ImageInput& image : std::get<ImageInputs>(inputs).images) bytes += image.data.size();
+    for (const ExtraTensor& extra : std::get<ImageInputs>(inputs).extras)
+      bytes += extra.data.size();
   }
   return static_cast<int64_t>(bytes);
 }

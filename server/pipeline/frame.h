@@ -14,7 +14,8 @@
 
 namespace bevserve {
 
-enum class ImageEncoding : uint8_t { kRaw, kJpeg, kPng };
+// kDeviceJpeg is a JPEG that the slot has offered to decode; its data is flat.
+enum class ImageEncoding : uint8_t { kRaw, kJpeg, kPng, kDeviceJpeg };
 
 struct ImageInput {
   ImageEncoding encoding = ImageEncoding::kRaw;
@@ -22,10 +23,19 @@ struct ImageInput {
   absl::Cord data;
 };
 
+// One of an encoder's other inputs, which is converted as it is staged.
+struct ExtraTensor {
+  absl::Cord data;
+  DType sent = DType::kFloat32;
+  DType wanted = DType::kFloat32;
+};
+
 // One image for each camera, in the rig's order.
 struct ImageInputs {
   std::vector<ImageInput> images;
   int stride = 1;
+  const EncoderNetwork* encoder = nullptr;  // null for the colour encoder
+  std::vector<ExtraTensor> extras;
 };
 
 struct TensorInputs {
@@ -43,11 +53,17 @@ struct Frame {
   Rig rig;  // with ego motion folded in
   Projection projection;
   std::variant<TensorInputs, ImageInputs> inputs;
-  OutputFormat output;
+  const HeadNetwork* head = nullptr;
+  std::vector<Output> outputs;
+
+  // Gives the output its place in the reply.
+  void AddOutput(Output output);
+  // Once the projection and the inputs are set.
+  void AddGridOutput(OutputFormat format = {});
 
   int channels() const;
   int64_t payload_bytes() const;  // as received
-  int64_t grid_bytes() const { return projection.grid.cells() * channels() * SizeOf(output.dtype); }
+  int64_t reply_bytes() const;
 };
 
 // In the order of the API's WarningCode enum, which says what each means.
@@ -72,16 +88,22 @@ struct CameraPoints {
   int64_t points = 0;
 };
 
+struct OutputTensor {
+  Output output;
+  absl::Cord data;  // borrows from the output pool until its last copy is gone
+};
+
 struct FrameResult {
-  absl::Cord grid;  // borrows from the output pool until its last copy is gone
-  OutputFormat format;
+  std::vector<OutputTensor> outputs;
   int channels = 0;
   bool is_colour = false;
   std::vector<CameraPoints> cameras;
   std::vector<Warning> warnings;
   bool plan_cached = false;
   StageTimes times;
-  int lane = 0;
+  int encoder_batch_frames = 0;
+  int jpegs_on_device = 0;
+  int jpegs_on_host = 0;
   std::optional<DeviceTimeline> timeline;
 };
 

@@ -9,10 +9,10 @@ namespace bevserve {
 absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs,
                                  std::function<void()> on_room) {
   int64_t input_bytes = 0;
-  std::vector<int64_t> grid_bytes;
+  std::vector<int64_t> reply_bytes;
   for (const Job& job : jobs) {
     input_bytes += job.frame.payload_bytes();
-    grid_bytes.push_back(job.frame.grid_bytes());
+    reply_bytes.push_back(job.frame.reply_bytes());
   }
   std::unique_lock lock(mutex_);
   if (closed_) return absl::UnavailableError("the server is shutting down");
@@ -25,7 +25,7 @@ absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs,
       input_bytes_ + input_bytes > limits_.input_bytes) {
     return refuse("its queue holds ", jobs_.size(), " frames of ", input_bytes_, " bytes in all");
   }
-  std::vector<OutputLease> leases = outputs.TryReserve(grid_bytes);
+  std::vector<OutputLease> leases = outputs.TryReserve(reply_bytes);
   if (leases.size() != jobs.size()) return refuse("replies not yet read fill its output pool");
   for (size_t i = 0; i < jobs.size(); ++i) {
     jobs_.push_back({std::move(jobs[i]), std::move(leases[i])});

@@ -43,8 +43,9 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(std::unique_ptr<Backe
     for (std::unique_ptr<Slot>& slot : slots) {
       self.runners_.push_back(
           std::make_unique<SlotRunner>(*self.backend_, self.threads_, lane, std::move(slot)));
-      BEV_RETURN_IF_ERROR(Within(absl::StrCat("the self-test failed on lane ", lane, ": "),
-                                 SelfTest(*self.backend_, *self.runners_.back())));
+      BEV_RETURN_IF_ERROR(
+          Within(absl::StrCat("the self-test failed on lane ", lane, ": "),
+                 SelfTest(*self.backend_, *self.runners_.back(), self.options_.warm_jpeg)));
     }
   }
   for (const auto& runner : self.runners_) {
@@ -60,12 +61,12 @@ Pipeline::~Pipeline() {
 
 int64_t Pipeline::max_reply_bytes() const { return std::min(options_.output_bytes, kLargestReply); }
 
-absl::Status Pipeline::CheckBytes(int64_t input_bytes, std::span<const int64_t> grid_bytes) const {
+absl::Status Pipeline::CheckBytes(int64_t input_bytes, std::span<const int64_t> reply_bytes) const {
   if (input_bytes > options_.queue.input_bytes) {
     return Invalid("inputs: they take ", input_bytes,
                    " bytes, and the server's --queue-mib allows ", options_.queue.input_bytes);
   }
-  if (const int64_t cost = OutputPool::Cost(grid_bytes); cost > max_reply_bytes()) {
+  if (const int64_t cost = OutputPool::Cost(reply_bytes); cost > max_reply_bytes()) {
     return Invalid("outputs: they take ", cost, " bytes, and a reply may have ", max_reply_bytes(),
                    "; send fewer frames or channels, ask for fp16, or raise --output-pool-mib");
   }
@@ -77,7 +78,7 @@ absl::Status Pipeline::CheckFits(const Frame& frame) const {
     return Invalid("inputs: they take ", bytes, " bytes once decoded; the limit is ",
                    kMaxFrameBytes);
   }
-  return CheckBytes(frame.payload_bytes(), std::array{frame.grid_bytes()});
+  return CheckBytes(frame.payload_bytes(), std::array{frame.reply_bytes()});
 }
 
 absl::Status Pipeline::TrySubmit(std::vector<Job>& jobs, std::function<void()> on_room) {
@@ -85,13 +86,13 @@ absl::Status Pipeline::TrySubmit(std::vector<Job>& jobs, std::function<void()> o
     return Invalid("frames: got ", jobs.size(), "; the queue holds ", options_.queue.frames);
   }
   int64_t input_bytes = 0;
-  std::vector<int64_t> grid_bytes;
+  std::vector<int64_t> reply_bytes;
   for (const Job& job : jobs) {
     BEV_RETURN_IF_ERROR(CheckFits(job.frame));
     input_bytes += job.frame.payload_bytes();
-    grid_bytes.push_back(job.frame.grid_bytes());
+    reply_bytes.push_back(job.frame.reply_bytes());
   }
-  BEV_RETURN_IF_ERROR(CheckBytes(input_bytes, grid_bytes));
+  BEV_RETURN_IF_ERROR(CheckBytes(input_bytes, reply_bytes));
   return queue_->TryPush(jobs, *outputs_, std::move(on_room));
 }
 

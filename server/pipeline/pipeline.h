@@ -23,6 +23,7 @@ struct PipelineOptions {
   QueueLimits queue;
   int64_t output_bytes = 1024 * kMiB;
   int64_t plan_cache_bytes = 256 * kMiB;
+  bool warm_jpeg = false;  // start the JPEG decoders now, rather than on first use
   // Called on a lane's thread for each frame that finds the device lost.
   std::function<void(const absl::Status&)> on_device_lost;
 };
@@ -67,7 +68,7 @@ class Pipeline {
 
  private:
   Pipeline(std::unique_ptr<Backend> backend, PipelineOptions options);
-  absl::Status CheckBytes(int64_t input_bytes, std::span<const int64_t> grid_bytes) const;
+  absl::Status CheckBytes(int64_t input_bytes, std::span<const int64_t> reply_bytes) const;
   void Serve(SlotRunner& runner);
   absl::StatusOr<FrameResult> Answer(SlotRunner& runner, const Job& job, OutputLease output);
 

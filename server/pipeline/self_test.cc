@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/convert.h"
 #include "kernels/status_macros.h"
+#include "server/codec/decode.h"
 
 namespace bevserve {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 // One camera at (0.5, 0.4, 1.5) looks along +x. Its single ray has points at 1 m and 3 m, which
 // fall in columns 1 and 3 of row 1 in a grid of 2 x 4 cells of a metre.
 constexpr ImageSize kInput{2, 2};
+constexpr ImageSize kImage{128, 128};
 constexpr int kCells = 8;
 constexpr int kNearCell = 5;
 constexpr int kFarCell = 7;
@@ -21,7 +23,7 @@ constexpr int kFarCell = 7;
 absl::StatusOr<Frame> EmptyFrame() {
   ViewTransform view{.input = kInput, .stride = 2, .depths = {1, 3}};
   BEV_ASSIGN_OR_RETURN(view.grid, MakeGrid({0, 4, 1}, {-1, 1, 1}, {0, 2, 2}));
-  Camera camera{.name = "self-test", .size = {4, 4}};
+  Camera camera{.name = "self-test", .size = kImage};
   camera.camera_to_ego.m = {{{0, 0, 1, 0.5}, {-1, 0, 0, 0.4}, {0, -1, 0, 1.5}}};
   Frame frame{.rig = {.cameras = {camera}}};
   BEV_ASSIGN_OR_RETURN(frame.projection, MakeProjection(view, frame.rig));
@@ -41,7 +43,7 @@ struct Case {
   float far_weight;
 };
 
-std::array<Case, 3> Cases() {
+std::vector<Case> Cases(bool with_jpeg) {
   const std::vector<float> features{1, -2, 3, -4, 5, -6, 7, -8};
   const TensorInputs plain{
       {.channels = 8}, Pack({0.25, 0.75}, DType::kFloat32), Pack(features, DType::kFloat32)};
@@ -49,12 +51,22 @@ std::array<Case, 3> Cases() {
       {DType::kFloat16, /*depth_is_logits=*/true, DType::kFloat16, Layout::kChannelsFirst, 8},
       Pack({145, 145}, DType::kFloat16),
       Pack(features, DType::kFloat16)};
-  const ImageInput grey{
-      .decoded = {{nullptr, {4, 4}, /*row_stride=*/4, PixelFormat::kGrey}, {.resized = kInput}},
-      .data = absl::Cord(std::string(16, char{51}))};
-  return {{{plain, features, 0.25, 0.75},
-           {from_network, features, 0.5, 0.5},
-           {ImageInputs{{grey}, 2}, {0.2F, 0.2F, 0.2F, 1}, 1, 1}}};
+  constexpr uint8_t kGrey = 48;  // JPEG keeps it exactly
+  const auto image_case = [](ImageEncoding encoding, PixelFormat format, const std::string& data) {
+    const ImageView view{nullptr, kImage, int64_t{kImage.width} * BytesPerPixel(format), format};
+    const ImageInput image{encoding, {view, {.resized = kInput}}, absl::Cord(data)};
+    constexpr float kLevel = kGrey / 255.0F;
+    return Case{ImageInputs{{image}, 2}, {kLevel, kLevel, kLevel, 1}, 1, 1};
+  };
+  std::vector<Case> cases{
+      {plain, features, 0.25, 0.75},
+      {from_network, features, 0.5, 0.5},
+      image_case(ImageEncoding::kRaw, PixelFormat::kGrey, std::string(kImage.pixels(), kGrey))};
+  if (with_jpeg) {
+    cases.push_back(
+        image_case(ImageEncoding::kJpeg, PixelFormat::kRgb, MakeGreyJpeg(kImage, kGrey)));
+  }
+  return cases;
 }
 
 absl::Status Check(const Case& test, const absl::Cord& bytes) {
@@ -74,17 +86,19 @@ absl::Status Check(const Case& test, const absl::Cord& bytes) {
 
 }  // namespace
 
-absl::Status SelfTest(Backend& backend, SlotRunner& runner) {
+absl::Status SelfTest(Backend& backend, SlotRunner& runner, bool with_jpeg) {
   // Its own pool and cache keep the test out of the server's budgets and counts.
   const auto outputs = std::make_shared<OutputPool>(backend, kMiB, [] {});
   PlanCache plans(kMiB);
   BEV_ASSIGN_OR_RETURN(Frame frame, EmptyFrame());
-  for (const Case& test : Cases()) {
+  for (const Case& test : Cases(with_jpeg)) {
     frame.inputs = test.inputs;
-    std::vector<OutputLease> leases = outputs->TryReserve(std::array{frame.grid_bytes()});
+    frame.outputs.clear();
+    frame.AddGridOutput();
+    std::vector<OutputLease> leases = outputs->TryReserve(std::array{frame.reply_bytes()});
     BEV_ASSIGN_OR_RETURN(const FrameResult result,
                          runner.Process(frame, std::move(leases.front()), plans));
-    BEV_RETURN_IF_ERROR(Check(test, result.grid));
+    BEV_RETURN_IF_ERROR(Check(test, result.outputs[0].data));
   }
   return absl::OkStatus();
 }

@@ -6,6 +6,9 @@
 
 namespace bevserve {
 
+// The room that one part of a buffer takes, so that the next is aligned for any kernel.
+constexpr int64_t Padded(int64_t bytes) { return (bytes + 255) / 256 * 256; }
+
 // Rounds a buffer's size up to one of eight steps between powers of two, so that buffers serve
 // again for like sizes and waste at most an eighth.
 constexpr int64_t SizeClass(int64_t bytes) {

@@ -1,68 +1,123 @@
 #include "server/pipeline/slot_runner.h"
 
+#include <algorithm>
 #include <string>
 
 #include "kernels/status_macros.h"
+#include "server/codec/decode.h"
+#include "server/pipeline/frame_plan.h"
 #include "server/pipeline/size_class.h"
 #include "server/pipeline/staging.h"
 #include "server/pipeline/warnings.h"
 
 namespace bevserve {
+namespace {
+
+int CountImages(const Frame& frame, ImageEncoding encoding) {
+  const auto* inputs = std::get_if<ImageInputs>(&frame.inputs);
+  return inputs == nullptr ? 0
+                           : static_cast<int>(std::ranges::count(inputs->images, encoding,
+                                                                 &ImageInput::encoding));
+}
+
+Frame WithDeviceJpegs(Frame frame, Slot& slot) {
+  for (ImageInput& image : std::get<ImageInputs>(frame.inputs).images) {
+    if (image.encoding == ImageEncoding::kJpeg &&
+        slot.DecodesJpeg(image.data.Flatten(), image.decoded.view.size)) {
+      image.encoding = ImageEncoding::kDeviceJpeg;
+    }
+  }
+  return frame;
+}
+
+}  // namespace
 
 absl::StatusOr<FrameResult> SlotRunner::Process(const Frame& frame, OutputLease output,
                                                 PlanCache& plans) {
   const Clock::time_point start = Clock::now();
   busy_ = true;
-  absl::StatusOr<FrameResult> result = Run(frame, std::move(output), plans);
+  absl::StatusOr<FrameResult> result = RunInto(frame, std::move(output), plans);
   busy_seconds_ += SecondsSince(start);
   busy_ = false;
   return result;
 }
 
-absl::StatusOr<FrameResult> SlotRunner::Run(const Frame& frame, OutputLease output,
+absl::StatusOr<FrameResult> SlotRunner::RunInto(const Frame& frame, OutputLease output,
+                                                PlanCache& plans) {
+  BEV_ASSIGN_OR_RETURN(std::byte* const buffer, output.Acquire());
+  const std::span reply(buffer, frame.reply_bytes());
+  absl::StatusOr<FrameResult> result = CountImages(frame, ImageEncoding::kJpeg) > 0
+                                           ? Run(WithDeviceJpegs(frame, *slot_), reply, plans)
+                                           : Run(frame, reply, plans);
+  // The host's decoder either reads the files after all, or says which one is bad and why.
+  if (absl::IsDataLoss(result.status())) result = Run(frame, reply, plans);
+  BEV_RETURN_IF_ERROR(result.status());
+  const absl::Cord whole = std::move(output).IntoCord();
+  for (const Output& part : frame.outputs) {
+    result->outputs.push_back({part, whole.Subcord(part.offset, part.spec.bytes())});
+  }
+  return result;
+}
+
+absl::StatusOr<FrameResult> SlotRunner::Run(const Frame& frame, std::span<std::byte> reply,
                                             PlanCache& plans) {
   const int64_t input_bytes = StagedBytes(frame);
   BEV_RETURN_IF_ERROR(GrowInput(input_bytes));
-  BEV_ASSIGN_OR_RETURN(std::byte* const grid, output.Acquire());
 
-  // The plan goes first, so that a GPU sorts its points while this thread fills the input.
-  Clock::time_point start = Clock::now();
-  std::string key = ExactKey(frame.projection);
-  std::shared_ptr<const BackendPlan> plan = plans.Find(key);
-  const bool cached = plan != nullptr;
-  if (!cached) {
-    BEV_ASSIGN_OR_RETURN(plan, slot_->BuildPlan(frame.projection));
-  }
-  const double plan_seconds = SecondsSince(start);
+  FramePlan plan(frame.projection, plans, *slot_);
+  // A GPU sorts the plan's points while this thread fills the input, or a helper builds the plan
+  // while the GPU decodes.
+  const bool device_decodes = CountImages(frame, ImageEncoding::kDeviceJpeg) > 0;
+  if (!device_decodes) BEV_RETURN_IF_ERROR(plan.Get().status());
 
-  start = Clock::now();
+  const Clock::time_point start = Clock::now();
   BEV_ASSIGN_OR_RETURN(StagedInputs parts, StageInputs(frame, input_.get(), threads_));
   const double decode_seconds = SecondsSince(start);
 
-  const Work work{.plan = plan.get(),
-                  .plan_is_new = !cached,
+  const auto get_plan = [&] { return plan.Get(); };
+  const Work work{.plan = get_plan,
+                  .plan_is_new = !plan.cached(),
+                  .shape = frame.projection.shape,
                   .input = {input_.get(), static_cast<size_t>(input_bytes)},
                   .parts = std::move(parts),
-                  .grid = {grid, frame.output.dtype, frame.output.layout},
-                  .grid_bytes = frame.grid_bytes()};
-  BEV_ASSIGN_OR_RETURN(const Outcome outcome, slot_->Run(work));
-  if (!cached) plans.Offer(std::move(key), plan);
+                  .head = frame.head,
+                  .outputs = frame.outputs,
+                  .reply = reply};
+  BEV_ASSIGN_OR_RETURN(const Outcome outcome,
+                       device_decodes ? RunAndCheckJpegs(frame, work) : slot_->Run(work));
+  BEV_ASSIGN_OR_RETURN(const BackendPlan* built, plan.Get());
+  plan.OfferToCache();
 
-  FrameResult result{.grid = std::move(output).IntoCord(),
-                     .format = frame.output,
-                     .channels = frame.channels(),
-                     .is_colour = std::holds_alternative<ImageInputs>(frame.inputs),
-                     .warnings = FindWarnings(frame, plan->points_per_camera(), outcome.flags),
-                     .plan_cached = cached,
+  const auto* images = std::get_if<ImageInputs>(&frame.inputs);
+  FrameResult result{.channels = frame.channels(),
+                     .is_colour = images != nullptr && images->encoder == nullptr,
+                     .warnings = FindWarnings(frame, built->points_per_camera(), outcome.flags),
+                     .plan_cached = plan.cached(),
                      .times = outcome.times,
-                     .lane = lane_,
+                     .encoder_batch_frames = outcome.encoder_batch_frames,
+                     .jpegs_on_device = CountImages(frame, ImageEncoding::kDeviceJpeg),
+                     .jpegs_on_host = CountImages(frame, ImageEncoding::kJpeg),
                      .timeline = outcome.timeline};
-  result.times[Stage::kDecode] = decode_seconds;
-  result.times[Stage::kPlan] = outcome.times[Stage::kPlan].value_or(plan_seconds);
+  result.times[Stage::kDecode] = decode_seconds + outcome.times[Stage::kDecode].value_or(0);
+  result.times[Stage::kPlan] = outcome.times[Stage::kPlan].value_or(plan.seconds());
   for (size_t i = 0; i < frame.rig.cameras.size(); ++i) {
-    result.cameras.push_back({frame.rig.cameras[i].name, plan->points_per_camera()[i]});
+    result.cameras.push_back({frame.rig.cameras[i].name, built->points_per_camera()[i]});
   }
   return result;
+}
+
+absl::StatusOr<Outcome> SlotRunner::RunAndCheckJpegs(const Frame& frame, const Work& work) {
+  const auto& staged = std::get<StagedImages>(work.parts);
+  std::vector<absl::Status> checks(staged.jpegs.size());
+  absl::StatusOr<Outcome> outcome;
+  const auto help = [&](int64_t job) {
+    if (job == 0) return work.plan().IgnoreError();  // the slot will ask again
+    const std::string_view file = staged.jpegs[job - 1];
+    if (!file.empty()) checks[job - 1] = CheckJpeg(file, staged.images[job - 1].view.size);
+  };
+  threads_.ParallelFor(1 + std::ssize(checks), help, [&] { outcome = slot_->Run(work); });
+  if (outcome.ok()) BEV_RETURN_IF_ERROR(FirstBadImage(frame, checks));
+  return outcome;
 }
 
 absl::Status SlotRunner::GrowInput(int64_t bytes) {

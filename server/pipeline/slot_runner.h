@@ -33,7 +33,9 @@ class SlotRunner {
   Stats stats() const { return {busy_, busy_seconds_, input_bytes_, allocations_}; }
 
  private:
-  absl::StatusOr<FrameResult> Run(const Frame& frame, OutputLease output, PlanCache& plans);
+  absl::StatusOr<FrameResult> RunInto(const Frame& frame, OutputLease output, PlanCache& plans);
+  absl::StatusOr<FrameResult> Run(const Frame& frame, std::span<std::byte> reply, PlanCache& plans);
+  absl::StatusOr<Outcome> RunAndCheckJpegs(const Frame& frame, const Work& work);
   absl::Status GrowInput(int64_t bytes);
 
   Backend& backend_;

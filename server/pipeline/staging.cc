@@ -2,21 +2,27 @@
 
 #include <cstring>
 
+#include "kernels/cpu/convert.h"
 #include "kernels/status_macros.h"
 #include "server/codec/decode.h"
+#include "server/pipeline/size_class.h"
 
 namespace bevserve {
 namespace {
 
-constexpr int64_t kAlignment = 256;
+int64_t Room(const absl::Cord& data) { return Padded(static_cast<int64_t>(data.size())); }
 
-int64_t Padded(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
-int64_t Padded(const absl::Cord& data) { return Padded(static_cast<int64_t>(data.size())); }
-int64_t Padded(const ImageInput& image) {
+int64_t Room(const ImageInput& image) {
+  if (image.encoding == ImageEncoding::kDeviceJpeg) return 0;
   const ImageView& view = image.decoded.view;
-  return image.encoding == ImageEncoding::kRaw ? Padded(image.data)
-                                               : Padded(view.row_stride * view.size.height);
+  return image.encoding == ImageEncoding::kRaw ? Room(image.data)
+                                               : Padded(view.row_stride * view.rows());
 }
+
+int64_t Count(const ExtraTensor& extra) {
+  return static_cast<int64_t>(extra.data.size()) / SizeOf(extra.sent);
+}
+int64_t Room(const ExtraTensor& extra) { return Padded(Count(extra) * SizeOf(extra.wanted)); }
 
 void Gather(const absl::Cord& data, void* destination) {
   auto* out = static_cast<char*>(destination);
@@ -24,6 +30,13 @@ void Gather(const absl::Cord& data, void* destination) {
     std::memcpy(out, chunk.data(), chunk.size());
     out += chunk.size();
   }
+}
+
+void WriteExtra(const ExtraTensor& extra, std::byte* out) {
+  if (extra.sent == extra.wanted) return Gather(extra.data, out);
+  std::vector<float> values(Count(extra));
+  cpu::ToFloat(std::string(extra.data).data(), extra.sent, Count(extra), values.data());
+  cpu::FromFloat(values.data(), Count(extra), extra.wanted, out);
 }
 
 absl::Status WritePixels(const ImageInput& image, uint8_t* pixels) {
@@ -38,33 +51,49 @@ absl::Status WritePixels(const ImageInput& image, uint8_t* pixels) {
 
 absl::StatusOr<StagedInputs> StageImages(const Frame& frame, const ImageInputs& inputs,
                                          std::byte* buffer, cpu::ThreadPool& threads) {
-  StagedImages staged{.input = frame.projection.input, .stride = inputs.stride};
-  std::vector<uint8_t*> destinations;
+  StagedImages staged{
+      .input = frame.projection.input, .stride = inputs.stride, .encoder = inputs.encoder};
+  for (const ExtraTensor& extra : inputs.extras) {
+    WriteExtra(extra, buffer);
+    staged.extras.push_back(buffer);
+    buffer += Room(extra);
+  }
+  std::vector<std::pair<size_t, uint8_t*>> on_host;
   for (const ImageInput& image : inputs.images) {
-    destinations.push_back(reinterpret_cast<uint8_t*>(buffer));
-    staged.images.emplace_back(image.decoded).view.pixels = destinations.back();
-    buffer += Padded(image);
+    const bool on_device = image.encoding == ImageEncoding::kDeviceJpeg;
+    auto* pixels = on_device ? nullptr : reinterpret_cast<uint8_t*>(buffer);
+    if (!on_device) on_host.emplace_back(staged.images.size(), pixels);
+    staged.images.emplace_back(image.decoded).view.pixels = pixels;
+    staged.jpegs.push_back(on_device ? image.data.TryFlat().value_or("") : "");
+    buffer += Room(image);
   }
   std::vector<absl::Status> statuses(inputs.images.size());
-  threads.ParallelFor(std::ssize(statuses), [&](int64_t i) {
-    statuses[i] = WritePixels(inputs.images[i], destinations[i]);
+  threads.ParallelFor(std::ssize(on_host), [&](int64_t i) {
+    const auto [camera, pixels] = on_host[i];
+    statuses[camera] = WritePixels(inputs.images[camera], pixels);
   });
-  for (size_t i = 0; i < statuses.size(); ++i) {
-    if (statuses[i].ok()) continue;
-    return Within(absl::StrCat("image of ", CameraLabel(i, frame.rig.cameras[i].name), ": "),
-                  statuses[i]);
-  }
+  BEV_RETURN_IF_ERROR(FirstBadImage(frame, statuses));
   return staged;
 }
 
 }  // namespace
 
+absl::Status FirstBadImage(const Frame& frame, std::span<const absl::Status> statuses) {
+  for (size_t i = 0; i < statuses.size(); ++i) {
+    if (statuses[i].ok()) continue;
+    return Within(absl::StrCat("image of ", CameraLabel(i, frame.rig.cameras[i].name), ": "),
+                  statuses[i]);
+  }
+  return absl::OkStatus();
+}
+
 int64_t StagedBytes(const Frame& frame) {
   if (const auto* tensors = std::get_if<TensorInputs>(&frame.inputs)) {
-    return Padded(tensors->depth) + Padded(tensors->features);
+    return Room(tensors->depth) + Room(tensors->features);
   }
   int64_t bytes = 0;
-  for (const ImageInput& image : std::get<ImageInputs>(frame.inputs).images) bytes += Padded(image);
+  for (const ImageInput& image : std::get<ImageInputs>(frame.inputs).images) bytes += Room(image);
+  for (const ExtraTensor& extra : std::get<ImageInputs>(frame.inputs).extras) bytes += Room(extra);
   return bytes;
 }
 
@@ -74,7 +103,7 @@ absl::StatusOr<StagedInputs> StageInputs(const Frame& frame, std::byte* buffer,
     return StageImages(frame, *images, buffer, threads);
   }
   const auto& tensors = std::get<TensorInputs>(frame.inputs);
-  std::byte* features = buffer + Padded(tensors.depth);
+  std::byte* features = buffer + Room(tensors.depth);
   Gather(tensors.depth, buffer);
   Gather(tensors.features, features);
   return StagedTensors{tensors.format, buffer, features};

@@ -30,8 +30,8 @@ CallState::CallState(ServerParts parts, Method method,
 absl::Status CallState::Open(std::string_view model,
                              const google::protobuf::RepeatedPtrField<v1::OutputRequest>& outputs) {
   BEV_ASSIGN_OR_RETURN(model_, Within("model: ", FindModel(parts_.models, model)));
-  BEV_ASSIGN_OR_RETURN(const OutputFormat format, ReadOutputs(outputs));
-  reader_ = std::make_unique<FrameReader>(*model_, format);
+  BEV_ASSIGN_OR_RETURN(std::vector<OutputChoice> choices, ReadOutputs(outputs, *model_));
+  reader_ = std::make_unique<FrameReader>(*model_, std::move(choices));
   return absl::OkStatus();
 }
 

@@ -1,15 +1,14 @@
 #include "server/rpc/input_reader.h"
 
 #include <algorithm>
-#include <array>
-#include <utility>
 
 #include "absl/strings/str_join.h"
+#include "kernels/geometry/calibration_vector.h"
 #include "kernels/limits.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
-#include "server/codec/decode.h"
-#include "server/pipeline/staging.h"
+#include "server/rpc/dense_reader.h"
+#include "server/rpc/image_reader.h"
 #include "server/rpc/rig_reader.h"
 
 namespace bevserve {
@@ -20,31 +19,6 @@ std::string InputLabel(int index, const v1::Tensor& tensor) {
                       tensor.camera().empty() ? "" : " of ", Printable(tensor.camera()), ").");
 }
 
-std::string ShapeText(const v1::Tensor& tensor) {
-  constexpr int kMostShown = 8;
-  if (tensor.shape_size() > kMostShown) return absl::StrCat(tensor.shape_size(), " axes");
-  return absl::StrCat("[", absl::StrJoin(tensor.shape(), ", "), "]");
-}
-
-// Returns the dtype. `axes` spells the shape in letters.
-absl::StatusOr<DType> CheckArray(const v1::Tensor& tensor, std::array<int64_t, 4> shape,
-                                 std::string_view axes) {
-  if (!tensor.camera().empty()) return Invalid("camera: leave it empty; one array holds them all");
-  if (tensor.row_stride() != 0) return Invalid("row_stride: only raw images may have one");
-  BEV_RETURN_IF_ERROR(CheckDense(tensor.encoding()));
-  BEV_ASSIGN_OR_RETURN(const DType dtype, ReadDType(tensor.dtype()));
-  if (!std::ranges::equal(tensor.shape(), shape)) {
-    return Invalid("shape: got ", ShapeText(tensor), ", but this model and rig call for ", axes,
-                   " = [", absl::StrJoin(shape, ", "), "]");
-  }
-  const int64_t bytes = shape[0] * shape[1] * shape[2] * shape[3] * SizeOf(dtype);
-  if (std::cmp_not_equal(tensor.data().size(), bytes)) {
-    return Invalid("data: got ", tensor.data().size(), " bytes, but its shape and dtype make ",
-                   bytes);
-  }
-  return dtype;
-}
-
 absl::Status ReadDepth(const v1::Tensor& tensor, FrustumShape frustum, TensorInputs& out) {
   if (tensor.layout() != v1::LAYOUT_UNSPECIFIED && tensor.layout() != v1::LAYOUT_CHANNELS_FIRST) {
     return Invalid("layout: depth is always [N,D,H,W]");
@@ -53,7 +27,7 @@ absl::Status ReadDepth(const v1::Tensor& tensor, FrustumShape frustum, TensorInp
       out.format.depth_dtype,
       CheckArray(tensor, {frustum.cameras, frustum.depths, frustum.height, frustum.width},
                  "[N,D,H,W]"));
-  out.format.depth_is_logits = tensor.name() == kLogitsInput;
+  out.format.depth_is_logits = tensor.name() == kLogitsName;
   out.depth = tensor.data();
   return absl::OkStatus();
 }
@@ -68,11 +42,9 @@ absl::Status ReadFeatures(const v1::Tensor& tensor, FrustumShape frustum, Tensor
     return Invalid("shape: got ", ShapeText(tensor), "; give ", axes, " with 1 to ", kMaxChannels,
                    " channels");
   }
-  const auto [n, d, h, w] = frustum;
-  using Shape = std::array<int64_t, 4>;
-  BEV_ASSIGN_OR_RETURN(
-      format.feature_dtype,
-      CheckArray(tensor, last ? Shape{n, h, w, channels} : Shape{n, channels, h, w}, axes));
+  const std::vector<int64_t> shape =
+      ImageShape(frustum.cameras, channels, frustum.height, frustum.width, format.feature_layout);
+  BEV_ASSIGN_OR_RETURN(format.feature_dtype, CheckArray(tensor, shape, axes));
   format.channels = static_cast<int>(channels);
   out.features = tensor.data();
   return absl::OkStatus();
@@ -82,7 +54,7 @@ absl::StatusOr<TensorInputs> ReadTensors(const v1::Frame& message, FrustumShape 
   TensorInputs out;
   for (int i = 0; i < message.inputs_size(); ++i) {
     const v1::Tensor& tensor = message.inputs(i);
-    const bool is_features = tensor.name() == kFeaturesInput;
+    const bool is_features = tensor.name() == kFeaturesName;
     absl::Status status;
     if (!(is_features ? out.features : out.depth).empty()) {
       status = Invalid("name: the frame has its ", is_features ? "features" : "depth", " already");
@@ -96,69 +68,34 @@ absl::StatusOr<TensorInputs> ReadTensors(const v1::Frame& message, FrustumShape 
   return out;
 }
 
-absl::StatusOr<std::pair<ImageEncoding, PixelFormat>> ReadImageEncoding(v1::Encoding encoding) {
-  switch (encoding) {
-    case v1::ENCODING_JPEG:
-      return std::pair(ImageEncoding::kJpeg, PixelFormat::kRgb);
-    case v1::ENCODING_PNG:
-      return std::pair(ImageEncoding::kPng, PixelFormat::kRgb);
-    case v1::ENCODING_RGB8:
-      return std::pair(ImageEncoding::kRaw, PixelFormat::kRgb);
-    case v1::ENCODING_BGR8:
-      return std::pair(ImageEncoding::kRaw, PixelFormat::kBgr);
-    case v1::ENCODING_GREY8:
-      return std::pair(ImageEncoding::kRaw, PixelFormat::kGrey);
-    default:
-      return Invalid("encoding: got ", encoding, "; give JPEG, PNG, RGB8, BGR8 or GREY8");
+absl::Cord CalibrationInput(const Model& model, const Rig& rig) {
+  std::string bytes;
+  for (const Camera& camera : rig.cameras) {
+    const auto numbers = CalibrationVector(model.view, rig, camera);
+    bytes.append(reinterpret_cast<const char*>(numbers.data()), sizeof(numbers));
   }
+  return absl::Cord(bytes);
 }
 
-absl::Status CheckImageShape(const v1::Tensor& tensor, ImageSize size, int channels) {
-  if (tensor.layout() != v1::LAYOUT_UNSPECIFIED && tensor.layout() != v1::LAYOUT_CHANNELS_LAST) {
-    return Invalid("layout: an image's pixels are always interleaved");
-  }
-  const int axes = tensor.shape_size();
-  if (axes == 0) return absl::OkStatus();
-  if (axes != 2 && (axes != 3 || (channels != 0 && tensor.shape(2) != channels))) {
-    return Invalid("shape: got ", ShapeText(tensor),
-                   "; give [height, width], then optionally the encoding's channels");
-  }
-  if (tensor.shape(0) == size.height && tensor.shape(1) == size.width) return absl::OkStatus();
-  return Within("shape: ", WrongImageSize(tensor.shape(1), tensor.shape(0), size));
+absl::Status AddImage(const v1::Tensor& tensor, const Model& model, const Rig& rig,
+                      ImageInputs& out) {
+  BEV_ASSIGN_OR_RETURN(const size_t index, FindCamera(rig, tensor.camera()));
+  if (!out.images[index].data.empty()) return Invalid("camera: it has an image already");
+  BEV_ASSIGN_OR_RETURN(out.images[index],
+                       ReadImage(tensor, PreprocessingFor(model.view, rig.cameras[index])));
+  return absl::OkStatus();
 }
 
-// Returns the row stride. The last row needs no padding.
-absl::StatusOr<int64_t> CheckRawBytes(const v1::Tensor& tensor, const ImageView& packed) {
-  const int64_t row = packed.row_stride;
-  const int64_t stride = tensor.row_stride() == 0 ? row : tensor.row_stride();
-  if (stride < row || stride > kMaxFrameBytes) {
-    return Invalid("row_stride: ", stride, " does not suit rows of ", row, " bytes");
-  }
-  const int64_t full = stride * packed.size.height;
-  const auto bytes = static_cast<int64_t>(tensor.data().size());
-  if (bytes < full - (stride - row) || bytes > full) {
-    return Invalid("data: got ", bytes, " bytes, but ", packed.size.width, "x", packed.size.height,
-                   " pixels in rows of ", stride, " bytes make ", full);
-  }
-  return stride;
-}
-
-absl::StatusOr<ImageInput> ReadImage(const v1::Tensor& tensor, const Preprocessing& steps) {
-  BEV_ASSIGN_OR_RETURN(const auto kind, ReadImageEncoding(tensor.encoding()));
-  const auto [encoding, format] = kind;
-  const bool raw = encoding == ImageEncoding::kRaw;
-  const ImageSize size = steps.expected;
-  BEV_RETURN_IF_ERROR(CheckImageShape(tensor, size, raw ? BytesPerPixel(format) : 0));
-  if (tensor.data().empty()) return Invalid("data: it is empty");
-  if (steps.crop.resized.pixels() == 0) {
-    return Invalid("camera: this model's resize leaves nothing of ", size.width, "x", size.height,
-                   " pixels");
-  }
-  ImageView view{nullptr, size, int64_t{size.width} * BytesPerPixel(format), format};
-  if (raw) {
-    BEV_ASSIGN_OR_RETURN(view.row_stride, CheckRawBytes(tensor, view));
-  }
-  return ImageInput{encoding, {view, steps.crop}, tensor.data()};
+absl::Status AddExtra(const v1::Tensor& tensor, const Model& model, ImageInputs& out) {
+  const std::vector<ExtraInput>& listed = model.settings.encoder_network.inputs;
+  const size_t index = std::ranges::find(listed, tensor.name(), &ExtraInput::name) - listed.begin();
+  ExtraTensor& extra = out.extras[index];
+  if (!extra.data.empty()) return Invalid("name: the frame has it already");
+  const TensorSpec all_cameras =
+      out.encoder->network->inputs()[index + 1].WithRows(std::ssize(out.images));
+  BEV_ASSIGN_OR_RETURN(extra.sent, CheckArray(tensor, all_cameras.shape, "[N,...]"));
+  extra.data = tensor.data();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ImageInputs> ReadImages(const v1::Frame& message, const Model& model,
@@ -167,64 +104,59 @@ absl::StatusOr<ImageInputs> ReadImages(const v1::Frame& message, const Model& mo
     return Invalid("inputs: model ", model.name,
                    " has no encoder, so it takes depth and features rather than images");
   }
-  ImageInputs out{std::vector<ImageInput>(rig.cameras.size()), model.view.stride};
-  const auto read = [&](const v1::Tensor& tensor) -> absl::Status {
-    BEV_ASSIGN_OR_RETURN(const size_t index, FindCamera(rig, tensor.camera()));
-    if (!out.images[index].data.empty()) return Invalid("camera: it has an image already");
-    BEV_ASSIGN_OR_RETURN(out.images[index],
-                         ReadImage(tensor, PreprocessingFor(model.view, rig.cameras[index])));
-    return absl::OkStatus();
-  };
+  const std::vector<ExtraInput>& listed = model.settings.encoder_network.inputs;
+  ImageInputs out{std::vector<ImageInput>(rig.cameras.size()), model.view.stride,
+                  model.encoder.get(), std::vector<ExtraTensor>(listed.size())};
   for (int i = 0; i < message.inputs_size(); ++i) {
-    if (const absl::Status status = read(message.inputs(i)); !status.ok()) {
-      return Within(InputLabel(i, message.inputs(i)), status);
-    }
+    const v1::Tensor& tensor = message.inputs(i);
+    const absl::Status status = tensor.name() == kImageName ? AddImage(tensor, model, rig, out)
+                                                            : AddExtra(tensor, model, out);
+    if (!status.ok()) return Within(InputLabel(i, tensor), status);
   }
   for (size_t i = 0; i < out.images.size(); ++i) {
-    if (out.images[i].data.empty()) {
+    if (out.images[i].data.empty())
       return Invalid("inputs: there is no image for ", CameraLabel(i, rig.cameras[i].name));
-    }
+  }
+  for (size_t i = 0; i < listed.size(); ++i) {
+    ExtraTensor& extra = out.extras[i];
+    if (listed[i].is_calibration) extra.data = CalibrationInput(model, rig);
+    if (extra.data.empty()) return Invalid("inputs: ", listed[i].name, " is missing");
+    extra.wanted = out.encoder->network->inputs()[i + 1].dtype().value_or(DType::kFloat32);
   }
   return out;
 }
 
+std::vector<std::string_view> InputNames(const Model& model) {
+  std::vector<std::string_view> names{kImageName, kDepthName, kLogitsName, kFeaturesName};
+  for (const ExtraInput& extra : model.settings.encoder_network.inputs) {
+    if (!extra.is_calibration) names.push_back(extra.name);
+  }
+  return names;
+}
+
+bool SkipsTheEncoder(const v1::Tensor& tensor) {
+  return tensor.name() == kDepthName || tensor.name() == kLogitsName ||
+         tensor.name() == kFeaturesName;
+}
+
 }  // namespace
-
-absl::StatusOr<DType> ReadDType(v1::DataType dtype) {
-  if (dtype == v1::DATA_TYPE_FP32) return DType::kFloat32;
-  if (dtype == v1::DATA_TYPE_FP16) return DType::kFloat16;
-  return Invalid("dtype: got ", dtype, "; give FP32 or FP16");
-}
-
-absl::StatusOr<Layout> ReadLayout(v1::Layout layout, Layout unspecified) {
-  if (layout == v1::LAYOUT_UNSPECIFIED) return unspecified;
-  if (layout == v1::LAYOUT_CHANNELS_FIRST) return Layout::kChannelsFirst;
-  if (layout == v1::LAYOUT_CHANNELS_LAST) return Layout::kChannelsLast;
-  return Invalid("layout: got ", layout, "; give CHANNELS_FIRST or CHANNELS_LAST");
-}
-
-absl::Status CheckDense(v1::Encoding encoding) {
-  if (encoding == v1::ENCODING_UNSPECIFIED || encoding == v1::ENCODING_DENSE)
-    return absl::OkStatus();
-  return Invalid("encoding: got ", encoding, "; give DENSE");
-}
 
 absl::StatusOr<std::variant<TensorInputs, ImageInputs>> ReadInputs(const v1::Frame& message,
                                                                    const Model& model,
                                                                    const Rig& rig) {
   if (message.inputs().empty()) return Invalid("inputs: give images, or depth and features");
-  constexpr std::array kNames{kImageInput, kDepthInput, kLogitsInput, kFeaturesInput};
-  const bool images = message.inputs(0).name() == kImageInput;
+  const std::vector<std::string_view> names = InputNames(model);
+  const bool tensors = SkipsTheEncoder(message.inputs(0));
   for (int i = 0; i < message.inputs_size(); ++i) {
     const v1::Tensor& tensor = message.inputs(i);
-    if (std::ranges::find(kNames, tensor.name()) == kNames.end()) {
-      return Invalid(InputLabel(i, tensor), "name: give one of ", absl::StrJoin(kNames, ", "));
+    if (std::ranges::find(names, tensor.name()) == names.end()) {
+      return Invalid(InputLabel(i, tensor), "name: give one of ", absl::StrJoin(names, ", "));
     }
-    if ((tensor.name() == kImageInput) != images) {
+    if (SkipsTheEncoder(tensor) != tensors) {
       return Invalid(InputLabel(i, tensor), "name: a frame has images or tensors, not both");
     }
   }
-  if (images) return ReadImages(message, model, rig);
+  if (!tensors) return ReadImages(message, model, rig);
   const ImageSize size = model.view.feature_size();
   return ReadTensors(
       message, {static_cast<int>(rig.cameras.size()), static_cast<int>(model.view.depths.size()),

@@ -3,8 +3,7 @@
 #include "kernels/limits.h"
 #include "server/config/build_info.h"
 #include "server/pipeline/staging.h"
-#include "server/rpc/frame_reader.h"
-#include "server/rpc/input_reader.h"
+#include "server/rpc/output_reader.h"
 
 namespace bevserve {
 namespace {
@@ -31,18 +30,40 @@ void WriteGrid(const Grid& grid, int channels, v1::ChannelKind kind, v1::Grid& o
   out.set_channel_kind(kind);
 }
 
-void WriteTensor(const Grid& grid, const FrameResult& result, v1::Tensor& out) {
-  const bool first = result.format.layout == Layout::kChannelsFirst;
-  const int64_t channels = int64_t{grid.levels()} * result.channels;
-  out.set_name(kGridOutput);
+void WriteSpec(const TensorSpec& spec, v1::Tensor& out) {
+  static_assert(static_cast<int>(v1::DATA_TYPE_FP16) == kBevFloat16 &&
+                static_cast<int>(v1::DATA_TYPE_BOOL) == kBevBool);
+  out.set_name(spec.name);
   out.set_encoding(v1::ENCODING_DENSE);
-  out.set_dtype(result.format.dtype == DType::kFloat32 ? v1::DATA_TYPE_FP32 : v1::DATA_TYPE_FP16);
-  out.set_layout(first ? v1::LAYOUT_CHANNELS_FIRST : v1::LAYOUT_CHANNELS_LAST);
-  if (first) out.add_shape(channels);
-  out.add_shape(grid.rows());
-  out.add_shape(grid.columns());
-  if (!first) out.add_shape(channels);
-  out.set_data(result.grid);
+  out.set_dtype(static_cast<v1::DataType>(spec.element));
+  out.mutable_shape()->Add(spec.shape.begin(), spec.shape.end());
+}
+
+void WriteTensor(const OutputTensor& tensor, v1::Tensor& out) {
+  WriteSpec(tensor.output.spec, out);
+  if (const std::optional<Layout> layout = tensor.output.layout) {
+    out.set_layout(*layout == Layout::kChannelsFirst ? v1::LAYOUT_CHANNELS_FIRST
+                                                     : v1::LAYOUT_CHANNELS_LAST);
+  }
+  out.set_data(tensor.data);
+}
+
+void WriteTensorsOf(const Model& model, v1::Model& out) {
+  if (model.settings.encoder != Encoder::kNone) out.add_inputs(kImageName);
+  const std::vector<ExtraInput>& extras = model.settings.encoder_network.inputs;
+  for (size_t i = 0; i < extras.size(); ++i) {
+    if (extras[i].is_calibration) continue;
+    TensorSpec spec = model.encoder->network->inputs()[i + 1].WithRows(-1);
+    spec.name = extras[i].name;
+    out.add_inputs(spec.name);
+    WriteSpec(spec, *out.add_tensors());
+  }
+  for (const std::string_view name : {kDepthName, kLogitsName, kFeaturesName}) out.add_inputs(name);
+  for (const OutputChoice& output : OutputsOf(model)) {
+    out.add_outputs(output.name);
+    if (output.kind == OutputKind::kHead)
+      WriteSpec(model.head->outputs[output.head_index], *out.add_tensors());
+  }
 }
 
 void WriteModel(const Model& model, v1::Model& out) {
@@ -54,17 +75,12 @@ void WriteModel(const Model& model, v1::Model& out) {
   out.set_feature_width(view.feature_size().width);
   out.set_feature_height(view.feature_size().height);
   out.mutable_depths()->Add(view.depths.begin(), view.depths.end());
-  if (model.settings.encoder == Encoder::kColour) {
-    WriteGrid(view.grid, kColourChannels, v1::CHANNEL_KIND_COLOUR, *out.mutable_grid());
-    out.set_encoder("colour");
-    out.add_inputs(kImageInput);
-  } else {
-    WriteGrid(view.grid, 0, v1::CHANNEL_KIND_UNSPECIFIED, *out.mutable_grid());
-  }
-  for (const std::string_view name : {kDepthInput, kLogitsInput, kFeaturesInput}) {
-    out.add_inputs(name);
-  }
-  out.add_outputs(kGridOutput);
+  const bool colour = model.settings.encoder == Encoder::kColour;
+  const v1::ChannelKind kind = colour ? v1::CHANNEL_KIND_COLOUR : v1::CHANNEL_KIND_FEATURES;
+  WriteGrid(view.grid, model.channels(),
+            model.channels() == 0 ? v1::CHANNEL_KIND_UNSPECIFIED : kind, *out.mutable_grid());
+  if (model.settings.encoder != Encoder::kNone) out.set_encoder(colour ? "colour" : "network");
+  WriteTensorsOf(model, out);
 }
 
 }  // namespace
@@ -74,7 +90,7 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
   out.mutable_status()->set_code(result.status().raw_code());
   out.mutable_status()->set_message(result.status().message());
   if (!result.ok()) return;
-  WriteTensor(model.view.grid, *result, *out.add_outputs());
+  for (const OutputTensor& tensor : result->outputs) WriteTensor(tensor, *out.add_outputs());
   WriteGrid(model.view.grid, result->channels,
             result->is_colour ? v1::CHANNEL_KIND_COLOUR : v1::CHANNEL_KIND_FEATURES,
             *out.mutable_grid());
@@ -98,6 +114,7 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
   }
   out.set_plan_cached(result->plan_cached);
   out.set_model_hash(model.hash);
+  out.set_encoder_batch_frames(result->encoder_batch_frames);
 }
 
 v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pipeline& pipeline,
@@ -109,8 +126,9 @@ v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pi
   capabilities.set_version(Version());
   capabilities.set_backend(pipeline.backend().name());
   capabilities.add_devices(pipeline.backend().device());
-  for (const v1::Encoding encoding : {v1::ENCODING_JPEG, v1::ENCODING_PNG, v1::ENCODING_RGB8,
-                                      v1::ENCODING_BGR8, v1::ENCODING_GREY8}) {
+  for (const v1::Encoding encoding :
+       {v1::ENCODING_JPEG, v1::ENCODING_PNG, v1::ENCODING_RGB8, v1::ENCODING_BGR8,
+        v1::ENCODING_GREY8, v1::ENCODING_NV12, v1::ENCODING_YUYV}) {
     capabilities.add_image_encodings(encoding);
   }
   capabilities.add_output_encodings(v1::ENCODING_DENSE);

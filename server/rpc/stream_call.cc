@@ -158,7 +158,7 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     if (waiting_.empty() || awaiting_room_ || admitted_ >= window || leased_bytes_ >= share) return;
 
     Reply& reply = *waiting_reply_;
-    const int64_t bytes = waiting_.front().frame.grid_bytes();
+    const int64_t bytes = waiting_.front().frame.reply_bytes();
     waiting_.front().done = [call = shared_from_this(), &reply](const auto& result) {
       call->Update([&] { call->Complete(reply, result); });
     };

@@ -49,6 +49,7 @@ struct Metrics::Series {
     prometheus::Histogram* frame_seconds = nullptr;
     std::array<prometheus::Histogram*, kStageNames.size()> stage_seconds{};
     std::array<prometheus::Counter*, kWarningNames.size()> warnings{};
+    prometheus::Histogram* batch_frames = nullptr;
   };
 
   prometheus::Registry registry;
@@ -64,6 +65,13 @@ struct Metrics::Series {
       "A successful frame of a batch or a stream, from receipt to its result being ready.");
   Histograms& stage_seconds =
       MakeHistograms(registry, "bevserve_stage_duration_seconds", "A stage of a successful frame.");
+  Histograms& batch_frames =
+      MakeHistograms(registry, "bevserve_encoder_batch_frames",
+                     "For each frame, how many shared its run of the encoder network.");
+  Counters& jpegs = MakeCounters(registry, "bevserve_jpeg_images_total",
+                                 "JPEG files in successful frames, by what decoded them.");
+  prometheus::Counter& jpegs_on_device = jpegs.Add({{"decoder", "hardware"}});
+  prometheus::Counter& jpegs_on_host = jpegs.Add({{"decoder", "cpu"}});
   std::unordered_map<const Model*, OfModel> of_model;  // constant once constructed
 
   prometheus::Counter& Calls(Method method, const Model* model, StatusCode code) {
@@ -79,6 +87,10 @@ struct Metrics::Series {
   void Register(const Model& model) {
     OfModel& series = of_model[&model];
     series.call_seconds = &call_seconds.Add({{"model", model.name}}, Buckets());
+    if (model.encoder) {
+      series.batch_frames = &batch_frames.Add(
+          {{"model", model.name}}, prometheus::Histogram::BucketBoundaries{1, 2, 3, 4, 6, 8, 16});
+    }
     series.frame_seconds = &frame_seconds.Add({{"model", model.name}}, Buckets());
     for (size_t i = 0; i < kStageNames.size(); ++i) {
       series.stage_seconds[i] = &stage_seconds.Add(
@@ -121,6 +133,9 @@ void Metrics::RecordFrame(const Model& model, const absl::StatusOr<FrameResult>&
   if (!result.ok()) return;
   const Series::OfModel& series = series_->of_model.at(&model);
   series.frame_seconds->Observe(seconds);
+  if (result->encoder_batch_frames > 0) series.batch_frames->Observe(result->encoder_batch_frames);
+  series_->jpegs_on_device.Increment(result->jpegs_on_device);
+  series_->jpegs_on_host.Increment(result->jpegs_on_host);
   for (size_t i = 0; i < kStageNames.size(); ++i) {
     if (const auto stage = result->times.seconds[i]) series.stage_seconds[i]->Observe(*stage);
   }

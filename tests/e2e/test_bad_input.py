@@ -120,6 +120,7 @@ BAD_IMAGES = {
         DECODING + "JPEG cannot be decoded",
     ),
     "cut and closed": (image("rear", "JPEG", JPEG[:2000] + JPEG[-2:]), "premature end of data"),
+    "last bytes lost": (image("rear", "JPEG", JPEG[:-20] + JPEG[-2:]), "premature end of data"),
     "png as jpeg": (image("rear", "JPEG", PNG), DECODING + "JPEG cannot be decoded"),
     "huge jpeg": (image("rear", "JPEG", declaring(60_000, 60_000)), "image is 60000x60000"),
     "cmyk": (image("rear", "JPEG", encode(Image.new("CMYK", (128, 80)), "JPEG")), "CMYK"),
@@ -131,6 +132,7 @@ BAD_IMAGES = {
     "turned": (image("rear", "RGB8", PIXELS.tobytes(), shape=[128, 80]), "(image of rear).shape"),
     "narrow": (image("rear", "RGB8", PIXELS.tobytes(), row_stride=128), "rear).row_stride"),
     "wide": (image("rear", "RGB8", PIXELS.tobytes(), row_stride=2**62), "rear).row_stride"),
+    "short nv12": (image("rear", "NV12", bytes(128 * 80)), "rows of 128 bytes make 15360"),
     "empty": (image("rear", "JPEG", b""), "(image of rear).data: it is empty"),
     "no encoding": (image("rear", "UNSPECIFIED", JPEG), "(image of rear).encoding"),
 }

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from scripts.lib.server import Server
 from tests.e2e.scenes import pixel_frame, ring_rig
-from tests.e2e.wire import encode, grid_of, image, pb, rig_message
+from tests.e2e.wire import Client, encode, grid_of, image, pb, rig_message
 
 
 def noise(width, height, *channels):
@@ -70,14 +71,63 @@ def test_a_16_bit_png_keeps_its_high_byte(client):
     np.testing.assert_array_equal(actual, pillows(Image.fromarray(grey)))
 
 
-@pytest.mark.parametrize(
-    ("mode", "options"),
-    [("RGB", {}), ("RGB", {"subsampling": 0}), ("RGB", {"progressive": True}), ("L", {})],
-)
-def test_jpeg_is_within_a_grey_level(client, mode, options):
-    file = encode(Image.fromarray(noise(203, 151, 3)).convert(mode), "JPEG", **options)
+def as_yuv(width, height, rows_to_a_chroma):
+    """Random planes, and the picture that BT.601 makes of them."""
+    y = noise(width, height)
+    uv = noise(width // 2, height // rows_to_a_chroma, 2)
+    u, v = uv.repeat(rows_to_a_chroma, 0).repeat(2, 1).transpose(2, 0, 1) - 128.0
+    luma = (y - 16.0) * 255 / 219
+    rgb = np.dstack([luma + 1.596 * v, luma - 0.392 * u - 0.813 * v, luma + 2.017 * u])
+    return y, uv, Image.fromarray(np.rint(rgb).clip(0, 255).astype(np.uint8))
+
+
+@pytest.mark.parametrize("size", [(64, 40), (202, 150)])
+@pytest.mark.parametrize("encoding", ["NV12", "YUYV"])
+def test_yuv_is_within_a_grey_level(client, encoding, size):
+    y, uv, picture = as_yuv(*size, 2 if encoding == "NV12" else 1)
+    chroma = uv.reshape(len(uv), -1)
+    rows = (
+        np.vstack([y, chroma]) if encoding == "NV12" else np.dstack([y, chroma]).reshape(len(y), -1)
+    )
+    packed = servers(client, encoding, rows.tobytes(), size)
+    assert np.abs(packed - pillows(picture)).max() <= 1
+    rows = np.pad(rows, ((0, 0), (0, 6)), constant_values=9)
+    padded = servers(client, encoding, rows.tobytes(), size, row_stride=rows.shape[1])
+    np.testing.assert_array_equal(padded, packed)
+
+
+JPEG_KINDS = {
+    "4:2:0": ("RGB", {}),
+    "4:2:2": ("RGB", {"subsampling": 1}),
+    "4:4:4": ("RGB", {"subsampling": 0}),
+    "grey": ("L", {}),
+    "rgb": ("RGB", {"keep_rgb": True}),
+    "progressive": ("RGB", {"progressive": True}),
+}
+
+
+def jpeg_error(client, kind):
+    mode, options = JPEG_KINDS[kind]
+    picture = Image.fromarray(noise(29, 21, 3)).resize((203, 151), Image.BICUBIC)
+    file = encode(picture.convert(mode), "JPEG", **options)
     actual = servers(client, "JPEG", file, (203, 151))
-    assert np.abs(actual - pillows(Image.open(io.BytesIO(file)))).max() <= 1
+    return np.abs(actual - pillows(Image.open(io.BytesIO(file))))
+
+
+def test_the_cpu_decoder_is_within_a_grey_level(backend, config):
+    with Server("--backend", backend, "--config", config, "--jpeg-decoder", "cpu") as server:
+        assert max(jpeg_error(Client(server), kind).max() for kind in JPEG_KINDS) <= 1
+        assert server.metrics()['bevserve_jpeg_images_total{decoder="cpu"}'] == len(JPEG_KINDS)
+
+
+@pytest.mark.parametrize("kind", JPEG_KINDS)
+def test_each_jpeg_goes_to_a_decoder_that_can_take_it(server, client, kind):
+    has_engines = "decoded by the GPU's engines" in "".join(server.log)
+    decoder = "hardware" if has_engines and kind not in ("progressive", "rgb") else "cpu"
+    counter = f'bevserve_jpeg_images_total{{decoder="{decoder}"}}'
+    before = server.metrics()[counter]
+    assert jpeg_error(client, kind).mean() < 1
+    assert server.metrics()[counter] == before + 1
 
 
 def test_a_webcams_padding_before_the_end_marker_is_harmless(client):

@@ -26,7 +26,12 @@ pb = SimpleNamespace(
 )
 
 INVALID_ARGUMENT, FAILED_PRECONDITION, RESOURCE_EXHAUSTED = 3, 9, 8
-DTYPES = {pb.DATA_TYPE_FP32: np.float32, pb.DATA_TYPE_FP16: np.float16}
+DTYPES = {
+    pb.DATA_TYPE_FP32: np.float32,
+    pb.DATA_TYPE_FP16: np.float16,
+    pb.DATA_TYPE_INT64: np.int64,
+    pb.DATA_TYPE_BOOL: bool,
+}
 
 
 class Client:
@@ -41,8 +46,9 @@ class Client:
             getattr(pb, name + "Response").FromString,
         )
 
-    def batch(self, model, frames, **output):
-        request = pb.InferRequest(model=model, frames=frames, outputs=[output] if output else [])
+    def batch(self, model, frames, names=(), **output):
+        outputs = [output] if output else [{"name": name} for name in names]
+        request = pb.InferRequest(model=model, frames=frames, outputs=outputs)
         return self._method(self.channel.unary_unary, "Infer")(request, timeout=120).results
 
     def infer(self, model, frame, **output):
@@ -98,10 +104,14 @@ def encode(picture, kind, **options):
     return file.getvalue()
 
 
+def array_of(output):
+    return np.frombuffer(output.data, DTYPES[output.dtype]).reshape(output.shape)
+
+
 def grid_of(result):
     assert result.status.code == 0, result.status.message
     (grid,) = result.outputs
-    return np.frombuffer(grid.data, DTYPES[grid.dtype]).reshape(grid.shape)
+    return array_of(grid)
 
 
 def points_in(result):

@@ -106,7 +106,7 @@ class CudaDevice final : public Device {
     for (SourceImage& image : images) {
       ImageView& view = image.view;
       pixels.push_back(Upload({reinterpret_cast<const char*>(view.pixels),
-                               static_cast<size_t>(view.row_stride * view.size.height)}));
+                               static_cast<size_t>(view.row_stride * view.rows())}));
       view.pixels = pixels.back().data<uint8_t>();
     }
     const gpu::DeviceBuffer rgb = Upload(Poison(RgbBytes(images, input)));

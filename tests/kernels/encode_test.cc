@@ -61,9 +61,9 @@ TEST(CudaEncodeTest, ResizesToTheCpusBytes) {
     std::vector<SourceImage> images(cameras);
     for (auto& [view, crop] : images) {
       view = {noise.data(),
-              {random.Int(1, 500), random.Int(1, 500)},
+              {2 * random.Int(1, 250), 2 * random.Int(1, 250)},
               0,
-              static_cast<PixelFormat>(random.Int(0, 2))};
+              static_cast<PixelFormat>(random.Int(0, 4))};
       view.row_stride = view.size.width * BytesPerPixel(view.format) + random.Int(0, 5);
       crop = {{random.Int(1, 300), random.Int(1, 200)}, random.Int(-20, 40), random.Int(-90, 40)};
     }

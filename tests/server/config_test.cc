@@ -53,7 +53,13 @@ TEST(ModelsFileTest, AnErrorNamesTheModelAndTheKey) {
   EXPECT_THAT(FromPreset("stride: 0"), IsRefused("stride: 0"));
   EXPECT_THAT(FromPreset("stride: [8]"), IsRefused("stride: got a list"));
   EXPECT_THAT(FromPreset("encoder: colour, stride: 7"), IsRefused("must divide"));
-  EXPECT_THAT(FromPreset("encoder: {path: a.onnx}"), IsRefused("encoder: got a mapping"));
+  EXPECT_THAT(FromPreset("encoder: a.onnx"), IsRefused("{path: FILE}"));
+  EXPECT_THAT(FromPreset("encoder: {path: a.onnx}"),
+              IsRefused("encoder: path: cannot read a.onnx"));
+  EXPECT_THAT(FromPreset("encoder: {path: a, batch: [6, 0]}"), IsRefused("batch: item 1: 0"));
+  EXPECT_THAT(FromPreset("encoder: {path: a, inputs: [{name: b}]}"), IsRefused("shape is missing"));
+  EXPECT_THAT(FromPreset("head: {path: a, batch: 2}"), IsRefused("head: unknown key \"batch\""));
+  EXPECT_THAT(FromPreset("deviation: [1, 0, 1]"), IsRefused("deviation"));
   EXPECT_THAT(FromPreset("depth: [1, 60]"), IsRefused("depth: got a list of 2"));
   EXPECT_THAT(FromPreset("axes: zy"), IsRefused("give yx or xy"));
   EXPECT_THAT(ParseModels("models: [{name: a, stride: 8}]"), IsRefused("input_size is missing"));

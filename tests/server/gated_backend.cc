@@ -17,10 +17,16 @@ class GatedSlot final : public Slot {
     return real_->BuildPlan(projection);
   }
 
+  bool DecodesJpeg(std::string_view file, ImageSize size) override {
+    return gate_.trusts_jpegs() || real_->DecodesJpeg(file, size);
+  }
+
   absl::StatusOr<Outcome> Run(const Work& work) override {
     BEV_RETURN_IF_ERROR(gate_.Pass());
+    const auto* images = std::get_if<StagedImages>(&work.parts);
+    if (gate_.trusts_jpegs() && images != nullptr && !images->jpegs[0].empty()) return Outcome();
     absl::StatusOr<Outcome> outcome = real_->Run(work);
-    if (gate_.corrupt()) std::memset(work.grid.data, 0, work.grid_bytes);
+    if (gate_.corrupt()) std::memset(work.reply.data(), 0, work.reply.size());
     return outcome;
   }
 
@@ -36,6 +42,10 @@ class GatedBackend final : public Backend {
   std::string name() const override { return real_->name(); }
   std::string device() const override { return real_->device(); }
   DeviceMemory memory() const override { return real_->memory(); }
+  std::string jpeg_decoder() const override { return real_->jpeg_decoder(); }
+  absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) override {
+    return real_->CreateWorkspace(on_host);
+  }
   absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override {
     return real_->AllocateHost(bytes);
   }

@@ -25,6 +25,10 @@ class Gate {
   void Corrupt() { corrupt_ = true; }
   bool corrupt() const { return corrupt_; }
 
+  // From now on, slots take every JPEG and report success, as a GPU's engines may.
+  void TrustJpegs() { trusts_jpegs_ = true; }
+  bool trusts_jpegs() const { return trusts_jpegs_; }
+
   // Waits until this many frames are held.
   void AwaitHeld(int frames) {
     std::unique_lock lock(mutex_);
@@ -58,6 +62,7 @@ class Gate {
   absl::Status failure_;  // guarded by mutex_
   std::atomic<int> runs_ = 0;
   std::atomic<bool> corrupt_ = false;
+  std::atomic<bool> trusts_jpegs_ = false;
 };
 
 // The real back end called `name`, with each Run() passing through `gate` first.

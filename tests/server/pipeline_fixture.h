@@ -39,6 +39,7 @@ class PipelineFixture : public testing::TestWithParam<std::string> {
     frame.inputs = TensorInputs{{.channels = 1},
                                 absl::Cord(Values({1}, DType::kFloat32).bytes),
                                 absl::Cord(Values({value}, DType::kFloat32).bytes)};
+    frame.AddGridOutput();
     return frame;
   }
 

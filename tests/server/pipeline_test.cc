@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "server/codec/decode.h"
 #include "tests/server/pipeline_fixture.h"
 
 namespace bevserve {
@@ -34,7 +35,7 @@ TEST_P(PipelineTest, EachCallerGetsItsOwnGrid) {
       for (int i = 0; i < 150; ++i) {
         const auto value = static_cast<float>(1000 * caller + i + 1);
         const FrameResult result = Must(Submit({PointFrame(value, i % 90)}).get());
-        ASSERT_EQ(ValueAt(result.grid, 10 + i % 90), value);
+        ASSERT_EQ(ValueAt(result.outputs[0].data, 10 + i % 90), value);
       }
     });
   }
@@ -83,15 +84,15 @@ TEST_P(PipelineTest, WhatCanNeverFitIsInvalidRatherThanBusy) {
 
 TEST_P(PipelineTest, AnUnreadReplyHoldsItsBytesButNoLane) {
   Start({.lanes = 1, .slots_per_lane = 1, .output_bytes = 2 * kGridBytes});
-  const absl::Cord first = Must(Submit({PointFrame(1)}).get()).grid;
-  absl::Cord second = Must(Submit({PointFrame(2)}).get()).grid;
+  const absl::Cord first = Must(Submit({PointFrame(1)}).get()).outputs[0].data;
+  absl::Cord second = Must(Submit({PointFrame(2)}).get()).outputs[0].data;
   std::vector<Job> third = Batch(1);
   std::promise<void> room;
   EXPECT_THAT(pipeline_->TrySubmit(third, [&] { room.set_value(); }),
               FailsWith(StatusCode::kResourceExhausted, "not yet read"));
   second.Clear();
   room.get_future().wait();
-  EXPECT_EQ(ValueAt(Must(Submit({PointFrame(3)}).get()).grid, 10), 3);
+  EXPECT_EQ(ValueAt(Must(Submit({PointFrame(3)}).get()).outputs[0].data, 10), 3);
   pipeline_.reset();
   EXPECT_EQ(ValueAt(first, 10), 1);  // it outlives the pipeline
 }
@@ -118,6 +119,29 @@ TEST_P(PipelineTest, AFailedFrameReturnsItsBytesAndLeavesNoPlan) {
   EXPECT_TRUE(Must(Submit({PointFrame(1)}).get()).plan_cached);
 }
 
+TEST_P(PipelineTest, AJpegThatEndsEarlyFailsEvenIfTheDeviceTakesIt) {
+  Start({.threads = 3, .warm_jpeg = true});
+  gate_.TrustJpegs();
+  constexpr ImageSize kSize{100, 90};
+  const auto send = [&](const std::string& file) {
+    Frame frame = PointFrame(1);
+    const SourceImage image{{nullptr, kSize, int64_t{3} * kSize.width}, {.resized = {1, 1}}};
+    frame.inputs = ImageInputs{{{ImageEncoding::kJpeg, image, absl::Cord(file)}}};
+    frame.outputs.clear();
+    frame.AddGridOutput();
+    return Submit({frame}).get();
+  };
+  const std::string file = MakeGreyJpeg(kSize, 99);
+  EXPECT_EQ(Must(send(file)).jpegs_on_device, 1);
+  for (size_t lost = 3; lost < file.size(); ++lost) {
+    EXPECT_THAT(send(file.substr(0, file.size() - lost) + "\xFF\xD9"),
+                IsRefused("image of cameras[0]"))
+        << lost;
+  }
+  gate_.FailNext(absl::DataLossError("the engines gave up"));
+  EXPECT_EQ(Must(send(file)).jpegs_on_host, 1);
+}
+
 TEST_P(PipelineTest, ReportsALostDevice) {
   absl::Status reported;
   Start({.on_device_lost = [&](const absl::Status& cause) { reported = cause; }});
@@ -131,7 +155,7 @@ TEST_P(PipelineTest, AnswersWhatItAdmittedBeforeItStops) {
   Answer queued = Submit({PointFrame(7)});
   gate_.Open();
   pipeline_.reset();
-  EXPECT_EQ(ValueAt(Must(queued.get()).grid, 10), 7);
+  EXPECT_EQ(ValueAt(Must(queued.get()).outputs[0].data, 10), 7);
 }
 
 TEST_P(PipelineTest, DoesNotStartOnADeviceThatComputesWrongly) {

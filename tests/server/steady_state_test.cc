@@ -40,8 +40,10 @@ TEST_P(SteadyStateTest, FramesNeitherAllocateFromTheDriverNorWaitForTheDevice) {
       if (i % 2 == 1) {
         const SourceImage pixel{{nullptr, {1, 1}, 1, PixelFormat::kGrey}, {.resized = {1, 1}}};
         frame.inputs = ImageInputs{{{.decoded = pixel, .data = absl::Cord("\xFF")}}};
+        frame.outputs.clear();
+        frame.AddGridOutput();
       }
-      ASSERT_EQ(ValueAt(Must(Submit({frame}).get()).grid, 10), 1);
+      ASSERT_EQ(ValueAt(Must(Submit({frame}).get()).outputs[0].data, 10), 1);
     }
   };
   run(0, 200);

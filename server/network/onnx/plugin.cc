@@ -61,8 +61,9 @@ void Require(const std::string& provider) {
   if (std::ranges::count(available, provider) > 0) return;
   std::string message = "this build of ONNX Runtime lacks " + provider + " (it has";
   for (const std::string& name : available) message += " " + name;
-  throw std::runtime_error(message + "); set BEVSERVE_ONNXRUNTIME to a GPU build of libonnxruntime, "
-                                     "or give the network `provider: cpu`");
+  throw std::runtime_error(message +
+                           "); set BEVSERVE_ONNXRUNTIME to a GPU build of libonnxruntime, "
+                           "or give the network `provider: cpu`");
 }
 
 Ort::Session OpenSession(const BevOpenOptions& options) {
@@ -75,7 +76,8 @@ Ort::Session OpenSession(const BevOpenOptions& options) {
     Require("TensorrtExecutionProvider");
     Ort::TensorRTProviderOptions tensorrt;
     if (*options.engine_cache != '\0') {
-      tensorrt.Update({{"trt_engine_cache_enable", "1"}, {"trt_engine_cache_path", options.engine_cache}});
+      tensorrt.Update(
+          {{"trt_engine_cache_enable", "1"}, {"trt_engine_cache_path", options.engine_cache}});
     }
     tensorrt.UpdateWithValue("user_compute_stream", options.stream);
     session.AppendExecutionProvider_TensorRT_V2(*tensorrt);
@@ -102,7 +104,8 @@ class OnnxNetwork {
     const std::vector<std::string> names = session_.GetInputNames();
     for (size_t i = 0; i < names.size(); ++i) {
       const Ort::TypeInfo type = session_.GetInputTypeInfo(i);
-      if (type.GetONNXType() != ONNX_TYPE_TENSOR) throw std::runtime_error(names[i] + " is not a tensor");
+      if (type.GetONNXType() != ONNX_TYPE_TENSOR)
+        throw std::runtime_error(names[i] + " is not a tensor");
       Describe(names[i], type.GetTensorTypeAndShapeInfo(), inputs);
     }
     return inputs;
@@ -133,7 +136,8 @@ class OnnxNetwork {
     const ElementType& type = *std::ranges::find(kElementTypes, tensor.element, &ElementType::ours);
     size_t bytes = type.bytes;
     for (const int64_t extent : ShapeOf(tensor)) bytes *= extent;
-    return Ort::Value::CreateTensor(memory_, tensor.data, bytes, tensor.shape, tensor.rank, type.theirs);
+    return Ort::Value::CreateTensor(memory_, tensor.data, bytes, tensor.shape, tensor.rank,
+                                    type.theirs);
   }
 
   Ort::IoBinding Bind(Tensors inputs) {

@@ -36,10 +36,12 @@ constexpr std::array<ElementType, 6> kElementTypes{{{kBevFloat32, at::kFloat},
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 using Forward = std::function<NamedTensors(const std::vector<at::Tensor>&)>;
 
-// Takes the tensors out of nested tuples, lists and dicts. One that is inside a dict is named by its
-// path, as "0.heatmap"; the others have no name.
+// Takes the tensors out of nested tuples, lists and dicts. One that is inside a dict is named by
+// its path, as "0.heatmap"; the others have no name.
 void Flatten(const c10::IValue& value, const std::string& path, bool keyed, NamedTensors& out) {
-  const auto below = [&](const std::string& step) { return path.empty() ? step : path + "." + step; };
+  const auto below = [&](const std::string& step) {
+    return path.empty() ? step : path + "." + step;
+  };
   if (value.isTensor()) {
     out.emplace_back(keyed ? path : "", value.toTensor());
   } else if (value.isGenericDict()) {
@@ -49,14 +51,24 @@ void Flatten(const c10::IValue& value, const std::string& path, bool keyed, Name
   } else if (value.isTuple() || value.isList()) {
     const c10::ArrayRef<c10::IValue> items =
         value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
-    for (size_t i = 0; i < items.size(); ++i) Flatten(items[i], below(std::to_string(i)), keyed, out);
+    for (size_t i = 0; i < items.size(); ++i)
+      Flatten(items[i], below(std::to_string(i)), keyed, out);
   } else {
-    throw std::runtime_error("it returns a " + value.tagKind() + ", where only tensors can be served");
+    throw std::runtime_error("it returns a " + value.tagKind() +
+                             ", where only tensors can be served");
   }
 }
 
+torch::jit::Module LoadModule(const char* path, at::Device device) try {
+  return torch::jit::load(path, device);
+} catch (const c10::Error& error) {
+  throw std::runtime_error(
+      std::string("is it a checkpoint, rather than the result of torch.jit.trace? ") +
+      error.what_without_backtrace());
+}
+
 Forward LoadTorchScript(const char* path, at::Device device) {
-  torch::jit::Module module = torch::jit::load(path, device);
+  torch::jit::Module module = LoadModule(path, device);
   if (module.hasattr("training")) {  // or else it is frozen already
     module.eval();
     module = torch::jit::freeze(module);
@@ -80,7 +92,8 @@ Forward LoadPackage(const char* path, at::Device device, void* stream) {
   }
   return [package, stream](const std::vector<at::Tensor>& inputs) {
     NamedTensors outputs;
-    for (at::Tensor& output : package->run(inputs, stream)) outputs.emplace_back("", std::move(output));
+    for (at::Tensor& output : package->run(inputs, stream))
+      outputs.emplace_back("", std::move(output));
     return outputs;
   };
 }
@@ -129,8 +142,9 @@ class CudaExecutor final : public Executor {
       graph->capture_end();
     } catch (const std::exception& error) {
       static_cast<void>(graph.release());  // its destructor cannot end a failed capture
-      throw std::runtime_error(std::string(error.what()) +
-                               "\nIt cannot be recorded as a CUDA graph; give it `cuda_graphs: false`.");
+      throw std::runtime_error(
+          std::string(error.what()) +
+          "\nIt cannot be recorded as a CUDA graph; give it `cuda_graphs: false`.");
     }
     return graph;
   }
@@ -174,8 +188,10 @@ class TorchNetwork {
     Descriptions outputs;
     executor_->Once([&] {
       for (const auto& [name, tensor] : forward_(Borrow(inputs))) {
-        const auto* type = std::ranges::find(kElementTypes, tensor.scalar_type(), &ElementType::second);
-        outputs.Add(name, type == kElementTypes.end() ? kBevUnsupported : type->first, tensor.sizes());
+        const auto* type =
+            std::ranges::find(kElementTypes, tensor.scalar_type(), &ElementType::second);
+        outputs.Add(name, type == kElementTypes.end() ? kBevUnsupported : type->first,
+                    tensor.sizes());
       }
     });
     return outputs;

@@ -1,0 +1,157 @@
+#include "server/backend/compute.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+namespace {
+
+class Computation {
+ public:
+  Computation(const Work& work, Kernels& kernels)
+      : work_(work), shape_(work.shape), kernels_(kernels) {
+    result_.outputs.resize(work.outputs.size());
+  }
+
+  absl::StatusOr<Computed> Run(const StagedInputs& parts) && {
+    BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kEncode));
+    BEV_RETURN_IF_ERROR(std::visit([this](const auto& inputs) { return Encode(inputs); }, parts));
+    BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kPool));
+    BEV_RETURN_IF_ERROR(PoolGrid());
+    if (Wanted(OutputKind::kHead) != nullptr) BEV_RETURN_IF_ERROR(RunHead(*work_.head));
+    return std::move(result_);
+  }
+
+ private:
+  const Output* Wanted(OutputKind kind) const {
+    const auto found = std::ranges::find(work_.outputs, kind, &Output::kind);
+    return found == work_.outputs.end() ? nullptr : &*found;
+  }
+
+  // Memory for something that the client may have asked to see.
+  absl::StatusOr<std::byte*> Allocate(const Output* output, int64_t bytes) {
+    if (output == nullptr) return kernels_.Allocate(bytes);
+    BEV_ASSIGN_OR_RETURN(std::byte* const memory, kernels_.AllocateOutput(*output));
+    result_.outputs[output - work_.outputs.data()] = memory;
+    return memory;
+  }
+
+  PlanarShape Planes(int planes) const { return {shape_.cameras, planes, shape_.pixels()}; }
+
+  absl::Status TakeSoftmax() {
+    BEV_ASSIGN_OR_RETURN(
+        std::byte* const weights,
+        Allocate(Wanted(OutputKind::kDepth), shape_.points() * SizeOf(DType::kFloat32)));
+    BEV_RETURN_IF_ERROR(kernels_.Softmax(depth_, Planes(shape_.depths), weights));
+    depth_ = {weights, DType::kFloat32};
+    return absl::OkStatus();
+  }
+
+  absl::Status ExtractFeatures(StridedView source, int channels) {
+    BEV_ASSIGN_OR_RETURN(
+        std::byte* const dense,
+        Allocate(Wanted(OutputKind::kFeatures), SizeOf(source.dtype) * shape_.rays() * channels));
+    features_ = {dense, source.dtype, channels};
+    return kernels_.Extract(source, Planes(channels), Layout::kChannelsLast, dense);
+  }
+
+  absl::Status Encode(const StagedTensors& tensors) {
+    const TensorFormat& format = tensors.format;
+    depth_ = {tensors.depth, format.depth_dtype};
+    features_ = {tensors.features, format.feature_dtype, format.channels};
+    if (format.depth_is_logits) BEV_RETURN_IF_ERROR(TakeSoftmax());
+    if (format.feature_layout == Layout::kChannelsLast) return absl::OkStatus();
+    const Strides strides = StridesOf(Planes(format.channels), Layout::kChannelsFirst);
+    return ExtractFeatures({tensors.features, format.feature_dtype, strides}, format.channels);
+  }
+
+  absl::Status Encode(const StagedImages& images) {
+    if (images.encoder != nullptr) return RunEncoder(*images.encoder, images);
+    BEV_ASSIGN_OR_RETURN(std::byte* const rgb,
+                         kernels_.Allocate(shape_.cameras * images.input.pixels() * 3));
+    BEV_ASSIGN_OR_RETURN(
+        std::byte* const features,
+        kernels_.Allocate(SizeOf(DType::kFloat32) * shape_.rays() * kColourChannels));
+    features_ = {features, DType::kFloat32, kColourChannels};
+    return kernels_.EncodeColour(images, rgb, features);
+  }
+
+  absl::Status RunEncoder(const EncoderNetwork& encoder, const StagedImages& images) {
+    Network& network = *encoder.network;
+    BEV_ASSIGN_OR_RETURN(
+        std::byte* const input,
+        Allocate(Wanted(OutputKind::kInput), network.inputs()[0].bytes() * shape_.cameras));
+    BEV_RETURN_IF_ERROR(kernels_.Normalise(images, input));
+    std::vector<const std::byte*> inputs{input};
+    inputs.insert(inputs.end(), images.extras.begin(), images.extras.end());
+    std::vector<std::byte*> outputs;
+    for (const TensorSpec& row : network.outputs()) {
+      BEV_ASSIGN_OR_RETURN(outputs.emplace_back(), kernels_.Allocate(row.bytes() * shape_.cameras));
+    }
+    BEV_RETURN_IF_ERROR(kernels_.OffLane([&]() -> absl::Status {
+      BEV_ASSIGN_OR_RETURN(
+          result_.encoder_batch_frames,
+          Within("the encoder failed: ", network.Run(shape_.cameras, inputs, outputs)));
+      return absl::OkStatus();
+    }));
+
+    const auto view = [&](const EncoderPart& part) {
+      return StridedView{outputs[part.output] + part.offset, part.dtype, part.strides};
+    };
+    BEV_ASSIGN_OR_RETURN(std::byte* const depth,
+                         Allocate(encoder.depth_is_logits ? nullptr : Wanted(OutputKind::kDepth),
+                                  shape_.points() * SizeOf(encoder.depth.dtype)));
+    BEV_RETURN_IF_ERROR(kernels_.Extract(view(encoder.depth), Planes(shape_.depths),
+                                         Layout::kChannelsFirst, depth));
+    depth_ = {depth, encoder.depth.dtype};
+    if (encoder.depth_is_logits) BEV_RETURN_IF_ERROR(TakeSoftmax());
+    return ExtractFeatures(view(encoder.features), encoder.channels);
+  }
+
+  absl::Status PoolGrid() {
+    const Output* output = Wanted(OutputKind::kGrid);
+    if (output == nullptr) return absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(std::byte* const memory, Allocate(output, output->spec.bytes()));
+    grid_ = {memory, output->spec.dtype().value_or(DType::kFloat32),
+             output->layout.value_or(Layout::kChannelsFirst)};
+    return kernels_.Pool(depth_, features_, grid_);
+  }
+
+  absl::Status RunHead(const HeadNetwork& head) {
+    // Pooling again in the head's format costs about what converting would.
+    if (grid_.data == nullptr || grid_.dtype != head.dtype || grid_.layout != head.layout) {
+      BEV_ASSIGN_OR_RETURN(std::byte* const memory,
+                           kernels_.Allocate(head.network->inputs()[0].bytes()));
+      grid_ = {memory, head.dtype, head.layout};
+      BEV_RETURN_IF_ERROR(kernels_.Pool(depth_, features_, grid_));
+    }
+    BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kHead));
+    std::vector<std::byte*> outputs(head.outputs.size());
+    for (const Output& output : work_.outputs) {
+      if (output.kind != OutputKind::kHead) continue;
+      BEV_ASSIGN_OR_RETURN(outputs[output.head_index], Allocate(&output, output.spec.bytes()));
+    }
+    const std::array inputs{static_cast<const std::byte*>(grid_.data)};
+    return kernels_.OffLane([&] {
+      return Within("the head failed: ", head.network->Run(1, inputs, outputs).status());
+    });
+  }
+
+  const Work& work_;
+  FrustumShape shape_;
+  Kernels& kernels_;
+  DepthView depth_;
+  FeatureView features_;
+  GridView grid_;
+  Computed result_;
+};
+
+}  // namespace
+
+absl::StatusOr<Computed> Compute(const Work& work, const StagedInputs& parts, Kernels& kernels) {
+  return Computation(work, kernels).Run(parts);
+}
+
+}  // namespace bevserve

@@ -1,0 +1,73 @@
+// One frame, as a slot is given it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "kernels/geometry/image.h"
+#include "kernels/geometry/projection.h"
+#include "kernels/views.h"
+#include "server/network/model_networks.h"
+
+namespace bevserve {
+
+class BackendPlan;
+
+struct TensorFormat {
+  DType depth_dtype = DType::kFloat32;
+  bool depth_is_logits = false;
+  DType feature_dtype = DType::kFloat32;
+  Layout feature_layout = Layout::kChannelsLast;
+  int channels = 0;
+};
+
+// The parts of Work::input. Pointers lie within it; tensors are aligned to 16 bytes from its start.
+struct StagedTensors {
+  TensorFormat format;
+  const std::byte* depth = nullptr;
+  const std::byte* features = nullptr;
+};
+
+struct StagedImages {
+  std::vector<SourceImage> images;
+  // For each image: empty, or else the file that the slot offered to decode, and `pixels` is null.
+  std::vector<std::string_view> jpegs;
+  ImageSize input;
+  int stride = 1;
+  const EncoderNetwork* encoder = nullptr;  // null for the colour encoder
+  std::vector<const std::byte*> extras;     // its other inputs
+};
+
+using StagedInputs = std::variant<StagedTensors, StagedImages>;
+
+enum class OutputKind : uint8_t { kGrid, kInput, kDepth, kFeatures, kHead };
+
+struct Output {
+  OutputKind kind = OutputKind::kGrid;
+  TensorSpec spec;
+  std::optional<Layout> layout;  // unknown for a head's
+  size_t head_index = 0;
+  int64_t offset = 0;  // in Work::reply
+};
+
+// `input` and `reply` are in HostBuffers.
+struct Work {
+  // Waits for the plan, which may be in the making, so call it as late as can be.
+  absl::FunctionRef<absl::StatusOr<const BackendPlan*>()> plan;
+  bool plan_is_new = false;  // this slot builds it
+  FrustumShape shape;
+  std::span<const std::byte> input;
+  StagedInputs parts;
+  const HeadNetwork* head = nullptr;
+  std::span<const Output> outputs;
+  std::span<std::byte> reply;
+};
+
+}  // namespace bevserve

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/views.h"
+
+namespace YAML {  // NOLINT(readability-identifier-naming): yaml-cpp's
+class Node;
+}
+
+namespace bevserve {
+
+// The names of the tensors that the server itself takes and gives.
+inline constexpr std::string_view kImageName = "image";
+inline constexpr std::string_view kInputName = "input";
+inline constexpr std::string_view kDepthName = "depth";
+inline constexpr std::string_view kLogitsName = "depth_logits";
+inline constexpr std::string_view kFeaturesName = "features";
+inline constexpr std::string_view kGridName = "grid";
+
+// An encoder's input beside the images.
+struct ExtraInput {
+  std::string name;
+  bool is_calibration = false;  // the server computes it; otherwise each frame brings it
+  std::vector<int64_t> shape;   // for one camera
+  std::optional<DType> dtype;
+};
+
+// An entry's `encoder` or `head` mapping.
+struct NetworkSettings {
+  std::filesystem::path path;
+  std::string file_hash;
+  std::string provider;  // empty: the back end's own device
+  std::filesystem::path engine_cache;
+  bool cuda_graphs = true;
+  std::optional<DType> dtype;  // of the input
+  Layout layout = Layout::kChannelsFirst;
+  std::vector<std::string> outputs;
+
+  // For an encoder.
+  Layout output_layout = Layout::kChannelsFirst;
+  bool depth_is_logits = true;
+  std::vector<int> batch_sizes;
+  std::vector<ExtraInput> inputs;
+};
+
+enum class NetworkRole : uint8_t { kEncoder, kHead };
+
+// Paths are relative to `folder`. Reads the network's file, for its hash.
+absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole role,
+                                             const std::filesystem::path& folder);
+
+// The settings that shape a network's results, for a model's hash. It must never change for
+// settings that exist.
+std::string CanonicalText(const NetworkSettings& settings);
+
+}  // namespace bevserve

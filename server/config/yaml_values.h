@@ -1,0 +1,116 @@
+// Strict readers of YAML values. Each error says what was found and what to give instead.
+#pragma once
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "kernels/quote.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+
+inline std::string Describe(const YAML::Node& node) {
+  if (node.IsScalar()) return Quote(node.Scalar());
+  if (node.IsSequence()) return absl::StrCat("a list of ", node.size());
+  return node.IsMap() ? "a mapping" : "nothing";
+}
+
+// A YAML mapping whose keys are all known, in any letter case, and none repeated.
+class Mapping {
+ public:
+  static absl::StatusOr<Mapping> Read(const YAML::Node& node,
+                                      const std::vector<std::string_view>& keys) {
+    const std::string known = absl::StrJoin(keys, ", ");
+    if (!node.IsMap()) return Invalid("got ", Describe(node), "; give a mapping of ", known);
+    Mapping mapping;
+    for (const auto& entry : node) {
+      const std::string key = absl::AsciiStrToLower(entry.first.Scalar());
+      if (std::ranges::find(keys, key) == keys.end()) {
+        return Invalid("unknown key ", Describe(entry.first), " on line ",
+                       entry.first.Mark().line + 1, "; the keys are ", known);
+      }
+      if (!mapping.values_.emplace(key, entry.second).second) {
+        return Invalid(key, " is given again on line ", entry.first.Mark().line + 1);
+      }
+    }
+    return mapping;
+  }
+
+  // Stores parse(value) in `target`. An absent key leaves it alone, or is an error if `required`.
+  template <typename T, typename Parse>
+  absl::Status Take(std::string_view key, Parse parse, T& target, bool required = false) const {
+    const auto found = values_.find(key);
+    if (found == values_.end()) return required ? Invalid(key, " is missing") : absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(target, Within(absl::StrCat(key, ": "), parse(found->second)));
+    return absl::OkStatus();
+  }
+
+ private:
+  std::map<std::string, YAML::Node, std::less<>> values_;
+};
+
+inline absl::StatusOr<std::string> ParseText(const YAML::Node& node) {
+  if (!node.IsScalar()) return Invalid("got ", Describe(node), "; give a name");
+  return node.Scalar();
+}
+
+inline absl::StatusOr<double> ParseNumber(const YAML::Node& node) {
+  double value = 0;
+  if (YAML::convert<double>::decode(node, value) && std::isfinite(value)) return value;
+  return Invalid("got ", Describe(node), "; give a number");
+}
+
+inline absl::StatusOr<std::optional<double>> ParseNumberOrNull(const YAML::Node& node) {
+  if (node.IsNull()) return std::optional<double>();
+  return ParseNumber(node);
+}
+
+inline absl::StatusOr<int> ParseInteger(const YAML::Node& node) {
+  BEV_ASSIGN_OR_RETURN(const double value, ParseNumber(node));
+  if (value == std::round(value) && std::abs(value) < 1e9) return static_cast<int>(value);
+  return Invalid("got ", Describe(node), "; give a whole number below 1e9");
+}
+
+template <typename Enum>
+auto Either(std::string_view first_word, Enum first, std::string_view second_word, Enum second) {
+  return [=](const YAML::Node& node) -> absl::StatusOr<Enum> {
+    const std::string word = absl::AsciiStrToLower(node.Scalar());
+    if (word == first_word) return first;
+    if (word == second_word) return second;
+    return Invalid("got ", Describe(node), "; give ", first_word, " or ", second_word);
+  };
+}
+
+inline absl::StatusOr<int> ParseCount(const YAML::Node& node, int most) {
+  BEV_ASSIGN_OR_RETURN(const int count, ParseInteger(node));
+  if (count >= 1 && count <= most) return count;
+  return Invalid(count, " is not between 1 and ", most);
+}
+
+template <typename Parse>
+auto ListOf(Parse parse) {
+  using Item = decltype(parse(YAML::Node()))::value_type;
+  return [parse](const YAML::Node& node) -> absl::StatusOr<std::vector<Item>> {
+    if (!node.IsSequence() || node.size() == 0)
+      return Invalid("got ", Describe(node), "; give a list of one or more");
+    std::vector<Item> items;
+    for (const YAML::Node& item : node) {
+      BEV_ASSIGN_OR_RETURN(Item value,
+                           Within(absl::StrCat("item ", items.size(), ": "), parse(item)));
+      items.push_back(std::move(value));
+    }
+    return items;
+  };
+}
+
+}  // namespace bevserve

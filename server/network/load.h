@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/status.h"
+#include "server/backend/backend.h"
+#include "server/config/model.h"
+
+namespace bevserve {
+
+// Opens, checks and warms the model's encoder and head, if it has them. Where a network and its
+// configuration disagree, the error gives both shapes.
+absl::Status LoadNetworks(Model& model, Backend& backend,
+                          const std::filesystem::path& plugin_folder);
+
+}  // namespace bevserve

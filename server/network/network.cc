@@ -1,0 +1,188 @@
+#include "server/network/network.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+
+#include "absl/strings/str_join.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+namespace {
+
+std::string Describe(std::span<const BoundTensor> tensors) {
+  return absl::StrJoin(tensors, ", ", [](std::string* out, const BoundTensor& tensor) {
+    out->append(tensor.spec.ToString());
+  });
+}
+
+}  // namespace
+
+struct Network::Request {
+  int rows;
+  std::span<const std::byte* const> inputs;
+  std::span<std::byte* const> outputs;
+  std::optional<absl::StatusOr<int>> result;  // guarded by the network's mutex
+};
+
+absl::StatusOr<std::unique_ptr<Network>> Network::Create(std::unique_ptr<Workspace> workspace,
+                                                         std::unique_ptr<Session> session,
+                                                         std::vector<TensorSpec> inputs,
+                                                         std::vector<int> batch_sizes) {
+  std::unique_ptr<Network> network(new Network);
+  network->workspace_ = std::move(workspace);
+  network->session_ = std::move(session);
+  network->inputs_ = std::move(inputs);
+  std::ranges::sort(batch_sizes);
+  batch_sizes.erase(std::ranges::unique(batch_sizes).begin(), batch_sizes.end());
+  network->batch_sizes_ = std::move(batch_sizes);
+  BEV_RETURN_IF_ERROR(network->WarmUp());
+  return network;
+}
+
+absl::Status Network::WarmUp() {
+  for (const TensorSpec& input : inputs_) {
+    const int64_t bytes = input.bytes() * batch_sizes_.back();
+    BEV_ASSIGN_OR_RETURN(input_buffers_.emplace_back(), workspace_->Allocate(bytes));
+    BEV_RETURN_IF_ERROR(workspace_->ZeroAsync(input_buffers_.back(), bytes));
+  }
+  BEV_RETURN_IF_ERROR(workspace_->Wait());
+  // The largest goes first, so that the others fit in the memory that it took.
+  for (const int size : batch_sizes_ | std::views::reverse) {
+    const std::string context = absl::StrCat("given ", Describe(Bind(size).inputs), ": ");
+    BEV_ASSIGN_OR_RETURN(auto outputs, Within(context, session_->Probe(Bind(size).inputs)));
+    BEV_RETURN_IF_ERROR(Within(context, AdoptOutputs(std::move(outputs), size)));
+    const Binding binding = Bind(size);
+    BEV_RETURN_IF_ERROR(Within(context, session_->Run(binding.inputs, binding.outputs)));
+    BEV_RETURN_IF_ERROR(workspace_->Wait());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Network::AdoptOutputs(std::vector<TensorSpec> outputs, int batch_size) {
+  if (outputs.empty()) return Invalid("it has no outputs");
+  const bool first = outputs_.empty();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    TensorSpec row = outputs[i];
+    const std::string what = absl::StrCat("output ", i, " is ", row.ToString());
+    if (row.bytes() <= 0) return Invalid(what, ", which cannot be served");
+    if (batch_sizes_.back() > 1) {
+      if (row.shape.empty() || row.shape[0] != batch_size) {
+        return Invalid(what, ", whose first axis is not the batch; is the batch size fixed?");
+      }
+      row = row.WithRows(1);
+    }
+    if (first) {
+      BEV_ASSIGN_OR_RETURN(output_buffers_.emplace_back(),
+                           workspace_->Allocate(outputs[i].bytes()));
+      outputs_.push_back(row);
+    } else if (outputs.size() != outputs_.size() || row.ToString() != outputs_[i].ToString()) {
+      return Invalid(what, ", unlike at a larger batch size");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Network::Binding Network::Bind(int batch_size) const {
+  const auto bind = [&](const std::vector<TensorSpec>& specs,
+                        const std::vector<std::byte*>& buffers) {
+    std::vector<BoundTensor> bound(specs.size());
+    for (size_t i = 0; i < specs.size(); ++i) {
+      bound[i] = {batch_size == 1 ? specs[i] : specs[i].WithRows(batch_size), buffers[i]};
+    }
+    return bound;
+  };
+  return {bind(inputs_, input_buffers_), bind(outputs_, output_buffers_)};
+}
+
+absl::StatusOr<int> Network::Run(int rows, std::span<const std::byte* const> inputs,
+                                 std::span<std::byte* const> outputs) {
+  Request request{rows, inputs, outputs};
+  std::unique_lock lock(mutex_);
+  waiting_.push_back(&request);
+  while (true) {
+    finished_.wait(lock, [&] { return request.result || !running_; });
+    if (request.result) return *request.result;
+    running_ = true;
+    const std::vector<Request*> batch = TakeBatch();
+    lock.unlock();
+    absl::Status status = Execute(batch);
+    status.Update(
+        workspace_->Wait());  // even after a failure: callers are about to free their memory
+    lock.lock();
+    for (Request* member : batch) {
+      member->result = status.ok() ? absl::StatusOr<int>(std::ssize(batch)) : status;
+    }
+    running_ = false;
+    finished_.notify_all();
+  }
+}
+
+int Network::waiting() const {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int>(waiting_.size());
+}
+
+std::vector<Network::Request*> Network::TakeBatch() {
+  std::vector<Request*> batch;
+  int rows = 0;
+  do {
+    rows += waiting_.front()->rows;
+    batch.push_back(waiting_.front());
+    waiting_.pop_front();
+  } while (batch_sizes_.size() > 1 && !waiting_.empty() &&
+           rows + waiting_.front()->rows <= batch_sizes_.back());
+  return batch;
+}
+
+absl::Status Network::Execute(std::span<Request* const> batch) {
+  int rows = 0;
+  for (const Request* request : batch) rows += request->rows;
+  for (int first = 0; first < rows; first += batch_sizes_.back()) {
+    BEV_RETURN_IF_ERROR(ExecutePart(batch, first, std::min(rows - first, batch_sizes_.back())));
+  }
+  return absl::OkStatus();
+}
+
+// Runs rows [first_row, first_row + rows) of the batch, padded with zeros to the next batch size.
+absl::Status Network::ExecutePart(std::span<Request* const> batch, int first_row, int rows) {
+  // Calls copy(request, its row, the buffer's row, count) for each request's share of these rows.
+  const auto for_each_share = [&](auto copy) {
+    absl::Status status;
+    int start = -first_row;
+    for (const Request* request : batch) {
+      const int begin = std::max(start, 0);
+      const int end = std::min(start + request->rows, rows);
+      if (begin < end) status.Update(copy(*request, begin - start, begin, end - begin));
+      start += request->rows;
+    }
+    return status;
+  };
+  const int size = *std::ranges::lower_bound(batch_sizes_, rows);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const int64_t bytes = inputs_[i].bytes();
+    std::byte* buffer = input_buffers_[i];
+    BEV_RETURN_IF_ERROR(
+        for_each_share([&](const Request& request, int theirs, int ours, int count) {
+          return workspace_->CopyAsync(buffer + ours * bytes, request.inputs[i] + theirs * bytes,
+                                       count * bytes);
+        }));
+    if (size > rows)
+      BEV_RETURN_IF_ERROR(workspace_->ZeroAsync(buffer + rows * bytes, (size - rows) * bytes));
+  }
+  if (workspace_->runtime_stream() == nullptr) BEV_RETURN_IF_ERROR(workspace_->Wait());
+  const Binding binding = Bind(size);
+  BEV_RETURN_IF_ERROR(session_->Run(binding.inputs, binding.outputs));
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const int64_t bytes = outputs_[i].bytes();
+    BEV_RETURN_IF_ERROR(
+        for_each_share([&](const Request& request, int theirs, int ours, int count) {
+          if (request.outputs[i] == nullptr) return absl::OkStatus();
+          return workspace_->CopyAsync(request.outputs[i] + theirs * bytes,
+                                       output_buffers_[i] + ours * bytes, count * bytes);
+        }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bevserve

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/network/session.h"
+#include "server/network/workspace.h"
+
+namespace bevserve {
+
+// A warm network that the lanes share. It runs at a few set batch sizes on buffers of its own,
+// which is what lets a runtime record each size once as a CUDA graph. Thread-safe.
+//
+// A caller that finds it idle runs at once. Callers that come while it runs are merged into the
+// next run, which one of them makes for all. With a single batch size nothing is merged, so that a
+// frame's bytes never depend on its neighbours.
+class Network {
+ public:
+  // `inputs` describe one row each. Runs every batch size before it returns.
+  static absl::StatusOr<std::unique_ptr<Network>> Create(std::unique_ptr<Workspace> workspace,
+                                                         std::unique_ptr<Session> session,
+                                                         std::vector<TensorSpec> inputs,
+                                                         std::vector<int> batch_sizes);
+
+  // For one row each. If the only batch size is 1, outputs need have no batch axis.
+  const std::vector<TensorSpec>& inputs() const { return inputs_; }
+  const std::vector<TensorSpec>& outputs() const { return outputs_; }
+  const std::vector<int>& batch_sizes() const { return batch_sizes_; }
+
+  // Runs any number of rows, and waits. The pointers are to the back end's memory, with the inputs
+  // complete; a null output is not wanted. Returns how many callers shared the run.
+  absl::StatusOr<int> Run(int rows, std::span<const std::byte* const> inputs,
+                          std::span<std::byte* const> outputs);
+
+  // The callers that wait for the next run.
+  int waiting() const;
+
+ private:
+  struct Request;
+  struct Binding {
+    std::vector<BoundTensor> inputs;
+    std::vector<BoundTensor> outputs;
+  };
+
+  Network() = default;
+  absl::Status WarmUp();
+  absl::Status AdoptOutputs(std::vector<TensorSpec> outputs, int batch_size);
+  Binding Bind(int batch_size) const;
+  std::vector<Request*> TakeBatch();
+  absl::Status Execute(std::span<Request* const> batch);
+  absl::Status ExecutePart(std::span<Request* const> batch, int first_row, int rows);
+
+  // Constant after Create(); the first two and the buffers belong to whoever set running_.
+  std::unique_ptr<Workspace> workspace_;
+  std::unique_ptr<Session> session_;
+  std::vector<int> batch_sizes_;  // ascending
+  std::vector<TensorSpec> inputs_;
+  std::vector<TensorSpec> outputs_;
+  std::vector<std::byte*> input_buffers_;
+  std::vector<std::byte*> output_buffers_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable finished_;
+  std::deque<Request*> waiting_;  // guarded by mutex_
+  bool running_ = false;          // guarded by mutex_
+};
+
+}  // namespace bevserve

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+
+namespace bevserve {
+
+// A network's own buffers, and a stream that orders the work on them. For one thread at a time.
+class Workspace {
+ public:
+  virtual ~Workspace() = default;
+
+  // The cudaStream_t for the runtime, or null if the buffers are host memory.
+  virtual void* runtime_stream() const = 0;
+
+  // For start-up. The memory lasts as long as the workspace.
+  virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
+
+  // Between these buffers and a slot's memory, in either direction.
+  virtual absl::Status CopyAsync(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  virtual absl::Status ZeroAsync(std::byte* to, int64_t bytes) = 0;
+  virtual absl::Status Wait() = 0;
+};
+
+}  // namespace bevserve

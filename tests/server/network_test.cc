@@ -1,0 +1,132 @@
+#include "server/network/network.h"
+
+#include <array>
+#include <future>
+#include <span>
+#include <thread>
+
+#include "tests/server/gated_backend.h"
+#include "tests/support/status.h"
+
+namespace bevserve {
+namespace {
+
+using Rows = std::vector<float>;
+using testing::ElementsAre;
+
+// Doubles one number a row, and notes each batch that it is given.
+class Doubler final : public Session {
+ public:
+  Doubler(Gate& gate, std::vector<Rows>& batches) : gate_(gate), batches_(batches) {}
+
+  absl::StatusOr<std::vector<TensorSpec>> DescribeInputs() override {
+    return std::vector<TensorSpec>();
+  }
+  absl::StatusOr<std::vector<TensorSpec>> Probe(std::span<const BoundTensor> inputs) override {
+    return std::vector{inputs[0].spec};
+  }
+  absl::Status Run(std::span<const BoundTensor> inputs,
+                   std::span<const BoundTensor> outputs) override {
+    const std::span rows(reinterpret_cast<const float*>(inputs[0].data), inputs[0].spec.shape[0]);
+    batches_.emplace_back(rows.begin(), rows.end());
+    std::ranges::transform(rows, reinterpret_cast<float*>(outputs[0].data),
+                           [](float value) { return 2 * value; });
+    return gate_.Pass();
+  }
+
+ private:
+  Gate& gate_;
+  std::vector<Rows>& batches_;
+};
+
+class NetworkTest : public testing::Test {
+ protected:
+  struct Answer {
+    Rows rows;
+    int shared_by = 0;
+  };
+
+  void Start(std::vector<int> batch_sizes) {
+    network_ = Must(Network::Create(Must(MakeCpuBackend()->CreateWorkspace(/*on_host=*/true)),
+                                    std::make_unique<Doubler>(gate_, batches_),
+                                    {{"x", kBevFloat32, {1}}}, std::move(batch_sizes)));
+    warm_up_ = std::exchange(batches_, {});
+  }
+
+  absl::StatusOr<Answer> Run(const Rows& rows) {
+    Rows out(rows.size());
+    const absl::StatusOr<int> shared_by = network_->Run(
+        static_cast<int>(rows.size()), std::array{reinterpret_cast<const std::byte*>(rows.data())},
+        std::array{reinterpret_cast<std::byte*>(out.data())});
+    if (!shared_by.ok()) return shared_by.status();
+    return Answer{out, *shared_by};
+  }
+
+  // The first caller is held in its run while the others come, in order.
+  std::vector<std::future<absl::StatusOr<Answer>>> Crowd(const std::vector<Rows>& callers) {
+    gate_.Shut();
+    std::vector<std::future<absl::StatusOr<Answer>>> answers;
+    for (const Rows& rows : callers) {
+      answers.push_back(std::async(std::launch::async, [this, rows] { return Run(rows); }));
+      gate_.AwaitHeld(1);
+      while (network_->waiting() + 1 < std::ssize(answers)) std::this_thread::yield();
+    }
+    return answers;
+  }
+
+  Gate gate_;
+  std::vector<Rows> warm_up_;
+  std::vector<Rows> batches_;
+  std::unique_ptr<Network> network_;
+};
+
+TEST_F(NetworkTest, EveryBatchSizeIsWarmBeforeTheFirstCaller) {
+  Start({2, 4, 1});
+  EXPECT_THAT(warm_up_, ElementsAre(Rows(4), Rows(2), Rows(1)));
+}
+
+TEST_F(NetworkTest, ALoneCallerRunsAtOnceAndIsPaddedWithZerosNotOldRows) {
+  Start({1, 4});
+  Must(Run({5, 6, 7, 8}));
+  EXPECT_THAT(Must(Run({1, 2})).rows, ElementsAre(2, 4));
+  EXPECT_THAT(batches_.back(), ElementsAre(1, 2, 0, 0));
+}
+
+TEST_F(NetworkTest, MoreRowsThanTheLargestBatchRunInParts) {
+  Start({3});
+  EXPECT_THAT(Must(Run({1, 2, 3, 4, 5, 6, 7})).rows, ElementsAre(2, 4, 6, 8, 10, 12, 14));
+  EXPECT_THAT(batches_, ElementsAre(Rows{1, 2, 3}, Rows{4, 5, 6}, Rows{7, 0, 0}));
+}
+
+TEST_F(NetworkTest, WaitingCallersShareARunAndGetTheirOwnRows) {
+  Start({1, 2, 4});
+  auto answers = Crowd({{1}, {2, 3}, {4}, {5, 6}});
+  gate_.Open();
+  const std::array<Answer, 4> expected{{{{2}, 1}, {{4, 6}, 2}, {{8}, 2}, {{10, 12}, 1}}};
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Answer answer = Must(answers[i].get());
+    EXPECT_EQ(answer.rows, expected[i].rows);
+    EXPECT_EQ(answer.shared_by, expected[i].shared_by);
+  }
+  EXPECT_THAT(batches_, ElementsAre(Rows{1}, Rows{2, 3, 4, 0}, Rows{5, 6}));
+}
+
+TEST_F(NetworkTest, AFixedBatchNeverMixesCallers) {
+  Start({2});
+  auto answers = Crowd({{1}, {2}, {3}});
+  gate_.Open();
+  for (auto& answer : answers) EXPECT_EQ(Must(answer.get()).shared_by, 1);
+  EXPECT_THAT(batches_, ElementsAre(Rows{1, 0}, Rows{2, 0}, Rows{3, 0}));
+}
+
+TEST_F(NetworkTest, AFailedRunSparesTheCallersThatWait) {
+  Start({1, 2});
+  auto answers = Crowd({{1}, {2}});
+  gate_.FailNext(absl::InternalError("a bad run"));
+  gate_.Open();
+  EXPECT_THAT(answers[0].get(), FailsWith(absl::StatusCode::kInternal, "a bad run"));
+  EXPECT_THAT(Must(answers[1].get()).rows, ElementsAre(4));
+}
+
+}  // namespace
+}  // namespace bevserve
