@@ -5,9 +5,7 @@ python3 -m benchmarks.model_bench EXAMPLE_DIR JPEG_SAMPLE. It needs torchvision.
 """
 
 import argparse
-import json
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -43,19 +41,9 @@ def time_server(entry: dict[str, object], args: argparse.Namespace, decoder: str
     with server:
         for clients, output in runs:
             load = ["--clients", str(clients), "--seconds", str(args.seconds), "--outputs", output]
-            done = server.bevctl(
-                "bench",
-                args.sample,
-                "--model",
-                str(entry["name"]),
-                "--dtype",
-                "fp16",
-                "--json",
-                *load,
+            result = server.bench(
+                args.sample, "--model", str(entry["name"]), "--dtype", "fp16", *load
             )
-            if done.returncode:
-                sys.exit(done.stderr)
-            result = json.loads(done.stdout)
             stages = ", ".join(f"{name} {ms:.2f}" for name, ms in result["median_ms"].items())
             print(
                 f"| bevserve, {entry['name']}, decoder {decoder}, {output} | {clients} | "

@@ -4,9 +4,6 @@ Run from the top folder: python3 -m benchmarks.serve_bench TENSOR_SAMPLE [IMAGE_
 """
 
 import argparse
-import json
-import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,14 +40,8 @@ def measure(run: Run, sample: Path, backend: str, seconds: str) -> tuple[str, st
     shape = ["--lanes", str(run.lanes), "--slots-per-lane", str(run.slots)]
     load = ["--clients", str(run.clients), "--calibration", run.calibration, "--seconds", seconds]
     with Server("--backend", backend, *shape) as server:
-        done = server.bevctl(
-            "bench", sample, "--model", run.model, "--dtype", run.dtype, "--json", *load
-        )
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-    if done.returncode:
-        sys.exit(done.stderr)
-    result = json.loads(done.stdout)
-    peak_mib = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        result = server.bench(sample, "--model", run.model, "--dtype", run.dtype, *load)
+        peak_mib = server.memory_mib("VmHWM")
     label = f"| {run.model} {run.dtype} | {run.calibration} | {run.clients} |"
     latency, medians = result["latency_ms"], result["median_ms"]
     return (

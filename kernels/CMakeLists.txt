@@ -15,7 +15,8 @@ target_compile_options(bevserve_geometry PUBLIC
 
 add_library(bevserve_kernels
     cpu/convert.cc cpu/image.cc cpu/plan.cc cpu/planar.cc cpu/pool.cc cpu/thread_pool.cc
-    cuda/error.cc cuda/image.cu cuda/plan.cc cuda/plan_builder.cu cuda/plan_tasks.cu
+    cuda/device_code.cu cuda/error.cc cuda/image.cu
+    cuda/plan.cc cuda/plan_builder.cu cuda/plan_tasks.cu
     cuda/planar.cu cuda/pool.cu cuda/resources.cc)
 target_link_libraries(bevserve_kernels PUBLIC
     bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads)

@@ -16,11 +16,14 @@ inline constexpr std::array<std::pair<const char*, int>, 3> kTransportTuning{{
     {GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, 4 << 20},
 }};
 
+// The trailer of a RESOURCE_EXHAUSTED that may pass, unlike one for a message that is too large.
+inline constexpr const char* kRetryTrailer = "bevserve-retry";
+
 // By default glibc returns a message's memory to the kernel once it is freed, and the next message
 // faults every page in again. This affects the whole process, so call it from main().
 inline void KeepFreedMemory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
 }  // namespace bevserve

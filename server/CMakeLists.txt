@@ -9,9 +9,11 @@ find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 # Free of gRPC and protobuf, so that it can be tested alone and under ThreadSanitizer.
 add_library(bevserve_pipeline
     backend/compute.cc backend/cpu_backend.cc backend/cuda_backend.cc backend/cuda_kernels.cc
-    backend/cuda_slot.cc backend/hardware_jpeg.cc codec/jpeg.cc codec/png.cc
+    backend/cuda_slot.cc backend/hardware_jpeg.cc codec/huffman_scan.cc codec/jpeg.cc
+    codec/png.cc
     network/network.cc network/session.cc network/tensor_spec.cc
-    pipeline/frame.cc pipeline/frame_queue.cc pipeline/output_pool.cc pipeline/pipeline.cc
+    pipeline/budget.cc pipeline/frame.cc pipeline/frame_queue.cc
+    pipeline/output_pool.cc pipeline/pipeline.cc
     pipeline/plan_cache.cc pipeline/self_test.cc pipeline/slot_runner.cc pipeline/staging.cc
     pipeline/warnings.cc)
 target_link_libraries(bevserve_pipeline
@@ -37,14 +39,15 @@ target_link_libraries(bevserve_telemetry
             nlohmann_json::nlohmann_json prometheus-cpp::core)
 
 add_library(bevserve_rpc
-    rpc/batch_call.cc rpc/call_state.cc rpc/dense_reader.cc rpc/frame_reader.cc rpc/image_reader.cc
-    rpc/input_reader.cc rpc/output_reader.cc rpc/reply_writer.cc rpc/rig_reader.cc rpc/rpc_server.cc
-    rpc/stream_call.cc)
+    rpc/access.cc rpc/batch_call.cc rpc/call_state.cc rpc/dense_reader.cc rpc/frame_reader.cc
+    rpc/image_reader.cc rpc/input_reader.cc rpc/message_limits.cc rpc/open_calls.cc
+    rpc/output_reader.cc rpc/pem.cc rpc/reply_writer.cc rpc/rig_reader.cc rpc/rpc_server.cc
+    rpc/service.cc rpc/stream_call.cc)
 target_link_libraries(bevserve_rpc
     PUBLIC bevserve_messages bevserve_telemetry
-    PRIVATE bevserve_service gRPC::grpc++_reflection)
+    PRIVATE bevserve_service gRPC::grpc++_reflection OpenSSL::Crypto)
 
-add_executable(bevserve main.cc serve.cc config/flags.cc network/load.cc)
+add_executable(bevserve main.cc serve.cc stop_request.cc config/flags.cc network/load.cc)
 target_link_libraries(bevserve PRIVATE bevserve_rpc CLI11::CLI11)
 
 # The plug-in opens ONNX Runtime by name, and finds the one beside its headers through its run path.

@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(JPEG REQUIRED)
 include(GoogleTest)
 
 add_library(test_support support/scenes.cc server/gated_backend.cc)
@@ -15,15 +16,25 @@ bevserve_test(kernels_test
     kernels/device.cc kernels/encode_test.cc kernels/geometry_test.cc kernels/pool_test.cc)
 
 bevserve_test(server_test
-    server/config_test.cc server/memory_test.cc server/network_test.cc server/pipeline_test.cc
-    server/steady_state_test.cc)
-target_link_libraries(server_test PRIVATE bevserve_config)
+    server/config_test.cc server/jpeg_test.cc server/memory_test.cc
+    server/network_test.cc server/pipeline_test.cc
+    server/sharing_test.cc server/steady_state_test.cc)
+target_link_libraries(server_test PRIVATE bevserve_config JPEG::JPEG)
 foreach(call IN ITEMS cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaDeviceSynchronize)
   target_link_options(server_test PRIVATE LINKER:--wrap=${call})
 endforeach()
 
 bevserve_test(client_test client/client_test.cc client/files_test.cc)
 target_link_libraries(client_test PRIVATE bevserve::client bevserve_rpc)
+
+bevserve_test(fuzz_test fuzz/fuzz_test.cc fuzz/mutate.cc)
+target_link_libraries(fuzz_test PRIVATE bevserve::client bevserve_rpc)
+
+add_library(scripted_runtime MODULE faults/scripted_runtime.cc faults/trap.cu)
+target_include_directories(scripted_runtime PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(scripted_runtime PROPERTIES
+    OUTPUT_NAME bevserve_onnx LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/scripted)
+install(TARGETS scripted_runtime LIBRARY DESTINATION lib/scripted COMPONENT checks)
 
 # Built here so that it gets warnings and clang-tidy, and again below against the installed library.
 add_library(consumer_in_tree OBJECT install/consumer.cc)

@@ -19,7 +19,7 @@ using Json = nlohmann::ordered_json;
 Json Summarise(const LoadResult& load) {
   Json summary{{"frames", load.latencies.size()},
                {"seconds", load.seconds},
-               {"frames_per_second", static_cast<double>(load.latencies.size()) / load.seconds},
+               {"frames_per_second", static_cast<double>(load.completed) / load.seconds},
                {"cached_plans", load.cached_plans},
                {"unsent", load.unsent},
                {"failures", load.failures}};

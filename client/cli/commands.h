@@ -11,6 +11,13 @@ namespace bevserve::cli {
 struct ServerFlags {
   std::string target = "127.0.0.1:50051";
   double timeout_seconds = 60;
+  int retries = 4;
+  bool tls = false;  // implied by any of the next four
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_server_name;
+  std::string token_file;
 };
 
 struct FrameFlags {

@@ -42,13 +42,16 @@ class Load {
       if (due >= end_) break;
       std::this_thread::sleep_until(start_ + Seconds(due));
       const auto reply = client.InferFrame(flags_.frame.model, std::move(frame), request_.outputs);
-      if (due >= flags_.warmup_seconds) Record(reply, Now() - due);
+      const double now = Now();
+      if (reply.ok() && now >= flags_.warmup_seconds && now < end_) ++completed_;
+      if (due >= flags_.warmup_seconds) Record(reply, now - due);
     }
   }
 
   // Once the clients have stopped.
   LoadResult Finish() && {
-    result_.seconds = std::max(Now(), end_) - flags_.warmup_seconds;
+    result_.seconds = flags_.seconds;
+    result_.completed = completed_;
     const double first_unsent =
         std::max(static_cast<double>(tickets_), std::ceil(flags_.warmup_seconds * flags_.rate));
     result_.unsent =
@@ -77,6 +80,7 @@ class Load {
   const Clock::time_point start_ = Clock::now();
   const double end_;
   std::atomic<int64_t> tickets_ = 0;
+  std::atomic<int64_t> completed_ = 0;
   std::mutex mutex_;
   LoadResult result_;  // guarded by mutex_
 };

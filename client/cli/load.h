@@ -15,6 +15,7 @@ namespace bevserve::cli {
 // What the calls that were due after the warm-up came to. Times are in seconds.
 struct LoadResult {
   double seconds = 0;
+  int64_t completed = 0;  // successes that arrived in that time, whenever they were due
   // At a fixed rate a call's latency runs from when it was due, so falling behind is not hidden.
   std::vector<double> latencies;
   std::vector<double> server_times;

@@ -14,6 +14,19 @@ void AddServerFlags(CLI::App& command, ServerFlags& flags) {
   command.add_option("--target", flags.target, "The server's HOST:PORT");
   command.add_option("--timeout", flags.timeout_seconds, "Seconds allowed for each call")
       ->check(CLI::Range(1e-4, kDay));
+  command
+      .add_option("--retries", flags.retries, "While the server is unreachable, busy or stopping")
+      ->check(CLI::Range(0, 1000));
+  command.add_flag("--tls", flags.tls, "Use TLS, trusting the system's roots");
+  const auto add_file = [&](const char* name, std::string& path, const char* help) {
+    command.add_option(name, path, help)->check(CLI::ExistingFile);
+  };
+  add_file("--tls-ca", flags.tls_ca, "Use TLS, trusting these certificates");
+  add_file("--tls-cert", flags.tls_cert, "This client's certificate");
+  add_file("--tls-key", flags.tls_key, "Its private key");
+  command.add_option("--tls-server-name", flags.tls_server_name,
+                     "The name in the server's certificate, if it is not the target's");
+  add_file("--token-file", flags.token_file, "Send the first bearer token in it");
 }
 
 void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
@@ -32,6 +45,7 @@ void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
 }
 
 void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
+  flags.frame.server.retries = 0;  // or refusals would show only as latency
   AddFrameFlags(command, flags.frame);
   command.add_option("--clients", flags.clients, "Connections, each with one call at a time")
       ->check(CLI::Range(1, 1024));

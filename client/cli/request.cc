@@ -11,14 +11,24 @@
 namespace bevserve::cli {
 
 client::Client Connect(const ServerFlags& flags) {
-  return client::Client(flags.target,
-                        {.timeout = std::chrono::duration<double>(flags.timeout_seconds)});
+  client::ClientOptions options{.timeout = std::chrono::duration<double>(flags.timeout_seconds),
+                                .retries = flags.retries,
+                                .token_file = flags.token_file};
+  if (flags.tls ||
+      !(flags.tls_ca + flags.tls_cert + flags.tls_key + flags.tls_server_name).empty()) {
+    options.tls = {flags.tls_ca, flags.tls_cert, flags.tls_key, flags.tls_server_name};
+  }
+  return client::Client(flags.target, options);
 }
 
 absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
                                                 const ServerFlags& flags) {
+  absl::StatusOr<v1::ListModelsResponse> server = client.ListModels();
+  if (absl::IsUnauthenticated(server.status()))
+    return Within("see --token-file: ", std::move(server));
+  if (absl::IsInvalidArgument(server.status())) return server;
   return Within(absl::StrCat("no bevserve answered at ", Printable(flags.target), ": "),
-                client.ListModels());
+                std::move(server));
 }
 
 absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags) {
@@ -27,6 +37,7 @@ absl::StatusOr<Request> PrepareRequest(const client::Client& client, const Frame
   if (const auto model = std::ranges::find(server.models(), flags.model, &v1::Model::name);
       model != server.models().end()) {
     options.prefer_images = !model->encoder().empty();
+    options.allow_missing_images = !model->cameras().empty();
     for (const v1::Tensor& tensor : model->tensors()) {
       if (std::ranges::count(model->inputs(), tensor.name()) > 0)
         options.extra_inputs.push_back(tensor);

@@ -1,102 +1,42 @@
 #include "client/cpp/client.h"
 
-#include <grpcpp/grpcpp.h>
+#include <algorithm>
 
-#include <mutex>
-
-#include "bevserve/v1/service.grpc.pb.h"
+#include "client/cpp/backoff.h"
+#include "client/cpp/channel.h"
+#include "client/cpp/resuming_stream.h"
 #include "kernels/status_macros.h"
-#include "proto/transport.h"
 
 namespace bevserve::client {
 namespace {
 
-using Stub = v1::BevService::Stub;
-
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+// A server keeps nothing from one call to the next, so any call is safe to repeat.
+template <typename Response, typename Attempt>
+absl::StatusOr<Response> WithRetries(const ClientOptions& options, Attempt attempt) {
+  using Clock = Backoff::Clock;
+  const Clock::time_point deadline =
+      Clock::now() + std::chrono::duration_cast<Clock::duration>(options.timeout);
+  Backoff backoff(options.retries);
+  while (true) {
+    Response response;
+    const Ending ending = attempt(response, deadline);
+    if (ending.worth_retrying && backoff.Wait(deadline)) continue;
+    BEV_RETURN_IF_ERROR(ending.status);
+    return response;
+  }
 }
-
-template <typename Request, typename Response>
-absl::StatusOr<Response> Call(Stub& stub,
-                              grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                           Response*),
-                              const Request& request, const ClientOptions& options) {
-  using std::chrono::system_clock;
-  grpc::ClientContext context;
-  context.set_deadline(system_clock::now() +
-                       std::chrono::duration_cast<system_clock::duration>(options.timeout));
-  Response response;
-  BEV_RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &response)));
-  return response;
-}
-
-class GrpcStream final : public Stream {
- public:
-  GrpcStream(Stub& stub, const v1::StreamSettings& settings) : call_(stub.InferStream(&context_)) {
-    v1::InferStreamRequest first;
-    *first.mutable_settings() = settings;
-    call_->Write(first);
-  }
-
-  ~GrpcStream() override {
-    if (ended_) return;
-    context_.TryCancel();
-    static_cast<void>(call_->Finish());
-  }
-
-  bool Write(v1::Frame frame) override {
-    v1::InferStreamRequest request;
-    *request.mutable_frame() = std::move(frame);
-    const std::scoped_lock lock(writing_);
-    return !closed_ && call_->Write(request);
-  }
-
-  void Close() override {
-    const std::scoped_lock lock(writing_);
-    if (!std::exchange(closed_, true)) call_->WritesDone();
-  }
-
-  absl::StatusOr<std::optional<v1::InferStreamResponse>> Read() override {
-    if (!ended_) {
-      v1::InferStreamResponse response;
-      if (call_->Read(&response)) return response;
-      const std::scoped_lock lock(writing_);
-      closed_ = ended_ = true;
-      status_ = FromGrpc(call_->Finish());
-    }
-    BEV_RETURN_IF_ERROR(status_);
-    return std::nullopt;
-  }
-
- private:
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::InferStreamRequest, v1::InferStreamResponse>> call_;
-  std::mutex writing_;   // gRPC allows no write beside or after Finish()
-  bool closed_ = false;  // guarded by writing_
-  bool ended_ = false;   // the reader's, like status_
-  absl::Status status_;
-};
 
 }  // namespace
 
-struct Client::Connection {
-  std::unique_ptr<Stub> stub;
-};
-
 Client::Client(const std::string& target, ClientOptions options)
-    : connection_(std::make_shared<Connection>()), options_(options) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  // Or all Clients of one target in a process would share one socket.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  for (const auto& [name, value] : kTransportTuning) arguments.SetInt(name, value);
-  connection_->stub = v1::BevService::NewStub(
-      grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
-}
+    : channel_(Channel::Create(target, options)), options_(std::move(options)) {}
 
 absl::StatusOr<v1::InferResponse> Client::Infer(const v1::InferRequest& request) const {
-  return Call(*connection_->stub, &Stub::Infer, request, options_);
+  return WithRetries<v1::InferResponse>(options_, [&](v1::InferResponse& response, auto deadline) {
+    Ending ending = channel_->Infer(request, response, deadline);
+    ending.worth_retrying |= std::ranges::any_of(response.results(), absl::IsUnavailable, StatusOf);
+    return ending;
+  });
 }
 
 absl::StatusOr<v1::FrameResult> Client::InferFrame(std::string_view model, v1::Frame frame,
@@ -119,11 +59,13 @@ absl::StatusOr<v1::FrameResult> Client::InferFrame(
 }
 
 std::unique_ptr<Stream> Client::OpenStream(const v1::StreamSettings& settings) const {
-  return std::make_unique<GrpcStream>(*connection_->stub, settings);
+  return OpenResumingStream(channel_, settings, options_.retries);
 }
 
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels() const {
-  return Call(*connection_->stub, &Stub::ListModels, v1::ListModelsRequest(), options_);
+  return WithRetries<v1::ListModelsResponse>(options_, [&](auto& response, auto deadline) {
+    return channel_->ListModels(response, deadline);
+  });
 }
 
 absl::Status StatusOf(const v1::FrameResult& result) {

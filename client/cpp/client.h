@@ -12,13 +12,32 @@
 
 namespace bevserve::client {
 
+class Channel;
+
+// Paths of PEM files, which are read again as they change.
+struct TlsOptions {
+  std::string authority;    // what signed the server's certificate; empty for the system's roots
+  std::string certificate;  // with `key`, for a server that demands one
+  std::string key;
+  std::string server_name;  // the name in the server's certificate, if it is not the target's
+};
+
 struct ClientOptions {
-  // For each unary call. A stream has no deadline.
+  // For each unary call, with all its retries. A stream has no deadline.
   std::chrono::duration<double> timeout = std::chrono::seconds(60);
+  // How many more times to try while no server can be reached, or one is busy or stopping. The
+  // pauses double from about 25 ms to 2 s.
+  int retries = 8;
+  std::optional<TlsOptions> tls;
+  std::string token;
+  std::string token_file;  // in place of `token`: the first in it, read for each call
 };
 
 // An open InferStream call. One thread may write while another reads. Destroying it cancels the
 // call.
+//
+// If its server goes away, Read() opens another call and sends it the calibration and the frames
+// that have no answer. Each frame is still answered once, in order.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -34,8 +53,9 @@ class Stream {
   virtual absl::StatusOr<std::optional<v1::InferStreamResponse>> Read() = 0;
 };
 
-// One connection to a server, made on first use. Thread-safe; copies share the connection. Replies
-// may be of any size, and payloads are not copied on the way in or out.
+// A connection to each address of a name, made on first use, which calls take in turn. Thread-safe;
+// copies share the connections. Replies may be of any size, and payloads are not copied on the way
+// in or out. If the files that the options name cannot be used, every call says so.
 class Client {
  public:
   // `target` is HOST:PORT, or any other gRPC target name.
@@ -55,9 +75,7 @@ class Client {
   absl::StatusOr<v1::ListModelsResponse> ListModels() const;
 
  private:
-  struct Connection;
-
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<const Channel> channel_;
   ClientOptions options_;
 };
 

@@ -58,11 +58,13 @@ absl::StatusOr<v1::Tensor> LoadImage(const std::vector<fs::path>& images, const 
   return tensor;
 }
 
-absl::Status AddImages(const std::vector<fs::path>& images, v1::Frame& frame) {
+absl::Status AddImages(const std::vector<fs::path>& images, bool allow_missing, v1::Frame& frame) {
   for (int i = 0; i < frame.rig().cameras_size(); ++i) {
     const std::string& name = frame.rig().cameras(i).name();
+    absl::StatusOr<v1::Tensor> image = LoadImage(images, name);
+    if (allow_missing && absl::IsNotFound(image.status())) continue;
     BEV_ASSIGN_OR_RETURN(*frame.add_inputs(),
-                         Within(CameraLabel(i, name) + ": ", LoadImage(images, name)));
+                         Within(CameraLabel(i, name) + ": ", std::move(image)));
   }
   return absl::OkStatus();
 }
@@ -126,7 +128,7 @@ absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, const SampleOptions
     BEV_RETURN_IF_ERROR(AddTensors(folder, options.dtype, frame));
     return frame;
   }
-  BEV_RETURN_IF_ERROR(AddImages(images, frame));
+  BEV_RETURN_IF_ERROR(AddImages(images, has_images && options.allow_missing_images, frame));
   for (const v1::Tensor& extra : options.extra_inputs) {
     BEV_ASSIGN_OR_RETURN(const fs::path path, NpyPath(folder, extra.name()));
     BEV_ASSIGN_OR_RETURN(*frame.add_inputs(),

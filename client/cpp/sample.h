@@ -13,6 +13,8 @@ struct SampleOptions {
   v1::DataType dtype = v1::DATA_TYPE_UNSPECIFIED;
   // Which to take from a folder that has both images and tensors.
   bool prefer_images = false;
+  // Whether a camera may have no image, as under a model that names its cameras.
+  bool allow_missing_images = false;
   // The encoder's other inputs as Model.tensors has them, to be read from NAME.npy.
   std::vector<v1::Tensor> extra_inputs;
 };

@@ -67,4 +67,18 @@ void Extract(StridedView source, PlanarShape shape, Layout layout, void* out, Th
   });
 }
 
+bool AllFinite(const void* data, DType dtype, int64_t count) {
+  // NaN and infinity have every bit of the exponent set.
+  const auto scan = [&]<typename Bits>(Bits exponent) {
+    Bits found = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      Bits bits = 0;
+      std::memcpy(&bits, static_cast<const Bits*>(data) + i, sizeof(bits));
+      found |= (bits & exponent) == exponent;
+    }
+    return found == 0;
+  };
+  return dtype == DType::kFloat32 ? scan(uint32_t{0x7F800000}) : scan(uint16_t{0x7C00});
+}
+
 }  // namespace bevserve::cpu

@@ -16,4 +16,6 @@ void ToChannelsLast(const void* source, DType dtype, PlanarShape shape, void* ou
 // Copies `source` into a dense array of this layout, keeping the dtype.
 void Extract(StridedView source, PlanarShape shape, Layout layout, void* out, ThreadPool& threads);
 
+bool AllFinite(const void* data, DType dtype, int64_t count);
+
 }  // namespace bevserve::cpu

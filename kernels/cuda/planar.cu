@@ -1,5 +1,6 @@
 #include "kernels/cuda/planar.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -76,7 +77,26 @@ absl::Status LaunchExtract(StridedView source, PlanarShape shape, Layout layout,
   return CheckLaunch("Extract");
 }
 
+constexpr int kValuesChecked = 8;  // by each thread
+
+__global__ void FlagNonFinite(const void* data, DType dtype, int64_t count, int32_t* flag) {
+  const int64_t first = int64_t{blockIdx.x} * kBlockSize * kValuesChecked + threadIdx.x;
+  bool finite = true;
+#pragma unroll
+  for (int i = 0; i < kValuesChecked; ++i) {
+    finite &= isfinite(LoadAsFloat(data, dtype, std::min(first + i * kBlockSize, count - 1)));
+  }
+  if (!__all_sync(kWholeWarp, finite) && threadIdx.x % kWarpSize == 0) *flag = 1;
+}
+
 }  // namespace
+
+absl::Status FlagNonFiniteAsync(const void* data, DType dtype, int64_t count, int32_t* flag,
+                                cudaStream_t stream) {
+  const unsigned blocks = BlocksFor(CeilDiv<int64_t>(count, kValuesChecked));
+  FlagNonFinite<<<blocks, kBlockSize, 0, stream>>>(data, dtype, count, flag);
+  return CheckLaunch("FlagNonFinite");
+}
 
 absl::Status SoftmaxAsync(const void* logits, DType dtype, PlanarShape shape, float* out,
                           cudaStream_t stream) {

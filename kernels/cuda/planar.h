@@ -21,4 +21,8 @@ absl::Status ToChannelsLastAsync(const void* source, DType dtype, PlanarShape sh
 absl::Status ExtractAsync(StridedView source, PlanarShape shape, Layout layout, void* out,
                           cudaStream_t stream);
 
+// Sets `flag` to 1 if any value is NaN or infinite, and otherwise leaves it.
+absl::Status FlagNonFiniteAsync(const void* data, DType dtype, int64_t count, int32_t* flag,
+                                cudaStream_t stream);
+
 }  // namespace bevserve::gpu

@@ -1,5 +1,6 @@
 """Runs a bevserve process on free loopback ports, for the demo, the tests and the benchmarks."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,7 +8,7 @@ import threading
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BEVSERVE_BUILD_DIR", ROOT / "build"))
@@ -53,6 +54,18 @@ class Server:
         """Each sample's value, by its name and labels as the server prints them."""
         lines = (line for line in self.get("/metrics").splitlines() if not line.startswith("#"))
         return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
+
+    def memory_mib(self, field: str) -> float:
+        """VmRSS for the host memory that it holds, or VmHWM for the most that it has held."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+    def bench(self, sample: Path, *flags: str) -> Any:
+        """The JSON of `bevctl bench`. Calls that a busy server refuses are in its `failures`."""
+        done = self.bevctl("bench", sample, "--json", *flags)
+        if done.returncode and "the server is busy" not in done.stderr:
+            raise SystemExit(done.stderr)
+        return json.loads(done.stdout)
 
     def bevctl(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         command = [BIN / "bevctl", *arguments, "--target", self.target]

@@ -47,7 +47,7 @@ struct DeviceTimeline {
 };
 
 struct Outcome {
-  PoolFlags flags;
+  FrameFlags flags;
   StageTimes times;  // the stages that the back end timed
   std::optional<DeviceTimeline> timeline;
   int encoder_batch_frames = 0;
@@ -62,7 +62,7 @@ class Slot {
 
   // Whether Run() should be given this file as it is. If it then fails with DATA_LOSS, the frame
   // can be run again with its images decoded on the host. The caller must pass the file through
-  // CheckJpeg() before it uses the result: where the data ends early, a GPU's engines report
+  // IsWholeJpeg() before it uses the result: where the data ends early, a GPU's engines report
   // nothing, and leave an earlier frame's pixels in the rest of the image.
   virtual bool DecodesJpeg(std::string_view file, ImageSize size) = 0;
 
@@ -89,6 +89,8 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string device() const = 0;
   virtual DeviceMemory memory() const = 0;
+  // Call it before a thread allocates through this back end, or uses what it has made.
+  virtual absl::Status BindThread() const { return absl::OkStatus(); }
   // For the log: what decodes JPEG files, and why.
   virtual std::string jpeg_decoder() const = 0;
 
@@ -109,8 +111,15 @@ struct BackendOptions {
 
 std::unique_ptr<Backend> MakeCpuBackend();
 
-// Uses the first visible GPU. NOT_FOUND means that there is none, or no driver recent enough.
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& options);
+// NOT_FOUND means that no GPU is visible, or that there is no driver recent enough.
+absl::StatusOr<int> CountGpus();
+
+// `gpu` counts the visible ones from 0.
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& options,
+                                                         int gpu = 0);
+
+// One for each device that the server computes on, and all of one kind.
+using Backends = std::vector<std::unique_ptr<Backend>>;
 
 // Lets a kernel library's plan stand as a BackendPlan.
 template <typename Plan>

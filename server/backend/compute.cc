@@ -18,6 +18,7 @@ class Computation {
   absl::StatusOr<Computed> Run(const StagedInputs& parts) && {
     BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kEncode));
     BEV_RETURN_IF_ERROR(std::visit([this](const auto& inputs) { return Encode(inputs); }, parts));
+    BEV_RETURN_IF_ERROR(FlagPoolInputs());
     BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kPool));
     BEV_RETURN_IF_ERROR(PoolGrid());
     if (Wanted(OutputKind::kHead) != nullptr) BEV_RETURN_IF_ERROR(RunHead(*work_.head));
@@ -39,6 +40,23 @@ class Computation {
   }
 
   PlanarShape Planes(int planes) const { return {shape_.cameras, planes, shape_.pixels()}; }
+
+  // The grid alone would not show a bad value whose points fall outside it.
+  absl::Status FlagPoolInputs() {
+    if (depth_.data == nullptr) return absl::OkStatus();  // the colour encoder's are all finite
+    BEV_RETURN_IF_ERROR(
+        kernels_.FlagNonFinite(depth_.data, depth_.dtype, shape_.points(), &FrameFlags::depth));
+    return kernels_.FlagNonFinite(features_.data, features_.dtype,
+                                  int64_t{shape_.rays()} * features_.channels,
+                                  &FrameFlags::features);
+  }
+
+  absl::Status FlagNonFinite(const std::byte* data, const TensorSpec& spec,
+                             int32_t FrameFlags::* flag) {
+    const std::optional<DType> dtype = spec.dtype();
+    if (data == nullptr || !dtype) return absl::OkStatus();
+    return kernels_.FlagNonFinite(data, *dtype, spec.bytes() / SizeOf(*dtype), flag);
+  }
 
   absl::Status TakeSoftmax() {
     BEV_ASSIGN_OR_RETURN(
@@ -79,13 +97,17 @@ class Computation {
   }
 
   absl::Status RunEncoder(const EncoderNetwork& encoder, const StagedImages& images) {
-    Network& network = *encoder.network;
+    Network& network = *encoder.copies[work_.device];
     BEV_ASSIGN_OR_RETURN(
         std::byte* const input,
         Allocate(Wanted(OutputKind::kInput), network.inputs()[0].bytes() * shape_.cameras));
     BEV_RETURN_IF_ERROR(kernels_.Normalise(images, input));
     std::vector<const std::byte*> inputs{input};
-    inputs.insert(inputs.end(), images.extras.begin(), images.extras.end());
+    for (const std::byte* extra : images.extras) {
+      const TensorSpec spec = network.inputs()[inputs.size()].WithRows(shape_.cameras);
+      BEV_RETURN_IF_ERROR(FlagNonFinite(extra, spec, &FrameFlags::extras));
+      inputs.push_back(extra);
+    }
     std::vector<std::byte*> outputs;
     for (const TensorSpec& row : network.outputs()) {
       BEV_ASSIGN_OR_RETURN(outputs.emplace_back(), kernels_.Allocate(row.bytes() * shape_.cameras));
@@ -120,10 +142,10 @@ class Computation {
   }
 
   absl::Status RunHead(const HeadNetwork& head) {
+    Network& network = *head.copies[work_.device];
     // Pooling again in the head's format costs about what converting would.
     if (grid_.data == nullptr || grid_.dtype != head.dtype || grid_.layout != head.layout) {
-      BEV_ASSIGN_OR_RETURN(std::byte* const memory,
-                           kernels_.Allocate(head.network->inputs()[0].bytes()));
+      BEV_ASSIGN_OR_RETURN(std::byte* const memory, kernels_.Allocate(network.inputs()[0].bytes()));
       grid_ = {memory, head.dtype, head.layout};
       BEV_RETURN_IF_ERROR(kernels_.Pool(depth_, features_, grid_));
     }
@@ -134,9 +156,12 @@ class Computation {
       BEV_ASSIGN_OR_RETURN(outputs[output.head_index], Allocate(&output, output.spec.bytes()));
     }
     const std::array inputs{static_cast<const std::byte*>(grid_.data)};
-    return kernels_.OffLane([&] {
-      return Within("the head failed: ", head.network->Run(1, inputs, outputs).status());
-    });
+    BEV_RETURN_IF_ERROR(kernels_.OffLane(
+        [&] { return Within("the head failed: ", network.Run(1, inputs, outputs).status()); }));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      BEV_RETURN_IF_ERROR(FlagNonFinite(outputs[i], head.outputs[i], &FrameFlags::head));
+    }
+    return absl::OkStatus();
   }
 
   const Work& work_;

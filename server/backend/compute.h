@@ -35,6 +35,8 @@ class Kernels {
                                std::byte* out) = 0;
   virtual absl::Status Softmax(DepthView logits, PlanarShape shape, std::byte* out) = 0;
   virtual absl::Status Pool(DepthView depth, FeatureView features, GridView grid) = 0;
+  virtual absl::Status FlagNonFinite(const void* data, DType dtype, int64_t count,
+                                     int32_t FrameFlags::* flag) = 0;
 
   // Waits for the steps so far, and leaves the lane to its other slot while `work` runs.
   virtual absl::Status OffLane(absl::FunctionRef<absl::Status()> work) = 0;

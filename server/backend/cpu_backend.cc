@@ -79,8 +79,14 @@ class CpuKernels final : public Kernels {
   absl::Status Pool(DepthView depth, FeatureView features, GridView grid) override {
     BEV_ASSIGN_OR_RETURN(const cpu::Plan* plan, PlanHolder<cpu::Plan>::Of(work_));
     const PoolFlags flags = cpu::Pool(*plan, depth, features, grid, threads_);
-    outcome_.flags.non_finite |= flags.non_finite;
-    outcome_.flags.overflow |= flags.overflow;
+    outcome_.flags.pool.non_finite |= flags.non_finite;
+    outcome_.flags.pool.overflow |= flags.overflow;
+    return absl::OkStatus();
+  }
+
+  absl::Status FlagNonFinite(const void* data, DType dtype, int64_t count,
+                             int32_t FrameFlags::* flag) override {
+    if (!cpu::AllFinite(data, dtype, count)) outcome_.flags.*flag = 1;
     return absl::OkStatus();
   }
 

@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "kernels/cuda/device_code.h"
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/resources.h"
 #include "server/backend/backend.h"
@@ -14,10 +15,11 @@ namespace {
 // weights.
 class CudaWorkspace final : public Workspace {
  public:
-  CudaWorkspace(bool on_host, gpu::Stream stream, gpu::Event done)
-      : on_host_(on_host), stream_(std::move(stream)), done_(std::move(done)) {}
+  CudaWorkspace(int gpu, bool on_host, gpu::Stream stream, gpu::Event done)
+      : gpu_(gpu), on_host_(on_host), stream_(std::move(stream)), done_(std::move(done)) {}
 
   void* runtime_stream() const override { return on_host_ ? nullptr : stream_.get(); }
+  int runtime_device() const override { return on_host_ ? 0 : gpu_; }
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override {
     if (on_host_) {
@@ -47,6 +49,7 @@ class CudaWorkspace final : public Workspace {
   }
 
  private:
+  int gpu_;
   bool on_host_;
   gpu::Stream stream_;
   gpu::Event done_;
@@ -56,9 +59,10 @@ class CudaWorkspace final : public Workspace {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::string device, gpu::MemoryPool pool, int64_t pool_limit, gpu::Event epoch,
-              absl::StatusOr<JpegEngine> jpeg)
-      : device_(std::move(device)),
+  CudaBackend(int gpu, std::string device, gpu::MemoryPool pool, int64_t pool_limit,
+              gpu::Event epoch, absl::StatusOr<JpegEngine> jpeg)
+      : gpu_(gpu),
+        device_(std::move(device)),
         pool_(std::move(pool)),
         pool_limit_(pool_limit),
         epoch_(std::move(epoch)),
@@ -66,6 +70,10 @@ class CudaBackend final : public Backend {
 
   std::string name() const override { return "cuda"; }
   std::string device() const override { return device_; }
+
+  absl::Status BindThread() const override {
+    return gpu::ToStatus(cudaSetDevice(gpu_), "choosing the GPU");
+  }
 
   DeviceMemory memory() const override {
     return {PoolBytes(cudaMemPoolAttrUsedMemCurrent), PoolBytes(cudaMemPoolAttrReservedMemCurrent),
@@ -80,7 +88,7 @@ class CudaBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) override {
     BEV_ASSIGN_OR_RETURN(gpu::Stream stream, gpu::MakeStream());
     BEV_ASSIGN_OR_RETURN(gpu::Event done, gpu::MakeEvent());
-    return std::make_unique<CudaWorkspace>(on_host, std::move(stream), std::move(done));
+    return std::make_unique<CudaWorkspace>(gpu_, on_host, std::move(stream), std::move(done));
   }
 
   absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override {
@@ -92,6 +100,7 @@ class CudaBackend final : public Backend {
   absl::StatusOr<std::vector<std::unique_ptr<Slot>>> CreateLane(
       int slots, cpu::ThreadPool& /*threads*/) override {
     const auto lane = std::make_shared<CudaLane>();
+    lane->gpu = gpu_;
     lane->pool = pool_.get();
     lane->epoch = epoch_.get();
     if (jpeg_.ok()) lane->jpeg_engine = jpeg_->get();
@@ -111,6 +120,7 @@ class CudaBackend final : public Backend {
     return static_cast<int64_t>(bytes);
   }
 
+  int gpu_;
   std::string device_;
   gpu::MemoryPool pool_;
   int64_t pool_limit_;
@@ -118,30 +128,34 @@ class CudaBackend final : public Backend {
   absl::StatusOr<JpegEngine> jpeg_;
 };
 
-absl::Status FindGpu() {
+}  // namespace
+
+absl::StatusOr<int> CountGpus() {
+  // With the default of 8 hardware queues, streams beyond the eighth wait for unrelated ones.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaErrorNoDevice) return absl::NotFoundError("no GPU is visible");
   if (error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary) {
     return absl::NotFoundError("no NVIDIA driver of version 580 or later is installed");
   }
-  return gpu::ToStatus(error, "looking for a GPU");
+  BEV_RETURN_IF_CUDA_ERROR(error, "looking for a GPU");
+  return count;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& options) {
-  // With the default of 8 hardware queues, streams beyond the eighth wait for unrelated ones.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
-  BEV_RETURN_IF_ERROR(FindGpu());
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& options, int gpu) {
+  BEV_ASSIGN_OR_RETURN(const int count, CountGpus());
+  if (gpu >= count) return Invalid("there is no GPU ", gpu, " among the ", count, " visible");
+  BEV_RETURN_IF_CUDA_ERROR(cudaSetDevice(gpu), "choosing the GPU");
+  BEV_RETURN_IF_ERROR(gpu::CheckDeviceCode());
   cudaDeviceProp properties{};
-  BEV_RETURN_IF_CUDA_ERROR(cudaGetDeviceProperties(&properties, 0), "describing the GPU");
+  BEV_RETURN_IF_CUDA_ERROR(cudaGetDeviceProperties(&properties, gpu), "describing the GPU");
   BEV_ASSIGN_OR_RETURN(gpu::MemoryPool pool, gpu::MakeMemoryPool(options.device_pool_bytes));
   BEV_ASSIGN_OR_RETURN(gpu::Event epoch, gpu::MakeEvent());
   BEV_RETURN_IF_CUDA_ERROR(cudaEventRecord(epoch.get()), "starting the GPU's clock");
   BEV_RETURN_IF_ERROR(gpu::Wait(epoch));
   return std::make_unique<CudaBackend>(
-      properties.name, std::move(pool), options.device_pool_bytes, std::move(epoch),
+      gpu, properties.name, std::move(pool), options.device_pool_bytes, std::move(epoch),
       options.hardware_jpeg ? OpenJpegEngine() : absl::NotFoundError("--jpeg-decoder is cpu"));
 }
 

@@ -66,7 +66,12 @@ absl::Status CudaKernels::Softmax(DepthView logits, PlanarShape shape, std::byte
 
 absl::Status CudaKernels::Pool(DepthView depth, FeatureView features, GridView grid) {
   BEV_ASSIGN_OR_RETURN(const gpu::Plan* plan, PlanHolder<gpu::Plan>::Of(work_));
-  return gpu::PoolAsync(*plan, depth, features, grid, context().stream, flags_);
+  return gpu::PoolAsync(*plan, depth, features, grid, context().stream, &flags_->pool);
+}
+
+absl::Status CudaKernels::FlagNonFinite(const void* data, DType dtype, int64_t count,
+                                        int32_t FrameFlags::* flag) {
+  return gpu::FlagNonFiniteAsync(data, dtype, count, &(flags_->*flag), context().stream);
 }
 
 absl::Status CudaKernels::OffLane(absl::FunctionRef<absl::Status()> work) {

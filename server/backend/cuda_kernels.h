@@ -43,7 +43,7 @@ class Marks {
 // the download has finished. It has the lane's turn from its construction until Finish().
 class CudaKernels final : public Kernels {
  public:
-  CudaKernels(CudaLane& lane, const Marks& marks, const Work& work, PoolFlags* flags)
+  CudaKernels(CudaLane& lane, const Marks& marks, const Work& work, FrameFlags* flags)
       : lane_(lane), turn_(lane.enqueuing), marks_(marks), work_(work), flags_(flags) {}
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override;
@@ -58,6 +58,8 @@ class CudaKernels final : public Kernels {
                        std::byte* out) override;
   absl::Status Softmax(DepthView logits, PlanarShape shape, std::byte* out) override;
   absl::Status Pool(DepthView depth, FeatureView features, GridView grid) override;
+  absl::Status FlagNonFinite(const void* data, DType dtype, int64_t count,
+                             int32_t FrameFlags::* flag) override;
   absl::Status OffLane(absl::FunctionRef<absl::Status()> work) override;
 
   // Records kComputed.
@@ -71,7 +73,7 @@ class CudaKernels final : public Kernels {
   std::unique_lock<std::mutex> turn_;
   const Marks& marks_;
   const Work& work_;
-  PoolFlags* flags_;
+  FrameFlags* flags_;
   std::vector<gpu::DeviceBuffer> memory_;
   bool ran_head_ = false;
 };

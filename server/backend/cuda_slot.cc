@@ -68,9 +68,10 @@ class CudaSlot final : public Slot {
 
  private:
   gpu::StreamContext own() const { return {stream_.get(), lane_->pool}; }
-  PoolFlags* flags() const { return reinterpret_cast<PoolFlags*>(flags_.get()); }
+  FrameFlags* flags() const { return reinterpret_cast<FrameFlags*>(flags_.get()); }
 
   absl::StatusOr<gpu::Plan> BuildTimed(const Projection& projection) {
+    BEV_RETURN_IF_CUDA_ERROR(cudaSetDevice(lane_->gpu), "choosing the GPU");  // any thread may plan
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kPlanning, plan_stream_));
     BEV_ASSIGN_OR_RETURN(gpu::Plan plan,
                          builder_.Build(projection, {plan_stream_.get(), lane_->pool}));
@@ -187,7 +188,7 @@ absl::StatusOr<std::unique_ptr<Slot>> MakeCudaSlot(std::shared_ptr<CudaLane> lan
   BEV_ASSIGN_OR_RETURN(gpu::Stream stream, gpu::MakeStream());
   BEV_ASSIGN_OR_RETURN(gpu::Stream plan_stream, gpu::MakeStream());
   BEV_ASSIGN_OR_RETURN(gpu::PlanBuilder builder, gpu::PlanBuilder::Create());
-  BEV_ASSIGN_OR_RETURN(gpu::PinnedBuffer flags, gpu::MakePinned(sizeof(PoolFlags)));
+  BEV_ASSIGN_OR_RETURN(gpu::PinnedBuffer flags, gpu::MakePinned(sizeof(FrameFlags)));
   BEV_ASSIGN_OR_RETURN(Marks marks, Marks::Create());
   return std::make_unique<CudaSlot>(std::move(lane), std::move(stream), std::move(plan_stream),
                                     std::move(builder), std::move(marks), std::move(flags));

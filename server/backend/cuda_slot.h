@@ -13,6 +13,7 @@ namespace bevserve {
 
 // What the slots of one lane share.
 struct CudaLane {
+  int gpu = 0;
   cudaMemPool_t pool = nullptr;          // the back end's
   cudaEvent_t epoch = nullptr;           // the back end's; recorded as it started
   nvjpegHandle_t jpeg_engine = nullptr;  // the back end's, if it has one

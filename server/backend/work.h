@@ -57,12 +57,23 @@ struct Output {
   int64_t offset = 0;  // in Work::reply
 };
 
+// What a frame's kernels noticed. They set a field to 1, and never clear one.
+struct FrameFlags {
+  PoolFlags pool;
+  // Whether each holds NaN or infinity.
+  int32_t extras = 0;
+  int32_t depth = 0;
+  int32_t features = 0;
+  int32_t head = 0;
+};
+
 // `input` and `reply` are in HostBuffers.
 struct Work {
   // Waits for the plan, which may be in the making, so call it as late as can be.
   absl::FunctionRef<absl::StatusOr<const BackendPlan*>()> plan;
   bool plan_is_new = false;  // this slot builds it
   FrustumShape shape;
+  size_t device = 0;  // which copy of each network is this slot's
   std::span<const std::byte> input;
   StagedInputs parts;
   const HeadNetwork* head = nullptr;

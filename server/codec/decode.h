@@ -15,8 +15,9 @@ namespace bevserve {
 
 absl::Status DecodeJpeg(std::string_view file, ImageSize size, uint8_t* rgb);
 
-// Fails as DecodeJpeg() would, in less than half the time.
-absl::Status CheckJpeg(std::string_view file, ImageSize size);
+// Whether this is a baseline file of one scan with nothing missing or malformed. Far quicker than
+// decoding it.
+bool IsWholeJpeg(std::string_view file, ImageSize size);
 
 // Whether the header is sound, has this size, and says YCbCr or grey rather than RGB.
 bool IsOrdinaryJpeg(std::string_view file, ImageSize size);

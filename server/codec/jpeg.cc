@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <vector>
 
 // These need <cstdio> first, and this order.
@@ -11,6 +13,7 @@
 // clang-format on
 
 #include "server/codec/decode.h"
+#include "server/codec/huffman_scan.h"
 
 namespace bevserve {
 namespace {
@@ -98,18 +101,27 @@ absl::Status DecodeJpeg(std::string_view file, ImageSize size, uint8_t* rgb) {
   });
 }
 
-absl::Status CheckJpeg(std::string_view file, ImageSize size) {
-  std::vector<uint8_t> pixels(size.width);
-  return JpegReader().Open(file, size, [&](jpeg_decompress_struct& info) {
-    info.out_color_space = JCS_GRAYSCALE;
-    info.scale_denom = 8;
-    jpeg_start_decompress(&info);
-    // Skipped rows are still parsed, unless the skip takes the last one too.
-    jpeg_skip_scanlines(&info, info.output_height - 1);
-    JSAMPROW row = pixels.data();
-    jpeg_read_scanlines(&info, &row, 1);
-    jpeg_finish_decompress(&info);
-  });
+bool IsWholeJpeg(std::string_view file, ImageSize size) {
+  bool whole = false;
+  const auto read = [&](jpeg_decompress_struct& info) {
+    if (info.arith_code != 0 || jpeg_has_multiple_scans(&info) != 0) return;
+    jpeg_start_decompress(&info);  // lays the MCUs out, and supplies the tables that MJPEG omits
+    const auto table = [](const JHUFF_TBL* from) {
+      HuffmanTable to;
+      std::copy_n(&from->bits[1], to.counts.size(), to.counts.begin());
+      std::ranges::copy(from->huffval, to.symbols.begin());
+      return to;
+    };
+    ScanLayout layout{.mcus = int64_t{info.MCUs_per_row} * info.MCU_rows_in_scan,
+                      .restart_interval = info.restart_interval};
+    for (const int member : std::span(info.MCU_membership, info.blocks_in_MCU)) {
+      const jpeg_component_info& component = *info.cur_comp_info[member];
+      layout.blocks.push_back({table(info.dc_huff_tbl_ptrs[component.dc_tbl_no]),
+                               table(info.ac_huff_tbl_ptrs[component.ac_tbl_no])});
+    }
+    whole = IsWholeScan(file.substr(file.size() - info.src->bytes_in_buffer), layout);
+  };
+  return JpegReader().Open(file, size, read).ok() && whole;
 }
 
 bool IsOrdinaryJpeg(std::string_view file, ImageSize size) {

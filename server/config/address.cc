@@ -8,6 +8,11 @@ namespace bevserve {
 
 std::string Address::ToString() const { return absl::StrCat(host, ":", port); }
 
+bool Address::IsLoopback() const {
+  const bool numeric = host.find_first_not_of("0123456789.") == std::string::npos;
+  return host == "localhost" || host == "[::1]" || (numeric && host.starts_with("127."));
+}
+
 absl::StatusOr<Address> ParseAddress(std::string_view text) {
   const size_t colon = text.rfind(':');
   Address address{.host = std::string(text.substr(0, colon))};

@@ -13,6 +13,7 @@ struct Address {
   int port = 0;
 
   std::string ToString() const;
+  bool IsLoopback() const;
 };
 
 absl::StatusOr<Address> ParseAddress(std::string_view text);

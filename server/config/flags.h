@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "server/backend/backend.h"
+#include "server/config/rpc_options.h"
 #include "server/pipeline/pipeline.h"
 
 namespace bevserve {
@@ -15,9 +17,10 @@ struct Flags {
   std::string config;
   std::string plugin_dir;  // empty: lib beside the program's folder
   std::string backend = "auto";
+  std::vector<int> gpus{0};  // empty for all that are visible
   std::string log_format = "text";
   std::string log_level = "info";
-  int64_t max_message_bytes = 256 * kMiB;
+  RpcOptions rpc;
   BackendOptions backend_options;
   PipelineOptions pipeline;
 };

@@ -83,6 +83,8 @@ absl::StatusOr<Model> MakeModel(std::string name, const ModelSettings& settings)
                                           settings.axes, settings.rounding)));
   BEV_RETURN_IF_ERROR(Validate(view));
   BEV_RETURN_IF_ERROR(CheckEncoder(settings));
+  if (settings.strict_cameras && settings.cameras.empty())
+    return Invalid("strict_cameras: it needs `cameras`");
   return Model{std::move(name), settings, std::move(view),
                Sha256(WithNetworks(CanonicalText(settings), settings))};
 }

@@ -35,6 +35,8 @@ struct ModelSettings {
   NetworkSettings encoder_network;  // for Encoder::kNetwork
   int channels = 0;                 // 0 if not given
   std::optional<NetworkSettings> head;
+  std::vector<std::string> cameras;  // empty if any will do
+  bool strict_cameras = false;
   int stride = 0;
   Range depth;
   DepthSpacing depth_spacing = DepthSpacing::kLinear;

@@ -1,8 +1,11 @@
 #include "server/config/models_file.h"
 
+#include <yaml-cpp/emitfromevents.h>
+
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <sstream>
 #include <string>
 
 #include "kernels/limits.h"
@@ -42,6 +45,19 @@ absl::StatusOr<std::array<float, 3>> ParsePlanes(const YAML::Node& node) {
     return Invalid("got ", Describe(node), "; give a number for each of 3 planes");
   return std::array{static_cast<float>(values[0]), static_cast<float>(values[1]),
                     static_cast<float>(values[2])};
+}
+
+absl::StatusOr<std::vector<std::string>> ParseCameras(const YAML::Node& node) {
+  BEV_ASSIGN_OR_RETURN(std::vector<std::string> names, ListOf(ParseText)(node));
+  if (std::ssize(names) > kMaxCameras)
+    return Invalid("got ", names.size(), "; a rig has up to ", kMaxCameras);
+  for (const std::string& name : names) {
+    if (name.empty() || std::ssize(name) > kMaxCameraNameBytes || Printable(name) != name) {
+      return Invalid(Quote(name), " must be 1 to ", kMaxCameraNameBytes, " bytes of plain text");
+    }
+    if (std::ranges::count(names, name) > 1) return Invalid(Quote(name), " is given twice");
+  }
+  return names;
 }
 
 absl::StatusOr<ModelSettings> WithEncoder(ModelSettings s, const YAML::Node& node,
@@ -89,6 +105,8 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& f
            entry.Take("encoder", parse_encoder, s),
            entry.Take("channels", parse_channels, s.channels),
            entry.Take("head", parse_head, s.head),
+           entry.Take("cameras", ParseCameras, s.cameras),
+           entry.Take("strict_cameras", Either("true", true, "false", false), s.strict_cameras),
            entry.Take("depth_spacing",
                       Either("linear", DepthSpacing::kLinear, "log", DepthSpacing::kLog),
                       s.depth_spacing),
@@ -107,9 +125,11 @@ absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model
                                  const Folder& folder, std::string& name) {
   BEV_ASSIGN_OR_RETURN(
       const Mapping entry,
-      Mapping::Read(node, {"name", "preset", "input_size", "fit", "resize_scale", "bottom_margin",
-                           "colour_order", "mean", "deviation", "encoder", "channels", "head",
-                           "stride", "depth", "depth_spacing", "grid", "axes", "rounding"}));
+      Mapping::Read(node, {"name",          "preset",         "input_size",   "fit",
+                           "resize_scale",  "bottom_margin",  "colour_order", "mean",
+                           "deviation",     "encoder",        "channels",     "head",
+                           "cameras",       "strict_cameras", "stride",       "depth",
+                           "depth_spacing", "grid",           "axes",         "rounding"}));
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseText, name, /*required=*/true));
   const auto parse_preset = [&](const YAML::Node& value) -> absl::StatusOr<const Model*> {
     BEV_ASSIGN_OR_RETURN(const std::string text, ParseText(value));
@@ -127,8 +147,21 @@ absl::StatusOr<YAML::Node> ParseList(const YAML::Node& node) {
   return Invalid("got ", Describe(node), "; give a list of at least one model");
 }
 
+// At a stray comma yaml-cpp finds empty documents for ever, and LoadAll() would fill the memory.
+bool HasEndlessDocuments(std::string_view yaml) {
+  std::istringstream text{std::string(yaml)};
+  YAML::Parser parser(text);
+  YAML::Emitter unused;
+  YAML::EmitFromEvents events(unused);
+  for (size_t documents = 0; parser.HandleNextDocument(events); ++documents) {
+    if (documents > yaml.size()) return true;
+  }
+  return false;
+}
+
 absl::StatusOr<YAML::Node> LoadDocument(std::string_view yaml) {
   try {
+    if (HasEndlessDocuments(yaml)) return Invalid("it is not valid YAML; is there a stray comma?");
     std::vector<YAML::Node> documents = YAML::LoadAll(std::string(yaml));
     const auto count = std::ranges::count_if(documents, std::not_fn(&YAML::Node::IsNull));
     if (count != 1) return Invalid("holds ", count, " YAML documents; give one, with `models:`");

@@ -13,7 +13,7 @@ namespace bevserve {
 namespace {
 
 struct Context {
-  Backend& backend;
+  const Backends& backends;
   const std::filesystem::path& plugin_folder;
 };
 
@@ -80,25 +80,35 @@ std::vector<int> DefaultBatchSizes(const std::vector<TensorSpec>& declared, bool
   return {1, 2, 4, 6, 8, 12, 18, 24};
 }
 
-absl::StatusOr<std::unique_ptr<Network>> Open(const NetworkSettings& settings,
-                                              const std::vector<WantedInput>& wanted,
-                                              std::vector<int> batch_sizes, Context context) {
-  const std::string provider =
-      settings.provider.empty() ? context.backend.name() : settings.provider;
+absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkSettings& settings,
+                                                const std::vector<WantedInput>& wanted,
+                                                std::vector<int> batch_sizes, Context context) {
+  BEV_RETURN_IF_ERROR(backend.BindThread());
+  const std::string provider = settings.provider.empty() ? backend.name() : settings.provider;
   const bool on_host = provider == "cpu";
-  BEV_ASSIGN_OR_RETURN(auto workspace, Within("provider " + provider + ": ",
-                                              context.backend.CreateWorkspace(on_host)));
-  BEV_ASSIGN_OR_RETURN(
-      auto session,
-      OpenSession(context.plugin_folder,
-                  {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
-                   workspace->runtime_stream(), settings.cuda_graphs ? 1 : 0}));
+  BEV_ASSIGN_OR_RETURN(auto workspace,
+                       Within("provider " + provider + ": ", backend.CreateWorkspace(on_host)));
+  BEV_ASSIGN_OR_RETURN(auto session,
+                       OpenSession(context.plugin_folder,
+                                   {settings.path.c_str(), provider.c_str(),
+                                    settings.engine_cache.c_str(), workspace->runtime_stream(),
+                                    workspace->runtime_device(), settings.cuda_graphs ? 1 : 0}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
   if (batch_sizes.empty()) batch_sizes = DefaultBatchSizes(declared, on_host);
   BEV_ASSIGN_OR_RETURN(auto inputs, AgreeOnInputs(wanted, std::move(declared), batch_sizes));
   return Network::Create(std::move(workspace), std::move(session), std::move(inputs),
                          std::move(batch_sizes));
+}
+
+absl::StatusOr<Copies> Open(const NetworkSettings& settings, const std::vector<WantedInput>& wanted,
+                            const std::vector<int>& batch_sizes, Context context) {
+  Copies copies;
+  for (const std::unique_ptr<Backend>& backend : context.backends) {
+    BEV_ASSIGN_OR_RETURN(copies.emplace_back(),
+                         OpenOn(*backend, settings, wanted, batch_sizes, context));
+  }
+  return copies;
 }
 
 absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
@@ -115,7 +125,7 @@ absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
 absl::Status FindDepthAndFeatures(const Model& model, EncoderNetwork& encoder) {
   const NetworkSettings& settings = model.settings.encoder_network;
   BEV_ASSIGN_OR_RETURN(const std::vector<TensorSpec> outputs,
-                       NamedOutputs(*encoder.network, settings));
+                       NamedOutputs(*encoder.copies[0], settings));
   const bool joined = outputs.size() == 1;
   const bool swapped =
       !joined && (outputs[0].name == kFeaturesName || outputs[1].name == kDepthName);
@@ -167,10 +177,10 @@ absl::StatusOr<std::shared_ptr<EncoderNetwork>> LoadEncoder(const Model& model, 
     wanted.push_back({extra.name, extra.dtype, shape});
   }
   auto encoder = std::make_shared<EncoderNetwork>();
-  BEV_ASSIGN_OR_RETURN(encoder->network, Open(settings, wanted, settings.batch_sizes, context));
+  BEV_ASSIGN_OR_RETURN(encoder->copies, Open(settings, wanted, settings.batch_sizes, context));
   encoder->normalisation = {model.settings.colour_order == ColourOrder::kBgr, model.settings.mean,
                             model.settings.deviation,
-                            encoder->network->inputs()[0].dtype().value_or(DType::kFloat32),
+                            encoder->copies[0]->inputs()[0].dtype().value_or(DType::kFloat32),
                             settings.layout};
   encoder->depth_is_logits = settings.depth_is_logits;
   BEV_RETURN_IF_ERROR(FindDepthAndFeatures(model, *encoder));
@@ -187,9 +197,9 @@ absl::StatusOr<std::shared_ptr<HeadNetwork>> LoadHead(const Model& model,
   const Grid& grid = model.view.grid;
   const std::vector<int64_t> shape = ImageShape(1, int64_t{grid.levels()} * head->channels,
                                                 grid.rows(), grid.columns(), settings.layout);
-  BEV_ASSIGN_OR_RETURN(head->network, Open(settings, {{"", settings.dtype, shape}}, {1}, context));
-  head->dtype = head->network->inputs()[0].dtype().value_or(DType::kFloat32);
-  BEV_ASSIGN_OR_RETURN(head->outputs, NamedOutputs(*head->network, settings));
+  BEV_ASSIGN_OR_RETURN(head->copies, Open(settings, {{"", settings.dtype, shape}}, {1}, context));
+  head->dtype = head->copies[0]->inputs()[0].dtype().value_or(DType::kFloat32);
+  BEV_ASSIGN_OR_RETURN(head->outputs, NamedOutputs(*head->copies[0], settings));
   std::set<std::string_view> taken{kGridName, kInputName, kDepthName, kFeaturesName};
   for (size_t i = 0; i < head->outputs.size(); ++i) {
     std::string& name = head->outputs[i].name;
@@ -204,9 +214,9 @@ absl::StatusOr<std::shared_ptr<HeadNetwork>> LoadHead(const Model& model,
 
 }  // namespace
 
-absl::Status LoadNetworks(Model& model, Backend& backend,
+absl::Status LoadNetworks(Model& model, const Backends& backends,
                           const std::filesystem::path& plugin_folder) {
-  const Context context{backend, plugin_folder};
+  const Context context{backends, plugin_folder};
   const auto where = [&](const char* role, const NetworkSettings& settings) {
     return absl::StrCat("model ", model.name, ": ", role, " ", Printable(settings.path.string()),
                         ": ");

@@ -8,9 +8,9 @@
 
 namespace bevserve {
 
-// Opens, checks and warms the model's encoder and head, if it has them. Where a network and its
-// configuration disagree, the error gives both shapes.
-absl::Status LoadNetworks(Model& model, Backend& backend,
+// Opens, checks and warms the model's encoder and head, if it has them, on each device. Where a
+// network and its configuration disagree, the error gives both shapes.
+absl::Status LoadNetworks(Model& model, const Backends& backends,
                           const std::filesystem::path& plugin_folder);
 
 }  // namespace bevserve

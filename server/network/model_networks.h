@@ -11,6 +11,9 @@
 
 namespace bevserve {
 
+// A network on each of the server's devices, in their order. They all have the same shapes.
+using Copies = std::vector<std::unique_ptr<Network>>;
+
 // Where the depth or the features are among an encoder's outputs.
 struct EncoderPart {
   size_t output = 0;
@@ -21,7 +24,7 @@ struct EncoderPart {
 
 // Its first input is the images, a row for each camera. The others follow in the order configured.
 struct EncoderNetwork {
-  std::unique_ptr<Network> network;
+  Copies copies;
   Normalisation normalisation;
   EncoderPart depth;
   EncoderPart features;
@@ -31,7 +34,7 @@ struct EncoderNetwork {
 
 // Its one input is a frame's grid.
 struct HeadNetwork {
-  std::unique_ptr<Network> network;
+  Copies copies;
   DType dtype = DType::kFloat32;
   Layout layout = Layout::kChannelsFirst;
   int channels = 0;                 // in each level of the grid

@@ -40,6 +40,7 @@ struct BevOpenOptions {
   const char* provider;      // "cpu", "cuda" or "tensorrt"; tensors are in host memory for "cpu"
   const char* engine_cache;  // a folder, or empty
   void* stream;              // the cudaStream_t that all work is ordered on; null for "cpu"
+  int32_t device;            // the stream's CUDA device, which is current in every call
   int32_t cuda_graphs;       // whether runs may be recorded and replayed
 };
 

@@ -15,6 +15,9 @@ class Workspace {
   // The cudaStream_t for the runtime, or null if the buffers are host memory.
   virtual void* runtime_stream() const = 0;
 
+  // That stream's CUDA device; 0 if there is none.
+  virtual int runtime_device() const { return 0; }
+
   // For start-up. The memory lasts as long as the workspace.
   virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
 

@@ -49,12 +49,33 @@ struct OutputFormat {
   Layout layout = Layout::kChannelsFirst;
 };
 
+// In the order of the API's WarningCode enum, which says what each means.
+enum class WarningKind : uint8_t {
+  kEmptyGrid,
+  kCameraOutsideGrid,
+  kNotARotation,
+  kNonFinite,
+  kOverflow,
+  kMissingCamera,
+  kUnexpectedCamera
+};
+inline constexpr std::array<std::string_view, 7> kWarningNames{
+    "empty_grid",    "camera_outside_grid", "not_a_rotation",   "non_finite",
+    "fp16_overflow", "missing_camera",      "unexpected_camera"};
+
+struct Warning {
+  WarningKind kind;
+  std::string message;
+  std::string camera;
+};
+
 struct Frame {
   Rig rig;  // with ego motion folded in
   Projection projection;
   std::variant<TensorInputs, ImageInputs> inputs;
   const HeadNetwork* head = nullptr;
   std::vector<Output> outputs;
+  std::vector<Warning> warnings;  // from reading it
 
   // Gives the output its place in the reply.
   void AddOutput(Output output);
@@ -64,23 +85,6 @@ struct Frame {
   int channels() const;
   int64_t payload_bytes() const;  // as received
   int64_t reply_bytes() const;
-};
-
-// In the order of the API's WarningCode enum, which says what each means.
-enum class WarningKind : uint8_t {
-  kEmptyGrid,
-  kCameraOutsideGrid,
-  kNotARotation,
-  kNonFinite,
-  kOverflow
-};
-inline constexpr std::array<std::string_view, 5> kWarningNames{
-    "empty_grid", "camera_outside_grid", "not_a_rotation", "non_finite", "fp16_overflow"};
-
-struct Warning {
-  WarningKind kind;
-  std::string message;
-  std::string camera;
 };
 
 struct CameraPoints {

@@ -3,11 +3,40 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/status_macros.h"
 
 namespace bevserve {
 
-absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs,
-                                 std::function<void()> on_room) {
+absl::Status Job::CheckWanted() const {
+  if (cancelled && *cancelled) return absl::CancelledError("the call was cancelled");
+  if (Clock::now() < deadline) return absl::OkStatus();
+  return absl::DeadlineExceededError("the deadline passed before the frame could run");
+}
+
+absl::Status Busy(std::string_view reason) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the server is busy: ", reason, "; try again later"));
+}
+
+QueuePlace::~QueuePlace() {
+  charge_.Release();
+  queue_.NoteRoom();
+}
+
+absl::Status FrameQueue::Full() const {
+  return Busy(absl::StrCat("its queue, or this client's share of it, is full at ", frames_.used(),
+                           " frames of ", input_bytes_.used(), " bytes in all"));
+}
+
+absl::StatusOr<std::unique_ptr<QueuePlace>> FrameQueue::TryKeepPlace(const Sender& sender) {
+  const std::scoped_lock lock(mutex_);
+  BEV_RETURN_IF_ERROR(closed_);
+  std::optional<Budget::Charge> charge = frames_.TryCharge(sender, 1);
+  if (!charge) return Full();
+  return std::make_unique<QueuePlace>(*this, *std::move(charge));
+}
+
+absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs, Admission admission) {
   int64_t input_bytes = 0;
   std::vector<int64_t> reply_bytes;
   for (const Job& job : jobs) {
@@ -15,22 +44,29 @@ absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs,
     reply_bytes.push_back(job.frame.reply_bytes());
   }
   std::unique_lock lock(mutex_);
-  if (closed_) return absl::UnavailableError("the server is shutting down");
-  const auto refuse = [&](const auto&... reason) {
-    if (on_room) waiting_for_room_.push_back(std::move(on_room));
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the server is busy: ", reason..., "; try again later"));
+  BEV_RETURN_IF_ERROR(closed_);
+  const auto refuse = [&](absl::Status why) {
+    if (admission.on_room) waiting_for_room_.push_back(std::move(admission.on_room));
+    return why;
   };
-  if (std::ssize(jobs_) + std::ssize(jobs) > limits_.frames ||
-      input_bytes_ + input_bytes > limits_.input_bytes) {
-    return refuse("its queue holds ", jobs_.size(), " frames of ", input_bytes_, " bytes in all");
+  if (admission.place != nullptr) admission.place->charge_.Release();
+  const Sender& sender = admission.sender;
+  std::optional<Budget::Charge> frames = frames_.TryCharge(sender, std::ssize(jobs));
+  std::optional<Budget::Charge> bytes =
+      frames ? input_bytes_.TryCharge(sender, input_bytes) : std::nullopt;
+  if (!frames || !bytes) {
+    frames.reset();
+    return refuse(Full());
   }
-  std::vector<OutputLease> leases = outputs.TryReserve(reply_bytes);
-  if (leases.size() != jobs.size()) return refuse("replies not yet read fill its output pool");
+  std::vector<OutputLease> leases = outputs.TryReserve(reply_bytes, sender);
+  if (leases.size() != jobs.size()) {
+    return refuse(Busy("replies not yet read fill its output pool, or this client's share of it"));
+  }
   for (size_t i = 0; i < jobs.size(); ++i) {
-    jobs_.push_back({std::move(jobs[i]), std::move(leases[i])});
+    Budget::Charge payload = bytes->Split(jobs[i].frame.payload_bytes());
+    jobs_.Push(sender,
+               {{std::move(jobs[i]), std::move(leases[i])}, frames->Split(1), std::move(payload)});
   }
-  input_bytes_ += input_bytes;
   lock.unlock();
   for (size_t i = 0; i < jobs.size(); ++i) changed_.notify_one();
   jobs.clear();
@@ -39,23 +75,28 @@ absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs,
 
 std::optional<AdmittedJob> FrameQueue::Pop() {
   std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [&] { return wake_waiters_ || !jobs_.empty() || closed_; });
-    // Waiters are called from here, because room appears on threads that may hold their locks.
-    if (!std::exchange(wake_waiters_, false)) break;
-    std::vector<std::function<void()>> waiters = std::exchange(waiting_for_room_, {});
-    lock.unlock();
-    for (const auto& waiter : waiters) waiter();
-    waiters.clear();
-    lock.lock();
+  while (jobs_.size() == 0) {
+    if (wake_waiters_) {
+      CallWaiters(lock);
+    } else if (!closed_.ok()) {
+      return std::nullopt;
+    } else {
+      changed_.wait(lock);
+    }
   }
-  if (jobs_.empty()) return std::nullopt;
-  std::optional<AdmittedJob> next(std::move(jobs_.front()));
-  jobs_.pop_front();
-  input_bytes_ -= next->job.frame.payload_bytes();
-  lock.unlock();
-  NoteRoom();
+  std::optional<AdmittedJob> next(jobs_.Pop().admitted);
+  CallWaiters(lock);  // at once, or unary calls would always get to the free place first
   return next;
+}
+
+// Only Pop() calls them, because room appears on threads that may hold their locks.
+void FrameQueue::CallWaiters(std::unique_lock<std::mutex>& lock) {
+  wake_waiters_ = false;
+  std::vector<std::function<void()>> waiters = std::exchange(waiting_for_room_, {});
+  lock.unlock();
+  for (const auto& waiter : waiters) waiter();
+  waiters.clear();
+  lock.lock();
 }
 
 void FrameQueue::NoteRoom() {
@@ -65,16 +106,16 @@ void FrameQueue::NoteRoom() {
   changed_.notify_one();
 }
 
-void FrameQueue::Close() {
+void FrameQueue::Close(const absl::Status& why) {
   const std::scoped_lock lock(mutex_);
-  closed_ = true;
+  closed_.Update(why);
   wake_waiters_ = true;
   changed_.notify_all();
 }
 
 FrameQueue::Stats FrameQueue::stats() const {
   const std::scoped_lock lock(mutex_);
-  return {std::ssize(jobs_), input_bytes_};
+  return {jobs_.size(), input_bytes_.used(), frames_.used() - jobs_.size()};
 }
 
 }  // namespace bevserve

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -12,18 +11,25 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "server/pipeline/budget.h"
 #include "server/pipeline/frame.h"
 #include "server/pipeline/output_pool.h"
+#include "server/pipeline/rota.h"
 
 namespace bevserve {
 
 struct Job {
+  using Done = absl::AnyInvocable<void(absl::StatusOr<FrameResult>)>;
+
   Frame frame;
   Clock::time_point received = Clock::now();
   Clock::time_point deadline = Clock::time_point::max();
   std::shared_ptr<const std::atomic<bool>> cancelled;  // optional
-  // Called exactly once if the job is admitted, on a lane's thread. It must not block.
-  absl::AnyInvocable<void(absl::StatusOr<FrameResult>)> done;
+  // Called exactly once if the job is admitted, on one of the pipeline's threads. It must not
+  // block.
+  Done done;
+
+  absl::Status CheckWanted() const;
 };
 
 struct AdmittedJob {
@@ -36,20 +42,47 @@ struct QueueLimits {
   int64_t input_bytes = 1024 * kMiB;
 };
 
-// The frames that wait for a lane, first in, first out. Each holds the room for its reply from the
-// moment it is admitted, so an admitted batch can always finish. Thread-safe.
+class FrameQueue;
+
+// One frame's room in the queue, kept while its message arrives. The queue must outlive it.
+class QueuePlace {
+ public:
+  QueuePlace(FrameQueue& queue, Budget::Charge charge)
+      : queue_(queue), charge_(std::move(charge)) {}
+  QueuePlace(const QueuePlace&) = delete;
+  QueuePlace& operator=(const QueuePlace&) = delete;
+  ~QueuePlace();
+
+ private:
+  friend class FrameQueue;
+  FrameQueue& queue_;
+  Budget::Charge charge_;
+};
+
+// How jobs ask to be let in.
+struct Admission {
+  Sender sender;
+  QueuePlace* place = nullptr;  // given up to make room for them
+  // After RESOURCE_EXHAUSTED, called once, on a lane's thread, when another try may succeed.
+  std::function<void()> on_room;
+};
+
+// The frames that wait for a lane, with their senders taking turns. Each holds the room for its
+// reply from the moment it is admitted, so an admitted batch can always finish. Thread-safe.
 class FrameQueue {
  public:
   struct Stats {
     int64_t frames = 0;
     int64_t input_bytes = 0;
+    int64_t arriving = 0;  // places kept
   };
 
-  explicit FrameQueue(QueueLimits limits) : limits_(limits) {}
+  explicit FrameQueue(QueueLimits limits)
+      : frames_(limits.frames), input_bytes_(limits.input_bytes) {}
 
-  // Takes all of `jobs`, or leaves them all and says why; never waits. On RESOURCE_EXHAUSTED,
-  // `on_room` (if any) is called once, on a lane's thread, when another try may succeed.
-  absl::Status TryPush(std::vector<Job>& jobs, OutputPool& outputs, std::function<void()> on_room);
+  // Neither waits. TryPush() takes all of `jobs`, or leaves them all and says why.
+  absl::StatusOr<std::unique_ptr<QueuePlace>> TryKeepPlace(const Sender& sender);
+  absl::Status TryPush(std::vector<Job>& jobs, OutputPool& outputs, Admission admission);
 
   // Waits for a job. Empty once the queue is closed and drained.
   std::optional<AdmittedJob> Pop();
@@ -57,20 +90,32 @@ class FrameQueue {
   // Says that the output pool has more room.
   void NoteRoom();
 
-  // Refuses further jobs with UNAVAILABLE.
-  void Close();
+  // Refuses further jobs with `why`.
+  void Close(const absl::Status& why);
 
   Stats stats() const;
 
  private:
-  const QueueLimits limits_;
+  struct Entry {
+    AdmittedJob admitted;
+    Budget::Charge frame;
+    Budget::Charge input_bytes;
+  };
+
+  absl::Status Full() const;
+  void CallWaiters(std::unique_lock<std::mutex>& lock);
+
   mutable std::mutex mutex_;  // guards all below; taken before the output pool's
   std::condition_variable changed_;
-  std::deque<AdmittedJob> jobs_;
-  int64_t input_bytes_ = 0;
+  Budget frames_;
+  Budget input_bytes_;
+  Rota<Entry> jobs_;
   std::vector<std::function<void()>> waiting_for_room_;
   bool wake_waiters_ = false;
-  bool closed_ = false;
+  absl::Status closed_;
 };
+
+// RESOURCE_EXHAUSTED for something that is worth trying again.
+absl::Status Busy(std::string_view reason);
 
 }  // namespace bevserve

@@ -8,7 +8,7 @@
 namespace bevserve {
 
 OutputLease::~OutputLease() {
-  if (pool_) pool_->Release(SizeClass(bytes_), std::move(buffer_));
+  if (pool_) pool_->Release(SizeClass(bytes_), std::move(buffer_), std::move(charge_));
 }
 
 absl::StatusOr<std::byte*> OutputLease::Acquire() {
@@ -27,16 +27,15 @@ int64_t OutputPool::Cost(std::span<const int64_t> sizes) {
   return cost;
 }
 
-std::vector<OutputLease> OutputPool::TryReserve(std::span<const int64_t> sizes) {
-  const int64_t cost = Cost(sizes);
-  {
-    const std::scoped_lock lock(mutex_);
-    if (stats_.reserved_bytes + cost > budget_) return {};
-    stats_.reserved_bytes += cost;
-  }
+std::vector<OutputLease> OutputPool::TryReserve(std::span<const int64_t> sizes,
+                                                const Sender& sender) {
+  std::optional<Budget::Charge> all = reserved_.TryCharge(sender, Cost(sizes));
+  if (!all) return {};
   std::vector<OutputLease> leases;
   leases.reserve(sizes.size());
-  for (const int64_t size : sizes) leases.push_back(OutputLease(shared_from_this(), size));
+  for (const int64_t size : sizes) {
+    leases.push_back(OutputLease(shared_from_this(), size, all->Split(SizeClass(size))));
+  }
   return leases;
 }
 
@@ -66,18 +65,18 @@ absl::StatusOr<HostBuffer> OutputPool::Take(int64_t size) {
   return buffer;
 }
 
-void OutputPool::Release(int64_t size, HostBuffer buffer) {
+void OutputPool::Release(int64_t size, HostBuffer buffer, Budget::Charge charge) {
   {
     const std::scoped_lock lock(mutex_);
     if (buffer) idle_.emplace(size, std::move(buffer));
-    stats_.reserved_bytes -= size;
   }
+  charge.Release();
   on_release_();
 }
 
 OutputPool::Stats OutputPool::stats() const {
   const std::scoped_lock lock(mutex_);
-  return stats_;
+  return {reserved_.used(), stats_.allocated_bytes, stats_.allocations};
 }
 
 }  // namespace bevserve

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "server/backend/backend.h"
+#include "server/pipeline/budget.h"
 
 namespace bevserve {
 
@@ -33,11 +34,12 @@ class OutputLease {
 
  private:
   friend class OutputPool;
-  OutputLease(std::shared_ptr<OutputPool> pool, int64_t bytes)
-      : pool_(std::move(pool)), bytes_(bytes) {}
+  OutputLease(std::shared_ptr<OutputPool> pool, int64_t bytes, Budget::Charge charge)
+      : pool_(std::move(pool)), bytes_(bytes), charge_(std::move(charge)) {}
 
   std::shared_ptr<OutputPool> pool_;
   int64_t bytes_;
+  Budget::Charge charge_;
   HostBuffer buffer_{nullptr, nullptr};
 };
 
@@ -55,23 +57,24 @@ class OutputPool : public std::enable_shared_from_this<OutputPool> {
   // `backend` must last until the last Acquire(). `on_release` runs after each lease ends, on the
   // thread that ended it, with no lock held.
   OutputPool(Backend& backend, int64_t budget, std::function<void()> on_release)
-      : backend_(backend), budget_(budget), on_release_(std::move(on_release)) {}
+      : backend_(backend), budget_(budget), reserved_(budget), on_release_(std::move(on_release)) {}
 
   // What leases of these sizes take from the budget.
   static int64_t Cost(std::span<const int64_t> sizes);
 
   // A lease for each size, or none at all if they do not all fit now. Never waits or allocates.
-  std::vector<OutputLease> TryReserve(std::span<const int64_t> sizes);
+  std::vector<OutputLease> TryReserve(std::span<const int64_t> sizes, const Sender& sender = {});
 
   Stats stats() const;
 
  private:
   friend class OutputLease;
   absl::StatusOr<HostBuffer> Take(int64_t size);
-  void Release(int64_t size, HostBuffer buffer);
+  void Release(int64_t size, HostBuffer buffer, Budget::Charge charge);
 
   Backend& backend_;
   const int64_t budget_;
+  Budget reserved_;
   const std::function<void()> on_release_;
   mutable std::mutex mutex_;
   std::multimap<int64_t, HostBuffer> idle_;  // by size; guarded by mutex_

@@ -21,41 +21,57 @@ int64_t PlanCacheBytes(const Backend& backend, const PipelineOptions& options) {
 
 }  // namespace
 
-Pipeline::Pipeline(std::unique_ptr<Backend> backend, PipelineOptions options)
-    : backend_(std::move(backend)),
+Pipeline::Pipeline(Backends backends, PipelineOptions options)
+    : backends_(std::move(backends)),
       options_(std::move(options)),
       threads_(options_.threads > 0 ? options_.threads : cpu::AvailableCores()),
-      plans_(PlanCacheBytes(*backend_, options_)),
+
       queue_(std::make_shared<FrameQueue>(options_.queue)),
       // A reply may hold its lease for longer than the pipeline lasts.
-      outputs_(std::make_shared<OutputPool>(*backend_, options_.output_bytes,
+      outputs_(std::make_shared<OutputPool>(*backends_[0], options_.output_bytes,
                                             [queue = std::weak_ptr(queue_)] {
                                               if (const auto live = queue.lock()) live->NoteRoom();
                                             })) {}
 
 absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(std::unique_ptr<Backend> backend,
                                                            PipelineOptions options) {
-  std::unique_ptr<Pipeline> pipeline(new Pipeline(std::move(backend), std::move(options)));
-  Pipeline& self = *pipeline;
-  for (int lane = 0; lane < self.options_.lanes; ++lane) {
-    BEV_ASSIGN_OR_RETURN(auto slots,
-                         self.backend_->CreateLane(self.options_.slots_per_lane, self.threads_));
+  Backends backends;
+  backends.push_back(std::move(backend));
+  return Create(std::move(backends), std::move(options));
+}
+
+absl::Status Pipeline::AddDevice(size_t device) {
+  Backend& backend = *backends_[device];
+  BEV_RETURN_IF_ERROR(backend.BindThread());
+  plans_.emplace_back(PlanCacheBytes(backend, options_));
+  for (int i = 0; i < options_.lanes; ++i) {
+    const int lane = static_cast<int>(device) * options_.lanes + i;
+    BEV_ASSIGN_OR_RETURN(auto slots, backend.CreateLane(options_.slots_per_lane, threads_));
     for (std::unique_ptr<Slot>& slot : slots) {
-      self.runners_.push_back(
-          std::make_unique<SlotRunner>(*self.backend_, self.threads_, lane, std::move(slot)));
-      BEV_RETURN_IF_ERROR(
-          Within(absl::StrCat("the self-test failed on lane ", lane, ": "),
-                 SelfTest(*self.backend_, *self.runners_.back(), self.options_.warm_jpeg)));
+      runners_.push_back(
+          std::make_unique<SlotRunner>(backend, threads_, device, lane, std::move(slot)));
+      BEV_RETURN_IF_ERROR(Within(absl::StrCat("the self-test failed on lane ", lane, ": "),
+                                 SelfTest(backend, *runners_.back(), options_.warm_jpeg)));
     }
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Backends backends,
+                                                           PipelineOptions options) {
+  std::unique_ptr<Pipeline> pipeline(new Pipeline(std::move(backends), std::move(options)));
+  Pipeline& self = *pipeline;
+  for (size_t device = 0; device < self.backends_.size(); ++device)
+    BEV_RETURN_IF_ERROR(self.AddDevice(device));
   for (const auto& runner : self.runners_) {
     self.workers_.emplace_back([&self, &runner] { self.Serve(*runner); });
   }
+  self.WatchForHangs();
   return pipeline;
 }
 
 Pipeline::~Pipeline() {
-  queue_->Close();
+  queue_->Close(absl::UnavailableError("the server is shutting down"));
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -81,7 +97,7 @@ absl::Status Pipeline::CheckFits(const Frame& frame) const {
   return CheckBytes(frame.payload_bytes(), std::array{frame.reply_bytes()});
 }
 
-absl::Status Pipeline::TrySubmit(std::vector<Job>& jobs, std::function<void()> on_room) {
+absl::Status Pipeline::TrySubmit(std::vector<Job>& jobs, Admission admission) {
   if (std::ssize(jobs) > options_.queue.frames) {
     return Invalid("frames: got ", jobs.size(), "; the queue holds ", options_.queue.frames);
   }
@@ -93,37 +109,62 @@ absl::Status Pipeline::TrySubmit(std::vector<Job>& jobs, std::function<void()> o
     reply_bytes.push_back(job.frame.reply_bytes());
   }
   BEV_RETURN_IF_ERROR(CheckBytes(input_bytes, reply_bytes));
-  return queue_->TryPush(jobs, *outputs_, std::move(on_room));
+  return queue_->TryPush(jobs, *outputs_, std::move(admission));
 }
 
 void Pipeline::Serve(SlotRunner& runner) {
   while (std::optional<AdmittedJob> next = queue_->Pop()) {
-    absl::StatusOr<FrameResult> result = Answer(runner, next->job, std::move(next->output));
-    if (absl::IsUnavailable(result.status()) && options_.on_device_lost) {
-      options_.on_device_lost(result.status());
+    if (const absl::Status lost = in_flight_.Begin(&runner, next->job.done); !lost.ok()) {
+      next->job.done(lost);
+      continue;
     }
-    next->job.done(std::move(result));
+    absl::StatusOr<FrameResult> result = Answer(runner, next->job, std::move(next->output));
+    if (absl::IsUnavailable(result.status())) Abandon(result.status());
+    if (Job::Done done = in_flight_.End(&runner)) done(std::move(result));
   }
+}
+
+void Pipeline::WatchForHangs() {
+  double limit = options_.lane_timeout_seconds;
+  if (limit == 0) limit = backends_[0]->name() == "cpu" ? 600 : 30;
+  watchdog_.emplace(std::chrono::duration<double>(limit / 10), [this, limit] {
+    if (in_flight_.LongestSeconds() <= limit) return;
+    Abandon(absl::UnavailableError(absl::StrCat("a lane has hung: one frame has taken over ", limit,
+                                                " s (--lane-timeout-seconds)")));
+  });
+}
+
+void Pipeline::Abandon(const absl::Status& cause) {
+  std::optional<std::vector<Job::Done>> running = in_flight_.Abandon(cause);
+  if (!running) return;
+  if (options_.on_device_lost) options_.on_device_lost(cause);
+  queue_->Close(cause);
+  for (Job::Done& done : *running) done(cause);
+  while (std::optional<AdmittedJob> queued = queue_->Pop()) queued->job.done(cause);
 }
 
 absl::StatusOr<FrameResult> Pipeline::Answer(SlotRunner& runner, const Job& job,
                                              OutputLease output) {
-  if (job.cancelled && *job.cancelled) return absl::CancelledError("the call was cancelled");
-  if (Clock::now() >= job.deadline) {
-    return absl::DeadlineExceededError("the deadline passed while the frame was queued");
-  }
+  BEV_RETURN_IF_ERROR(job.CheckWanted());
   const double queued = SecondsSince(job.received);
-  BEV_ASSIGN_OR_RETURN(FrameResult result, runner.Process(job.frame, std::move(output), plans_));
+  BEV_ASSIGN_OR_RETURN(FrameResult result,
+                       runner.Process(job, std::move(output), plans_[runner.device()]));
   result.times[Stage::kQueue] = queued;
   return result;
 }
 
 PipelineStats Pipeline::stats() const {
   PipelineStats stats{.queue = queue_->stats(),
-                      .lanes = std::vector<LaneStats>(options_.lanes),
-                      .plans = plans_.stats(),
-                      .outputs = outputs_->stats(),
-                      .device = backend_->memory()};
+                      .lanes = std::vector<LaneStats>(options_.lanes * backends_.size()),
+                      .outputs = outputs_->stats()};
+  for (size_t device = 0; device < backends_.size(); ++device) {
+    const PlanCache::Stats plans = plans_[device].stats();
+    const DeviceMemory memory = backends_[device]->memory();
+    stats.plans = {stats.plans.hits + plans.hits, stats.plans.misses + plans.misses,
+                   stats.plans.plans + plans.plans, stats.plans.bytes + plans.bytes};
+    stats.device = {stats.device.used + memory.used, stats.device.reserved + memory.reserved,
+                    stats.device.limit + memory.limit};
+  }
   for (const auto& runner : runners_) {
     const SlotRunner::Stats slot = runner->stats();
     LaneStats& lane = stats.lanes[runner->lane()];

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -10,21 +12,26 @@
 #include "kernels/cpu/thread_pool.h"
 #include "server/backend/backend.h"
 #include "server/pipeline/frame_queue.h"
+#include "server/pipeline/in_flight.h"
 #include "server/pipeline/output_pool.h"
 #include "server/pipeline/plan_cache.h"
 #include "server/pipeline/slot_runner.h"
+#include "server/pipeline/ticker.h"
 
 namespace bevserve {
 
 struct PipelineOptions {
-  int lanes = 4;
+  int lanes = 4;  // on each device, like the plan cache
   int slots_per_lane = 2;
   int threads = 0;  // 0 is one for each core
   QueueLimits queue;
   int64_t output_bytes = 1024 * kMiB;
   int64_t plan_cache_bytes = 256 * kMiB;
   bool warm_jpeg = false;  // start the JPEG decoders now, rather than on first use
-  // Called on a lane's thread for each frame that finds the device lost.
+  // A slot that holds one frame for longer has hung. 0 is 30 s on a GPU, and 600 s on the CPU.
+  double lane_timeout_seconds = 0;
+  // Called once, if the device fails for good or a slot hangs. Every admitted job is then answered
+  // UNAVAILABLE, as is every later submission. A hung slot blocks the pipeline's destructor.
   std::function<void(const absl::Status&)> on_device_lost;
 };
 
@@ -33,6 +40,7 @@ struct LaneStats {
   double busy_seconds = 0;  // the mean over its slots
 };
 
+// Summed over the devices.
 struct PipelineStats {
   FrameQueue::Stats queue;
   std::vector<LaneStats> lanes;
@@ -43,12 +51,14 @@ struct PipelineStats {
   DeviceMemory device;
 };
 
-// Takes frames from a bounded queue through a back end's lanes, with a thread for each slot.
-// Thread-safe.
+// Takes frames from a bounded queue through the lanes of one or more devices, with a thread for
+// each slot. Whichever slot is free takes the next frame. Thread-safe.
 class Pipeline {
  public:
   // Makes the lanes, and fails unless each slot passes the self-test.
   static absl::StatusOr<std::unique_ptr<Pipeline>> Create(std::unique_ptr<Backend> backend,
+                                                          PipelineOptions options);
+  static absl::StatusOr<std::unique_ptr<Pipeline>> Create(Backends backends,
                                                           PipelineOptions options);
 
   // Answers every admitted job first.
@@ -57,30 +67,39 @@ class Pipeline {
   // INVALID_ARGUMENT if this frame could not be admitted even on an idle server.
   absl::Status CheckFits(const Frame& frame) const;
 
-  // As FrameQueue::TryPush(), or INVALID_ARGUMENT for jobs that could never be admitted together.
-  absl::Status TrySubmit(std::vector<Job>& jobs, std::function<void()> on_room = nullptr);
+  absl::StatusOr<std::unique_ptr<QueuePlace>> TryKeepPlace(const Sender& sender) {
+    return queue_->TryKeepPlace(sender);
+  }
 
-  const Backend& backend() const { return *backend_; }
+  // As FrameQueue::TryPush(), or INVALID_ARGUMENT for jobs that could never be admitted together.
+  absl::Status TrySubmit(std::vector<Job>& jobs, Admission admission = {});
+
+  const Backends& backends() const { return backends_; }
   const PipelineOptions& options() const { return options_; }
   // The most that the outputs of one submission may take.
   int64_t max_reply_bytes() const;
   PipelineStats stats() const;
 
  private:
-  Pipeline(std::unique_ptr<Backend> backend, PipelineOptions options);
+  Pipeline(Backends backends, PipelineOptions options);
+  absl::Status AddDevice(size_t device);
   absl::Status CheckBytes(int64_t input_bytes, std::span<const int64_t> reply_bytes) const;
   void Serve(SlotRunner& runner);
   absl::StatusOr<FrameResult> Answer(SlotRunner& runner, const Job& job, OutputLease output);
+  void WatchForHangs();
+  void Abandon(const absl::Status& cause);
 
   // In order of construction: plans must go before the slots that built them.
-  const std::unique_ptr<Backend> backend_;
+  const Backends backends_;
   const PipelineOptions options_;
   cpu::ThreadPool threads_;
   std::vector<std::unique_ptr<SlotRunner>> runners_;
-  PlanCache plans_;
+  std::deque<PlanCache> plans_;  // by device
   const std::shared_ptr<FrameQueue> queue_;
   const std::shared_ptr<OutputPool> outputs_;
+  InFlight in_flight_;
   std::vector<std::thread> workers_;
+  std::optional<Ticker> watchdog_;
 };
 
 }  // namespace bevserve

@@ -97,7 +97,7 @@ absl::Status SelfTest(Backend& backend, SlotRunner& runner, bool with_jpeg) {
     frame.AddGridOutput();
     std::vector<OutputLease> leases = outputs->TryReserve(std::array{frame.reply_bytes()});
     BEV_ASSIGN_OR_RETURN(const FrameResult result,
-                         runner.Process(frame, std::move(leases.front()), plans));
+                         runner.Process({frame}, std::move(leases.front()), plans));
     BEV_RETURN_IF_ERROR(Check(test, result.outputs[0].data));
   }
   return absl::OkStatus();

@@ -32,25 +32,29 @@ Frame WithDeviceJpegs(Frame frame, Slot& slot) {
 
 }  // namespace
 
-absl::StatusOr<FrameResult> SlotRunner::Process(const Frame& frame, OutputLease output,
+absl::StatusOr<FrameResult> SlotRunner::Process(const Job& job, OutputLease output,
                                                 PlanCache& plans) {
   const Clock::time_point start = Clock::now();
   busy_ = true;
-  absl::StatusOr<FrameResult> result = RunInto(frame, std::move(output), plans);
+  absl::StatusOr<FrameResult> result = RunInto(job, std::move(output), plans);
   busy_seconds_ += SecondsSince(start);
   busy_ = false;
   return result;
 }
 
-absl::StatusOr<FrameResult> SlotRunner::RunInto(const Frame& frame, OutputLease output,
+absl::StatusOr<FrameResult> SlotRunner::RunInto(const Job& job, OutputLease output,
                                                 PlanCache& plans) {
+  const Frame& frame = job.frame;
+  // It can fail only if the device has, since it did not at start-up.
+  if (const absl::Status bound = backend_.BindThread(); !bound.ok())
+    return absl::UnavailableError(absl::StrCat("the GPU has failed: ", bound.message()));
   BEV_ASSIGN_OR_RETURN(std::byte* const buffer, output.Acquire());
   const std::span reply(buffer, frame.reply_bytes());
   absl::StatusOr<FrameResult> result = CountImages(frame, ImageEncoding::kJpeg) > 0
-                                           ? Run(WithDeviceJpegs(frame, *slot_), reply, plans)
-                                           : Run(frame, reply, plans);
+                                           ? Run(job, WithDeviceJpegs(frame, *slot_), reply, plans)
+                                           : Run(job, frame, reply, plans);
   // The host's decoder either reads the files after all, or says which one is bad and why.
-  if (absl::IsDataLoss(result.status())) result = Run(frame, reply, plans);
+  if (absl::IsDataLoss(result.status())) result = Run(job, frame, reply, plans);
   BEV_RETURN_IF_ERROR(result.status());
   const absl::Cord whole = std::move(output).IntoCord();
   for (const Output& part : frame.outputs) {
@@ -59,8 +63,8 @@ absl::StatusOr<FrameResult> SlotRunner::RunInto(const Frame& frame, OutputLease 
   return result;
 }
 
-absl::StatusOr<FrameResult> SlotRunner::Run(const Frame& frame, std::span<std::byte> reply,
-                                            PlanCache& plans) {
+absl::StatusOr<FrameResult> SlotRunner::Run(const Job& job, const Frame& frame,
+                                            std::span<std::byte> reply, PlanCache& plans) {
   const int64_t input_bytes = StagedBytes(frame);
   BEV_RETURN_IF_ERROR(GrowInput(input_bytes));
 
@@ -73,18 +77,20 @@ absl::StatusOr<FrameResult> SlotRunner::Run(const Frame& frame, std::span<std::b
   const Clock::time_point start = Clock::now();
   BEV_ASSIGN_OR_RETURN(StagedInputs parts, StageInputs(frame, input_.get(), threads_));
   const double decode_seconds = SecondsSince(start);
+  BEV_RETURN_IF_ERROR(job.CheckWanted());
 
   const auto get_plan = [&] { return plan.Get(); };
   const Work work{.plan = get_plan,
                   .plan_is_new = !plan.cached(),
                   .shape = frame.projection.shape,
+                  .device = device_,
                   .input = {input_.get(), static_cast<size_t>(input_bytes)},
                   .parts = std::move(parts),
                   .head = frame.head,
                   .outputs = frame.outputs,
                   .reply = reply};
   BEV_ASSIGN_OR_RETURN(const Outcome outcome,
-                       device_decodes ? RunAndCheckJpegs(frame, work) : slot_->Run(work));
+                       device_decodes ? RunAndCheckJpegs(work) : slot_->Run(work));
   BEV_ASSIGN_OR_RETURN(const BackendPlan* built, plan.Get());
   plan.OfferToCache();
 
@@ -106,17 +112,17 @@ absl::StatusOr<FrameResult> SlotRunner::Run(const Frame& frame, std::span<std::b
   return result;
 }
 
-absl::StatusOr<Outcome> SlotRunner::RunAndCheckJpegs(const Frame& frame, const Work& work) {
+absl::StatusOr<Outcome> SlotRunner::RunAndCheckJpegs(const Work& work) {
   const auto& staged = std::get<StagedImages>(work.parts);
-  std::vector<absl::Status> checks(staged.jpegs.size());
+  std::atomic<bool> whole = true;
   absl::StatusOr<Outcome> outcome;
   const auto help = [&](int64_t job) {
     if (job == 0) return work.plan().IgnoreError();  // the slot will ask again
     const std::string_view file = staged.jpegs[job - 1];
-    if (!file.empty()) checks[job - 1] = CheckJpeg(file, staged.images[job - 1].view.size);
+    if (!file.empty() && !IsWholeJpeg(file, staged.images[job - 1].view.size)) whole = false;
   };
-  threads_.ParallelFor(1 + std::ssize(checks), help, [&] { outcome = slot_->Run(work); });
-  if (outcome.ok()) BEV_RETURN_IF_ERROR(FirstBadImage(frame, checks));
+  threads_.ParallelFor(1 + std::ssize(staged.jpegs), help, [&] { outcome = slot_->Run(work); });
+  if (outcome.ok() && !whole) return absl::DataLossError("a JPEG is not whole");
   return outcome;
 }
 

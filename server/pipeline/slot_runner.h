@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/cpu/thread_pool.h"
 #include "server/backend/backend.h"
-#include "server/pipeline/frame.h"
+#include "server/pipeline/frame_queue.h"
 #include "server/pipeline/output_pool.h"
 #include "server/pipeline/plan_cache.h"
 
@@ -24,22 +24,31 @@ class SlotRunner {
     int64_t allocations = 0;
   };
 
-  SlotRunner(Backend& backend, cpu::ThreadPool& threads, int lane, std::unique_ptr<Slot> slot)
-      : backend_(backend), threads_(threads), lane_(lane), slot_(std::move(slot)) {}
+  SlotRunner(Backend& backend, cpu::ThreadPool& threads, size_t device, int lane,
+             std::unique_ptr<Slot> slot)
+      : backend_(backend),
+        threads_(threads),
+        device_(device),
+        lane_(lane),
+        slot_(std::move(slot)) {}
 
-  absl::StatusOr<FrameResult> Process(const Frame& frame, OutputLease output, PlanCache& plans);
+  absl::StatusOr<FrameResult> Process(const Job& job, OutputLease output, PlanCache& plans);
 
-  int lane() const { return lane_; }
+  size_t device() const { return device_; }
+  int lane() const { return lane_; }  // among those of all devices
   Stats stats() const { return {busy_, busy_seconds_, input_bytes_, allocations_}; }
 
  private:
-  absl::StatusOr<FrameResult> RunInto(const Frame& frame, OutputLease output, PlanCache& plans);
-  absl::StatusOr<FrameResult> Run(const Frame& frame, std::span<std::byte> reply, PlanCache& plans);
-  absl::StatusOr<Outcome> RunAndCheckJpegs(const Frame& frame, const Work& work);
+  absl::StatusOr<FrameResult> RunInto(const Job& job, OutputLease output, PlanCache& plans);
+  // `frame` is the job's, perhaps with its JPEG files left to the device.
+  absl::StatusOr<FrameResult> Run(const Job& job, const Frame& frame, std::span<std::byte> reply,
+                                  PlanCache& plans);
+  absl::StatusOr<Outcome> RunAndCheckJpegs(const Work& work);
   absl::Status GrowInput(int64_t bytes);
 
   Backend& backend_;
   cpu::ThreadPool& threads_;
+  const size_t device_;
   const int lane_;
   std::unique_ptr<Slot> slot_;
   HostBuffer input_{nullptr, nullptr};

@@ -72,20 +72,15 @@ absl::StatusOr<StagedInputs> StageImages(const Frame& frame, const ImageInputs& 
     const auto [camera, pixels] = on_host[i];
     statuses[camera] = WritePixels(inputs.images[camera], pixels);
   });
-  BEV_RETURN_IF_ERROR(FirstBadImage(frame, statuses));
-  return staged;
-}
-
-}  // namespace
-
-absl::Status FirstBadImage(const Frame& frame, std::span<const absl::Status> statuses) {
   for (size_t i = 0; i < statuses.size(); ++i) {
     if (statuses[i].ok()) continue;
     return Within(absl::StrCat("image of ", CameraLabel(i, frame.rig.cameras[i].name), ": "),
                   statuses[i]);
   }
-  return absl::OkStatus();
+  return staged;
 }
+
+}  // namespace
 
 int64_t StagedBytes(const Frame& frame) {
   if (const auto* tensors = std::get_if<TensorInputs>(&frame.inputs)) {

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "absl/status/statusor.h"
 #include "kernels/cpu/thread_pool.h"
@@ -20,8 +19,5 @@ int64_t StagedBytes(const Frame& frame);
 // the first camera whose image is bad.
 absl::StatusOr<StagedInputs> StageInputs(const Frame& frame, std::byte* buffer,
                                          cpu::ThreadPool& threads);
-
-// Of one status for each camera, the first error, with its camera named.
-absl::Status FirstBadImage(const Frame& frame, std::span<const absl::Status> statuses);
 
 }  // namespace bevserve

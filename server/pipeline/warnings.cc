@@ -19,11 +19,23 @@ std::string WhyOutside(const Camera& camera) {
                       " m from the origin; is it in millimetres?");
 }
 
+std::string NonFinitePlaces(const FrameFlags& flags) {
+  std::string places;
+  for (const auto& [flag, place] : {std::pair{flags.extras, "the encoder's other inputs"},
+                                    {flags.depth, "depth"},
+                                    {flags.features, "features"},
+                                    {flags.pool.non_finite, "the grid"},
+                                    {flags.head, "the head's outputs"}}) {
+    if (flag != 0) absl::StrAppend(&places, places.empty() ? "" : ", ", place);
+  }
+  return places;
+}
+
 }  // namespace
 
 std::vector<Warning> FindWarnings(const Frame& frame, const std::vector<int64_t>& points_per_camera,
-                                  PoolFlags flags) {
-  std::vector<Warning> warnings;
+                                  const FrameFlags& flags) {
+  std::vector<Warning> warnings = frame.warnings;
   if (std::ranges::max(points_per_camera) == 0) {
     warnings.push_back({WarningKind::kEmptyGrid, "no point fell in the grid, so it is all zeros"});
   }
@@ -41,11 +53,10 @@ std::vector<Warning> FindWarnings(const Frame& frame, const std::vector<int64_t>
            "ego_to_grid");
     }
   }
-  if (flags.non_finite != 0) {
-    warnings.push_back({WarningKind::kNonFinite,
-                        "the grid holds NaN or infinity; look for them in depth and features"});
+  if (const std::string places = NonFinitePlaces(flags); !places.empty()) {
+    warnings.push_back({WarningKind::kNonFinite, "there is NaN or infinity in " + places});
   }
-  if (flags.overflow != 0) {
+  if (flags.pool.overflow != 0) {
     warnings.push_back({WarningKind::kOverflow,
                         "a sum passed 65504 and is infinite in fp16; ask for the grid in fp32"});
   }

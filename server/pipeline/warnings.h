@@ -10,6 +10,6 @@ namespace bevserve {
 
 // What the client should be told of a frame that ran.
 std::vector<Warning> FindWarnings(const Frame& frame, const std::vector<int64_t>& points_per_camera,
-                                  PoolFlags flags);
+                                  const FrameFlags& flags);
 
 }  // namespace bevserve

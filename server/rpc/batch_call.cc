@@ -1,23 +1,36 @@
 #include <atomic>
 
-#include "kernels/status_macros.h"
 #include "server/rpc/calls.h"
 
 namespace bevserve {
 namespace {
 
-class BatchCall final : public grpc::ServerUnaryReactor {
+class BatchCall final : public Reactor, public WatchedCall {
  public:
-  BatchCall(ServerParts parts, const grpc::CallbackServerContext& context)
-      : state_(parts, Method::kInfer, context.deadline()) {}
-
-  void Start(const v1::InferRequest& request, v1::InferResponse& response) {
-    status_ = Submit(request, response);
-    CountDown();
+  BatchCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
+            std::unique_ptr<QueuePlace> place)
+      : context_(context),
+        state_(parts, Method::kInfer, context.deadline()),
+        sender_(std::move(sender)),
+        place_(std::move(place)) {
+    AwaitClient(true);
+    state_.calls().Add(*this);
+    StartRead(&bytes_);
   }
 
  private:
-  absl::Status Submit(const v1::InferRequest& request, v1::InferResponse& response) {
+  void OnReadDone(bool ok) override {
+    AwaitClient(false);
+    if (!ok && context_.IsCancelled()) state_.Cancel();
+    status_ = ok ? Submit() : absl::CancelledError("the call ended without a whole request");
+    place_.reset();
+    CountDown();
+  }
+
+  absl::Status Submit() {
+    const Clock::time_point received = state_.Received();
+    v1::InferRequest request;
+    BEV_RETURN_IF_ERROR(Parse(bytes_, request));
     BEV_RETURN_IF_ERROR(state_.Open(request.model(), request.outputs()));
     const int most = state_.pipeline().options().queue.frames;
     if (request.frames().empty() || request.frames_size() > most) {
@@ -26,49 +39,57 @@ class BatchCall final : public grpc::ServerUnaryReactor {
     std::vector<Job> jobs;
     for (const v1::Frame& frame : request.frames()) {
       // Elements of a repeated field stay in place, and each job writes only its own.
-      v1::FrameResult& reply = *response.add_results();
-      absl::StatusOr<Job> job = state_.MakeJob(frame, state_.started(), reply);
+      v1::FrameResult& reply = *response_.add_results();
+      absl::StatusOr<Job> job = state_.MakeJob(frame, received, reply);
       if (!job.ok()) {
-        state_.Answer(job.status(), state_.started(), reply);
+        state_.Answer(job.status(), received, reply);
         continue;
       }
-      job->done = [this, &reply](const absl::StatusOr<FrameResult>& result) {
-        state_.Answer(result, state_.started(), reply);
+      job->done = [this, received, &reply](const absl::StatusOr<FrameResult>& result) {
+        state_.Answer(result, received, reply);
         CountDown();
       };
       jobs.push_back(*std::move(job));
     }
     if (jobs.empty()) return absl::OkStatus();
     unfinished_ += std::ssize(jobs);
-    absl::Status admitted = state_.pipeline().TrySubmit(jobs);
+    absl::Status admitted = state_.pipeline().TrySubmit(jobs, {sender_, place_.get()});
     if (!admitted.ok()) unfinished_ = 1;
     return admitted;
   }
 
   void CountDown() {
-    if (--unfinished_ == 0) Finish(ToGrpc(status_));
+    if (--unfinished_ > 0) return;
+    if (status_.ok()) status_ = Serialise(response_, bytes_);
+    AwaitClient(true);
+    if (!status_.ok()) return Finish(ToGrpc(status_, context_));
+    StartWriteAndFinish(&bytes_, {}, grpc::Status::OK);
   }
 
+  void Abort() override { context_.TryCancel(); }
   void OnCancel() override { state_.Cancel(); }
 
   void OnDone() override {
     state_.Close(status_);
+    state_.calls().Remove(*this);
     delete this;
   }
 
+  grpc::CallbackServerContext& context_;
   CallState state_;
-  absl::Status status_;                  // written before Start() counts down
-  std::atomic<int64_t> unfinished_ = 1;  // the admitted jobs, and Start() itself
+  const Sender sender_;
+  std::unique_ptr<QueuePlace> place_;
+  grpc::ByteBuffer bytes_;  // the request, and then the response
+  v1::InferResponse response_;
+  absl::Status status_;                  // written before OnReadDone() counts down
+  std::atomic<int64_t> unfinished_ = 1;  // the admitted jobs, and OnReadDone() itself
 };
 
 }  // namespace
 
-grpc::ServerUnaryReactor* StartBatchCall(ServerParts parts, grpc::CallbackServerContext& context,
-                                         const v1::InferRequest& request,
-                                         v1::InferResponse& response) {
-  auto* call = new BatchCall(parts, context);
-  call->Start(request, response);
-  return call;
+Reactor* StartBatchCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
+                        std::unique_ptr<QueuePlace> place) {
+  return new BatchCall(parts, context, std::move(sender), std::move(place));
 }
 
 }  // namespace bevserve

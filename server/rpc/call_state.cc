@@ -25,7 +25,9 @@ spdlog::level::level_enum LevelFor(const absl::Status& status) {
 
 CallState::CallState(ServerParts parts, Method method,
                      std::chrono::system_clock::time_point deadline)
-    : parts_(parts), method_(method), deadline_(ToSteady(deadline)) {}
+    : parts_(parts), method_(method), deadline_(ToSteady(deadline)) {
+  parts_.metrics.CountOpenCall(method_, 1);
+}
 
 absl::Status CallState::Open(std::string_view model,
                              const google::protobuf::RepeatedPtrField<v1::OutputRequest>& outputs) {
@@ -64,6 +66,7 @@ void CallState::Close(const absl::Status& status) const {
     code = late ? absl::StatusCode::kDeadlineExceeded : absl::StatusCode::kCancelled;
   }
   parts_.metrics.RecordCall(method_, model_, code, SecondsSince(started_));
+  parts_.metrics.CountOpenCall(method_, -1);
   if (!status.ok()) spdlog::log(LevelFor(status), "call failed: {}", status.ToString());
 }
 

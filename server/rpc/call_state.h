@@ -11,6 +11,7 @@
 #include "server/config/model.h"
 #include "server/pipeline/pipeline.h"
 #include "server/rpc/frame_reader.h"
+#include "server/rpc/open_calls.h"
 #include "server/telemetry/metrics.h"
 
 namespace bevserve {
@@ -20,6 +21,7 @@ struct ServerParts {
   const std::vector<Model>& models;
   Pipeline& pipeline;
   Metrics& metrics;
+  OpenCalls& calls;
 };
 
 // What a batch and a stream have in common: the way from a frame's message to a job, and from its
@@ -49,12 +51,15 @@ class CallState {
   void Close(const absl::Status& status) const;
 
   Pipeline& pipeline() const { return parts_.pipeline; }
-  Clock::time_point started() const { return started_; }
+  OpenCalls& calls() const { return parts_.calls; }
+
+  // Restarts the clock that Close() reads, now that the whole request is here.
+  Clock::time_point Received() { return started_ = Clock::now(); }
 
  private:
   const ServerParts parts_;
   const Method method_;
-  const Clock::time_point started_ = Clock::now();
+  Clock::time_point started_ = Clock::now();
   const Clock::time_point deadline_;
   const std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
   const Model* model_ = nullptr;

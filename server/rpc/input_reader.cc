@@ -92,7 +92,7 @@ absl::Status AddExtra(const v1::Tensor& tensor, const Model& model, ImageInputs&
   ExtraTensor& extra = out.extras[index];
   if (!extra.data.empty()) return Invalid("name: the frame has it already");
   const TensorSpec all_cameras =
-      out.encoder->network->inputs()[index + 1].WithRows(std::ssize(out.images));
+      out.encoder->copies[0]->inputs()[index + 1].WithRows(std::ssize(out.images));
   BEV_ASSIGN_OR_RETURN(extra.sent, CheckArray(tensor, all_cameras.shape, "[N,...]"));
   extra.data = tensor.data();
   return absl::OkStatus();
@@ -121,7 +121,7 @@ absl::StatusOr<ImageInputs> ReadImages(const v1::Frame& message, const Model& mo
     ExtraTensor& extra = out.extras[i];
     if (listed[i].is_calibration) extra.data = CalibrationInput(model, rig);
     if (extra.data.empty()) return Invalid("inputs: ", listed[i].name, " is missing");
-    extra.wanted = out.encoder->network->inputs()[i + 1].dtype().value_or(DType::kFloat32);
+    extra.wanted = out.encoder->copies[0]->inputs()[i + 1].dtype().value_or(DType::kFloat32);
   }
   return out;
 }

@@ -36,7 +36,7 @@ absl::StatusOr<OutputChoice> ReadOutput(const v1::OutputRequest& request,
 
 Output EncoderOutput(const OutputChoice& choice, const EncoderNetwork& encoder,
                      FrustumShape shape) {
-  Output output{choice.kind, encoder.network->inputs()[0].WithRows(shape.cameras),
+  Output output{choice.kind, encoder.copies[0]->inputs()[0].WithRows(shape.cameras),
                 encoder.normalisation.layout};
   output.spec.name = choice.name;
   if (choice.kind == OutputKind::kInput) return output;

@@ -53,7 +53,7 @@ void WriteTensorsOf(const Model& model, v1::Model& out) {
   const std::vector<ExtraInput>& extras = model.settings.encoder_network.inputs;
   for (size_t i = 0; i < extras.size(); ++i) {
     if (extras[i].is_calibration) continue;
-    TensorSpec spec = model.encoder->network->inputs()[i + 1].WithRows(-1);
+    TensorSpec spec = model.encoder->copies[0]->inputs()[i + 1].WithRows(-1);
     spec.name = extras[i].name;
     out.add_inputs(spec.name);
     WriteSpec(spec, *out.add_tensors());
@@ -81,6 +81,8 @@ void WriteModel(const Model& model, v1::Model& out) {
             model.channels() == 0 ? v1::CHANNEL_KIND_UNSPECIFIED : kind, *out.mutable_grid());
   if (model.settings.encoder != Encoder::kNone) out.set_encoder(colour ? "colour" : "network");
   WriteTensorsOf(model, out);
+  out.mutable_cameras()->Add(model.settings.cameras.begin(), model.settings.cameras.end());
+  out.set_strict_cameras(model.settings.strict_cameras);
 }
 
 }  // namespace
@@ -124,8 +126,8 @@ v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pi
 
   v1::Capabilities& capabilities = *out.mutable_capabilities();
   capabilities.set_version(Version());
-  capabilities.set_backend(pipeline.backend().name());
-  capabilities.add_devices(pipeline.backend().device());
+  capabilities.set_backend(pipeline.backends()[0]->name());
+  for (const auto& backend : pipeline.backends()) capabilities.add_devices(backend->device());
   for (const v1::Encoding encoding :
        {v1::ENCODING_JPEG, v1::ENCODING_PNG, v1::ENCODING_RGB8, v1::ENCODING_BGR8,
         v1::ENCODING_GREY8, v1::ENCODING_NV12, v1::ENCODING_YUYV}) {

@@ -107,13 +107,15 @@ absl::StatusOr<size_t> FindCamera(const Rig& rig, std::string_view name) {
   return Invalid("camera: ", Quote(name), " is not in the rig, which has ", Printable(names));
 }
 
-absl::Status ApplyEgoMotion(const v1::EgoMotion& motion, Rig& rig) {
+absl::Status ApplyEgoMotion(const v1::EgoMotion& motion, Rig& rig,
+                            const std::vector<std::string>& dropped) {
   BEV_ASSIGN_OR_RETURN(const Affine3 reference_to_world,
                        Within("reference_to_world: ", ReadPose(motion.reference_to_world())));
   const Affine3 world_to_reference = Inverse(reference_to_world).value_or(Affine3());
   std::vector<bool> moved(rig.cameras.size());
   for (int i = 0; i < motion.cameras_size(); ++i) {
     const v1::CameraEgoPose& pose = motion.cameras(i);
+    if (std::ranges::count(dropped, pose.camera()) > 0) continue;
     const std::string label = CameraLabel(i, pose.camera()) + ".";
     BEV_ASSIGN_OR_RETURN(const size_t index, Within(label, FindCamera(rig, pose.camera())));
     if (moved[index]) return Invalid(label, "camera: it has a pose already");

@@ -1,94 +1,180 @@
 #include "server/rpc/rpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <spdlog/spdlog.h>
 
 #include <chrono>
+#include <future>
 
-#include "bevserve/v1/service.grpc.pb.h"
+#include "kernels/status_macros.h"
 #include "proto/transport.h"
-#include "server/rpc/calls.h"
-#include "server/rpc/reply_writer.h"
+#include "server/rpc/service.h"
 
 namespace bevserve {
 namespace {
 
-constexpr std::chrono::seconds kShutdownGrace{5};
-// gRPC's default is no limit, and each call may buffer a whole message before its handler runs.
+namespace tls = grpc::experimental;
+using Seconds = std::chrono::duration<double>;
+
+// gRPC limits neither by default.
+constexpr int kConnections = 4096;
 constexpr int kCallsPerConnection = 128;
+constexpr int kFastestClientPingMs = 5000;
+// After the last call has ended, for its bytes to leave. Health watches never end by themselves.
+constexpr Seconds kLinger{0.5};
 
-class Service final : public v1::BevService::CallbackService {
- public:
-  Service(ServerParts parts, int64_t max_message_bytes)
-      : parts_(parts),
-        description_(DescribeServer(parts.models, parts.pipeline, max_message_bytes)) {}
+int Milliseconds(double seconds) { return static_cast<int>(1000 * seconds); }
 
-  grpc::ServerUnaryReactor* Infer(grpc::CallbackServerContext* context,
-                                  const v1::InferRequest* request,
-                                  v1::InferResponse* response) override {
-    return StartBatchCall(parts_, *context, *request, *response);
+void SetLimits(grpc::ServerBuilder& builder, const RpcOptions& options, int64_t queue_bytes) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
+  grpc::ResourceQuota quota;
+  builder.SetResourceQuota(quota.Resize(options.receive_bytes > 0
+                                            ? options.receive_bytes
+                                            : queue_bytes + 4 * options.max_message_bytes));
+  // Inflated, a message could pass every limit on bytes.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   }
-
-  StreamReactor* InferStream(grpc::CallbackServerContext* context) override {
-    return StartStreamCall(parts_, *context);
+  for (const auto& [name, value] : {
+           std::pair{GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kConnections},
+           {GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsPerConnection},
+           // Or a second server on the same port would take half of the connections unnoticed.
+           {GRPC_ARG_ALLOW_REUSEPORT, 0},
+           // These close the connection of a client that is frozen or gone, with the replies that
+           // its socket still holds.
+           {GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(options.stall_seconds)},
+           {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(options.stall_seconds)},
+           {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kFastestClientPingMs},
+       }) {
+    builder.AddChannelArgument(name, value);
   }
-
-  grpc::ServerUnaryReactor* ListModels(grpc::CallbackServerContext* context,
-                                       const v1::ListModelsRequest* /*request*/,
-                                       v1::ListModelsResponse* response) override {
-    *response = description_;
-    parts_.metrics.RecordCall(Method::kListModels, nullptr, absl::StatusCode::kOk, 0);
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
+  if (options.connection_age_seconds > 0) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               Milliseconds(options.connection_age_seconds));
   }
-
- private:
-  ServerParts parts_;
-  v1::ListModelsResponse description_;
-};
+  for (const auto& [name, value] : kTransportTuning) builder.AddChannelArgument(name, value);
+}
 
 }  // namespace
 
-struct RpcServer::Running {
-  Running(ServerParts parts, int64_t max_message_bytes) : service(parts, max_message_bytes) {}
+class RpcServer::Running {
+ public:
+  Running(const RpcOptions& options, const std::vector<Model>& models, Pipeline& pipeline,
+          Metrics& metrics)
+      : options_(options),
+        parts_{models, pipeline, metrics, calls_},
+        access_(options.access, [this](const TlsFiles& files) { return Use(files); }) {}
 
-  Service service;
-  std::unique_ptr<grpc::Server> server;
+  // Sets the port that was bound.
+  absl::Status Listen(Address& address) {
+    BEV_RETURN_IF_ERROR(access_.LoadTokens().status());
+    BEV_RETURN_IF_ERROR(access_.LoadTls().status());
+    BEV_ASSIGN_OR_RETURN(auto credentials, Credentials());
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(address.ToString(), std::move(credentials), &port);
+    service_ = Service::Register(builder, parts_, options_, access_);
+    SetLimits(builder, options_, parts_.pipeline.options().queue.input_bytes);
+    server_ = builder.BuildAndStart();
+    if (!server_ || port == 0) return CannotListen(address);
+    address.port = port;
+    server_->GetHealthCheckService()->SetServingStatus("bevserve.v1.BevService", true);
+    housekeeping_.emplace(Seconds(std::min(1.0, options_.stall_seconds / 4)), [this] { Tidy(); });
+    return absl::OkStatus();
+  }
+
+  void Stop(double grace_seconds) {
+    if (calls_.closed()) return;
+    const auto deadline =
+        Clock::now() + std::chrono::duration_cast<Clock::duration>(Seconds(grace_seconds));
+    server_->GetHealthCheckService()->Shutdown();
+    std::future<void> stopped = std::async(std::launch::async, [this] { server_->Shutdown(); });
+    calls_.Close();
+    if (calls_.AwaitNone(deadline)) {
+      stopped.wait_for(kLinger);
+    } else {
+      spdlog::warn("cancelling the calls that are still open after {} s", grace_seconds);
+    }
+    grpc_server_cancel_all_calls(server_->c_server());
+    stopped.wait();
+    calls_.AwaitNone(Clock::time_point::max());
+  }
+
+  double grace_seconds() const { return options_.grace_seconds; }
+
+ private:
+  absl::Status Use(const TlsFiles& files) {
+    if (!files.client_authority.empty())
+      BEV_RETURN_IF_ERROR(certificates_->UpdateRoot(files.client_authority));
+    return certificates_->UpdateIdentityKeyCertPair(
+        std::vector<tls::IdentityKeyOrSignerCertPair>{{files.key, files.certificate}});
+  }
+
+  absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials() const {
+    if (options_.access.certificate.empty()) return grpc::InsecureServerCredentials();
+    BEV_ASSIGN_OR_RETURN(auto settings, tls::TlsServerCredentialsOptions::Create(certificates_));
+    if (!options_.access.client_authority.empty()) {
+      settings.set_root_certificate_provider(certificates_);
+      settings.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    }
+    return tls::TlsServerCredentials(settings);
+  }
+
+  void Tidy() {
+    const int stalled = calls_.AbortStalled(options_.stall_seconds);
+    for (int i = 0; i < stalled; ++i) parts_.metrics.RecordStall();
+    if (stalled > 0)
+      spdlog::warn("cancelled {} calls whose clients stalled (--stall-seconds)", stalled);
+    // A stream would otherwise stay with one replica for ever.
+    if (options_.connection_age_seconds > 0) calls_.DrainOlderThan(options_.connection_age_seconds);
+    Report("TLS files", access_.LoadTls(), tls_status_);
+    Report("tokens", access_.LoadTokens(), token_status_);
+  }
+
+  void Report(const char* what, const absl::StatusOr<bool>& changed, absl::Status& last) const {
+    const bool news =
+        std::exchange(last, changed.status()) != changed.status() || changed.value_or(false);
+    if (!news) return;
+    parts_.metrics.RecordReload(changed.ok());
+    if (changed.ok()) {
+      spdlog::info("reloaded the {}", what);
+    } else {
+      spdlog::error("keeping the old {}: {}", what, changed.status().message());
+    }
+  }
+
+  const RpcOptions options_;
+  OpenCalls calls_;
+  const ServerParts parts_;
+  const std::shared_ptr<tls::InMemoryCertificateProvider> certificates_ =
+      std::make_shared<tls::InMemoryCertificateProvider>();
+  Access access_;
+  absl::Status tls_status_;
+  absl::Status token_status_;
+  std::unique_ptr<Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+  std::optional<Ticker> housekeeping_;
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Address address,
-                                                            int64_t max_message_bytes,
+                                                            const RpcOptions& options,
                                                             const std::vector<Model>& models,
                                                             Pipeline& pipeline, Metrics& metrics) {
-  auto running =
-      std::make_unique<Running>(ServerParts{models, pipeline, metrics}, max_message_bytes);
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port);
-  builder.RegisterService(&running->service);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(max_message_bytes));
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsPerConnection);
-  // Or a second server on the same port would take half of the connections unnoticed.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  for (const auto& [name, value] : kTransportTuning) builder.AddChannelArgument(name, value);
-  running->server = builder.BuildAndStart();
-  if (!running->server || port == 0) return CannotListen(address);
-  running->server->GetHealthCheckService()->SetServingStatus(v1::BevService::service_full_name(),
-                                                             true);
-  address.port = port;
+  auto running = std::make_unique<Running>(options, models, pipeline, metrics);
+  BEV_RETURN_IF_ERROR(running->Listen(address));
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(address), std::move(running)));
 }
 
 RpcServer::RpcServer(Address address, std::unique_ptr<Running> running)
     : address_(std::move(address)), running_(std::move(running)) {}
 
-RpcServer::~RpcServer() {
-  running_->server->GetHealthCheckService()->Shutdown();
-  running_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
-}
+RpcServer::~RpcServer() { Stop(running_->grace_seconds()); }
+
+void RpcServer::Stop(double grace_seconds) { running_->Stop(grace_seconds); }
 
 }  // namespace bevserve

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "server/config/address.h"
 #include "server/config/model.h"
+#include "server/config/rpc_options.h"
 #include "server/pipeline/pipeline.h"
 #include "server/telemetry/metrics.h"
 
@@ -17,18 +18,22 @@ class RpcServer {
  public:
   // `models`, `pipeline` and `metrics` must outlive the server and the jobs that it submits.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Address address,
-                                                          int64_t max_message_bytes,
+                                                          const RpcOptions& options,
                                                           const std::vector<Model>& models,
                                                           Pipeline& pipeline, Metrics& metrics);
 
-  // Refuses new calls, gives open ones a few seconds to end, and then cancels them.
+  // Stops, if it has not.
   ~RpcServer();
+
+  // Refuses new calls, and lets open ones answer what they have received. Any that are still open
+  // after `grace_seconds` are cancelled.
+  void Stop(double grace_seconds);
 
   // With the port that was bound.
   const Address& address() const { return address_; }
 
  private:
-  struct Running;
+  class Running;
   RpcServer(Address address, std::unique_ptr<Running> running);
 
   Address address_;

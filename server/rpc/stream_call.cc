@@ -25,13 +25,20 @@ struct StreamLimits {
 
 // Events from gRPC and from the lanes only change the state and call Pump(), which makes whichever
 // gRPC calls the state then allows: one thread at a time, and with no lock held.
-class StreamCall final : public StreamReactor, public std::enable_shared_from_this<StreamCall> {
+class StreamCall final : public Reactor,
+                         public WatchedCall,
+                         public std::enable_shared_from_this<StreamCall> {
  public:
-  StreamCall(ServerParts parts, const grpc::CallbackServerContext& context)
-      : state_(parts, Method::kInferStream, context.deadline()) {}
+  StreamCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
+             Budget::Charge charge)
+      : context_(context),
+        sender_(std::move(sender)),
+        charge_(std::move(charge)),
+        state_(parts, Method::kInferStream, context.deadline()) {}
 
   void Start() {
     self_ = shared_from_this();
+    state_.calls().Add(*this);
     Update([] {});
   }
 
@@ -52,12 +59,15 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
         status_ = Receive();
       }
       request_.Clear();
+      read_bytes_.Clear();
     });
   }
 
   void OnWriteDone(bool ok) override {
     Update([&] {
       writing_ = false;
+      AwaitClient(false);
+      write_bytes_.Clear();
       if (!ok) state_.Cancel();
       admitted_ -= replies_.front().leased_bytes > 0 ? 1 : 0;
       leased_bytes_ -= replies_.front().leased_bytes;
@@ -69,7 +79,19 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     Update([&] { state_.Cancel(); });
   }
 
+  void Drain() override {
+    Update([&] {
+      if (reads_ended_ || finished_) return;
+      status_.Update(absl::UnavailableError(
+          "the server is closing this stream; send unanswered frames to a new one"));
+    });
+  }
+
+  void Abort() override { context_.TryCancel(); }
+
   void OnDone() override {
+    state_.calls().Remove(*this);
+    charge_.Release();
     const std::shared_ptr<StreamCall> last = std::move(self_);  // admitted jobs hold others
     const std::scoped_lock lock(mutex_);
     state_.Close(status_);
@@ -100,19 +122,25 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     if (cancelled || (!wants_more && replies_.empty())) {
       if (writing_) return nullptr;
       finished_ = true;
-      return [this, status = cancelled ? grpc::Status::CANCELLED : ToGrpc(status_)] {
+      AwaitClient(true);
+      return [this, status = cancelled ? grpc::Status::CANCELLED : ToGrpc(status_, context_)] {
         Finish(status);
       };
     }
     AdmitWaiting();
     if (!writing_ && !replies_.empty() && replies_.front().ready) {
+      if (!Serialise(replies_.front().message, write_bytes_).ok()) {
+        state_.Cancel();
+        return [] {};
+      }
       writing_ = true;
-      return [this, message = &replies_.front().message] { StartWrite(message); };
+      AwaitClient(true);
+      return [this] { StartWrite(&write_bytes_); };
     }
     if (wants_more && !reading_ && replies_.size() < StreamLimits::kReplies &&
         (live() || waiting_.empty())) {
       reading_ = true;
-      return [this] { StartRead(&request_); };
+      return [this] { StartRead(&read_bytes_); };
     }
     return nullptr;
   }
@@ -121,6 +149,7 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
 
   // An error ends the stream, once the earlier frames are answered.
   absl::Status Receive() {
+    BEV_RETURN_IF_ERROR(Parse(read_bytes_, request_));
     BEV_RETURN_IF_ERROR(ReadSettings());
     if (!request_.has_frame()) return absl::OkStatus();
     Reply& reply = replies_.emplace_back();
@@ -162,9 +191,10 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     waiting_.front().done = [call = shared_from_this(), &reply](const auto& result) {
       call->Update([&] { call->Complete(reply, result); });
     };
-    const absl::Status status = state_.pipeline().TrySubmit(waiting_, [weak = weak_from_this()] {
+    const auto on_room = [weak = weak_from_this()] {
       if (const auto call = weak.lock()) call->Update([&] { call->awaiting_room_ = false; });
-    });
+    };
+    const absl::Status status = state_.pipeline().TrySubmit(waiting_, {sender_, nullptr, on_room});
     if (status.ok()) {
       ++admitted_;
       reply.leased_bytes = bytes;
@@ -187,13 +217,18 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
     reply.ready = true;
   }
 
+  grpc::CallbackServerContext& context_;  // until OnDone()
+  const Sender sender_;
+  Budget::Charge charge_;
   std::shared_ptr<StreamCall> self_;  // from Start() to OnDone()
   std::mutex mutex_;                  // guards all below
   CallState state_;
   v1::StreamSettings settings_;
-  v1::InferStreamRequest request_;  // gRPC's while reading_
-  std::deque<Reply> replies_;       // unwritten, in order; the first is gRPC's while writing_
-  std::vector<Job> waiting_;        // at most one: the frame not yet admitted
+  grpc::ByteBuffer read_bytes_;   // gRPC's while reading_
+  grpc::ByteBuffer write_bytes_;  // gRPC's while writing_
+  v1::InferStreamRequest request_;
+  std::deque<Reply> replies_;  // unwritten, in order
+  std::vector<Job> waiting_;   // at most one: the frame not yet admitted
   Reply* waiting_reply_ = nullptr;
   int64_t frames_ = 0;
   int admitted_ = 0;
@@ -210,8 +245,10 @@ class StreamCall final : public StreamReactor, public std::enable_shared_from_th
 
 }  // namespace
 
-StreamReactor* StartStreamCall(ServerParts parts, grpc::CallbackServerContext& context) {
-  const auto call = std::make_shared<StreamCall>(parts, context);
+Reactor* StartStreamCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
+                         Budget::Charge charge) {
+  const auto call =
+      std::make_shared<StreamCall>(parts, context, std::move(sender), std::move(charge));
   call->Start();
   return call.get();
 }

@@ -1,6 +1,7 @@
 #include "server/telemetry/metrics.h"
 
 #include <prometheus/counter.h>
+#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
@@ -50,6 +51,7 @@ struct Metrics::Series {
     std::array<prometheus::Histogram*, kStageNames.size()> stage_seconds{};
     std::array<prometheus::Counter*, kWarningNames.size()> warnings{};
     prometheus::Histogram* batch_frames = nullptr;
+    std::unordered_map<std::string, prometheus::Counter*> missing_cameras;
   };
 
   prometheus::Registry registry;
@@ -72,6 +74,23 @@ struct Metrics::Series {
                                  "JPEG files in successful frames, by what decoded them.");
   prometheus::Counter& jpegs_on_device = jpegs.Add({{"decoder", "hardware"}});
   prometheus::Counter& jpegs_on_host = jpegs.Add({{"decoder", "cpu"}});
+  Counters& missing_cameras =
+      MakeCounters(registry, "bevserve_missing_cameras_total",
+                   "Successful frames without a camera that their model expects.");
+  prometheus::Counter& stalls =
+      MakeCounters(registry, "bevserve_stalled_calls_total",
+                   "Calls cancelled because their client stopped sending or reading.")
+          .Add({});
+  Counters& reloads =
+      MakeCounters(registry, "bevserve_credential_reloads_total",
+                   "Changes to the TLS or token files, by whether they could be used.");
+  prometheus::Counter& good_reloads = reloads.Add({{"result", "ok"}});
+  prometheus::Counter& bad_reloads = reloads.Add({{"result", "failed"}});
+  prometheus::Family<prometheus::Gauge>& open_calls = prometheus::BuildGauge()
+                                                          .Name("bevserve_open_calls")
+                                                          .Help("Calls under way.")
+                                                          .Register(registry);
+  std::array<prometheus::Gauge*, kMethodNames.size()> open_calls_of{};
   std::unordered_map<const Model*, OfModel> of_model;  // constant once constructed
 
   prometheus::Counter& Calls(Method method, const Model* model, StatusCode code) {
@@ -100,6 +119,10 @@ struct Metrics::Series {
       series.warnings[i] =
           &warnings.Add({{"model", model.name}, {"code", std::string(kWarningNames[i])}});
     }
+    for (const std::string& camera : model.settings.cameras) {
+      series.missing_cameras[camera] =
+          &missing_cameras.Add({{"model", model.name}, {"camera", camera}});
+    }
     for (const StatusCode code : kUsualCodes) {
       Calls(Method::kInfer, &model, code);
       Calls(Method::kInferStream, &model, code);
@@ -113,8 +136,14 @@ struct Metrics::Series {
 Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline)
     : pipeline_(pipeline), series_(std::make_unique<Series>()) {
   for (const Model& model : models) series_->Register(model);
-  series_->Calls(Method::kInfer, nullptr, StatusCode::kNotFound);
-  series_->Calls(Method::kInferStream, nullptr, StatusCode::kNotFound);
+  for (const Method method : {Method::kInfer, Method::kInferStream}) {
+    for (const StatusCode code : kUsualCodes) series_->Calls(method, nullptr, code);
+    series_->Calls(method, nullptr, StatusCode::kNotFound);
+    series_->Calls(method, nullptr, StatusCode::kUnauthenticated);
+  }
+  for (size_t i = 0; i < kMethodNames.size(); ++i) {
+    series_->open_calls_of[i] = &series_->open_calls.Add({{"method", kMethodNames[i]}});
+  }
   series_->Calls(Method::kListModels, nullptr, StatusCode::kOk);
 }
 
@@ -141,7 +170,19 @@ void Metrics::RecordFrame(const Model& model, const absl::StatusOr<FrameResult>&
   }
   for (const Warning& warning : result->warnings) {
     series.warnings[static_cast<size_t>(warning.kind)]->Increment();
+    if (warning.kind == WarningKind::kMissingCamera)
+      series.missing_cameras.at(warning.camera)->Increment();
   }
+}
+
+void Metrics::CountOpenCall(Method method, int change) {
+  series_->open_calls_of[static_cast<size_t>(method)]->Increment(change);
+}
+
+void Metrics::RecordStall() { series_->stalls.Increment(); }
+
+void Metrics::RecordReload(bool succeeded) {
+  (succeeded ? series_->good_reloads : series_->bad_reloads).Increment();
 }
 
 std::string Metrics::Scrape() const {

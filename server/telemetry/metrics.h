@@ -26,6 +26,11 @@ class Metrics {
 
   void RecordFrame(const Model& model, const absl::StatusOr<FrameResult>& result, double seconds);
 
+  // For as long as a call is open: +1 and then -1.
+  void CountOpenCall(Method method, int change);
+  void RecordStall();
+  void RecordReload(bool succeeded);
+
   // The text exposition format.
   std::string Scrape() const;
 

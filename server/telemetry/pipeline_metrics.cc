@@ -31,7 +31,12 @@ MetricFamily Family(std::string_view name, const char* help, std::vector<ClientM
 std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
   const PipelineStats stats = pipeline.stats();
   const PipelineOptions& options = pipeline.options();
-  const Backend& backend = pipeline.backend();
+  std::vector<ClientMetric> devices;
+  for (const auto& backend : pipeline.backends()) {
+    devices.push_back(Sample(1, {{"backend", backend->name()},
+                                 {"device", backend->device()},
+                                 {"index", std::to_string(devices.size())}}));
+  }
   std::vector<ClientMetric> busy_slots;
   std::vector<ClientMetric> busy_seconds;
   for (size_t i = 0; i < stats.lanes.size(); ++i) {
@@ -41,9 +46,11 @@ std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
   }
   return {
       Family("build_info", "Always 1.", {Sample(1, {{"version", std::string(Version())}})}),
-      Family("backend_info", "Always 1; the labels say what computes.",
-             {Sample(1, {{"backend", backend.name()}, {"device", backend.device()}})}),
+      Family("backend_info", "Always 1; the labels say what computes.", devices),
       Family("queue_frames", "Frames waiting for a lane.", {Sample(stats.queue.frames)}),
+      Family("queue_arriving_calls",
+             "Calls that have a place in the queue while their message arrives.",
+             {Sample(stats.queue.arriving)}),
       Family("queue_limit_frames", "Frames that may wait.", {Sample(options.queue.frames)}),
       Family("queue_bytes", "Request bytes waiting for a lane.", {Sample(stats.queue.input_bytes)}),
       Family("lane_busy_slots", "Slots of the lane that hold a frame.", busy_slots),

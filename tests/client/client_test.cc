@@ -43,8 +43,19 @@ class ClientTest : public PipelineFixture {
   client::Client Serve(PipelineOptions options = {}) {
     Start(std::move(options));
     metrics_ = std::make_unique<Metrics>(models_, *pipeline_);
-    server_ = Must(RpcServer::Start({"127.0.0.1", 0}, kMiB, models_, *pipeline_, *metrics_));
-    return client::Client(server_->address().ToString());
+    server_ = Must(RpcServer::Start({"127.0.0.1", 0}, {}, models_, *pipeline_, *metrics_));
+    return client::Client(server_->address().ToString(), {.retries = 0});
+  }
+
+  // Another server at the same address.
+  void Restart(const RpcOptions& options = {}) {
+    const Address address = server_->address();
+    server_.reset();
+    server_ = Must(RpcServer::Start(address, options, models_, *pipeline_, *metrics_));
+  }
+
+  client::Client Patient() const {
+    return client::Client(server_->address().ToString(), {.retries = 100});
   }
 
   void TearDown() override {
@@ -151,6 +162,44 @@ TEST_P(ClientTest, AStreamSaysWhyItEnded) {
   const auto stream = Open(Serve(), v1::STREAM_MODE_LOSSLESS, "other");
   EXPECT_THAT(stream->Read(), FailsWith(StatusCode::kNotFound, "settings.model"));
   EXPECT_FALSE(stream->Write(Message(1, 0)));
+}
+
+TEST_P(ClientTest, AStreamResumesWithItsCalibrationAndUnansweredFrames) {
+  Serve({.lanes = 1, .slots_per_lane = 1});
+  const auto stream = Open(Patient(), v1::STREAM_MODE_LOSSLESS);
+  ASSERT_TRUE(stream->Write(Message(1, 7)));
+  EXPECT_EQ(ValueIn(Next(*stream, 0), 17), 1);
+  gate_.Shut();
+  for (const v1::Frame& frame : {Message(2), Message(3, 9), Message(4)})
+    ASSERT_TRUE(stream->Write(frame));
+  gate_.AwaitHeld(1);
+  server_->Stop(/*grace_seconds=*/0);
+  gate_.Open();
+  Restart();
+  ASSERT_TRUE(stream->Write(Message(5)));
+  stream->Close();
+  EXPECT_EQ(ValueIn(Next(*stream, 1), 17), 2);
+  for (int i = 2; i < 5; ++i) EXPECT_EQ(ValueIn(Next(*stream, i), 19), i + 1);
+  EXPECT_FALSE(Must(stream->Read()).has_value());
+}
+
+TEST_P(ClientTest, AStreamOutlivesItsConnectionsAge) {
+  Serve();
+  Restart({.stall_seconds = 2, .connection_age_seconds = 0.01});
+  const auto stream = Open(Patient(), v1::STREAM_MODE_LOSSLESS);
+  ASSERT_TRUE(stream->Write(Message(1, 3)));
+  EXPECT_EQ(ValueIn(Next(*stream, 0), 13), 1);
+  AwaitMetric(R"(bevserve_calls_total{code="UNAVAILABLE",method="InferStream",model="row"} 1)");
+  ASSERT_TRUE(stream->Write(Message(2)));
+  EXPECT_EQ(ValueIn(Next(*stream, 1), 13), 2);
+}
+
+TEST_P(ClientTest, AStreamGivesUpOnceItsRetriesAreSpent) {
+  Serve();
+  const auto stream =
+      Open(client::Client(server_->address().ToString(), {.retries = 2}), v1::STREAM_MODE_LOSSLESS);
+  server_.reset();
+  EXPECT_EQ(stream->Read().status().code(), StatusCode::kUnavailable);
 }
 
 TEST_P(ClientTest, ABusyServerRefusesABatchAtOnce) {

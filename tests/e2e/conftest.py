@@ -7,6 +7,7 @@ import pytest
 
 from scripts.lib.server import Server
 from tests.e2e.scenes import MODELS
+from tests.e2e.stage import Stage
 from tests.e2e.wire import Client
 
 
@@ -52,6 +53,21 @@ def server(backend, config):
 @pytest.fixture(scope="session")
 def preset_server(backend):
     yield from serve("--backend", backend)
+
+
+@pytest.fixture
+def start(backend, tmp_path):
+    """Starts a Stage with these flags. A sanitizer's report would show in its exit code."""
+    stages = []
+
+    def start_one(*flags):
+        stages.append(Stage(backend, tmp_path, *flags))
+        return stages[-1]
+
+    yield start_one
+    for stage in stages:
+        stage.release()
+        assert stage.stop() == stage.expected_exit, "".join(stage.log)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Each bad frame gets an error that names its field and camera, and harms no other frame."""
 
 import struct
+import zlib
 
 import grpc
 import numpy as np
@@ -108,6 +109,11 @@ def test_bad_tensors_and_calibration(client, spoil, text):
     assert_fails_alone(client, "bevdet-r50", good, bad, text)
 
 
+def png_declaring(width, height):
+    header = b"IHDR" + width.to_bytes(4) + height.to_bytes(4) + PNG[24:29]
+    return PNG[:12] + header + zlib.crc32(header).to_bytes(4) + PNG[33:]
+
+
 def declaring(width, height):
     size = JPEG.index(b"\xff\xc0") + 5
     return JPEG[:size] + struct.pack(">HH", height, width) + JPEG[size + 4 :]
@@ -123,6 +129,7 @@ BAD_IMAGES = {
     "last bytes lost": (image("rear", "JPEG", JPEG[:-20] + JPEG[-2:]), "premature end of data"),
     "png as jpeg": (image("rear", "JPEG", PNG), DECODING + "JPEG cannot be decoded"),
     "huge jpeg": (image("rear", "JPEG", declaring(60_000, 60_000)), "image is 60000x60000"),
+    "huge png": (image("rear", "PNG", png_declaring(60_000, 60_000)), "image is 60000x60000"),
     "cmyk": (image("rear", "JPEG", encode(Image.new("CMYK", (128, 80)), "JPEG")), "CMYK"),
     "cut png": (image("rear", "PNG", PNG[:-100]), DECODING + "PNG cannot be decoded"),
     "corrupt png": (image("rear", "PNG", PNG[:99] + b"rot" + PNG[102:]), "PNG cannot be decoded"),

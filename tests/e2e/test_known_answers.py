@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from tests.e2e.scenes import axis_rig, occupied, point_frame, random_tensors, ring_rig
+from tests.e2e.scenes import (
+    axis_rig,
+    occupied,
+    point_frame,
+    point_tensors,
+    random_tensors,
+    ring_rig,
+)
 from tests.e2e.wire import grid_of, pb, points_in, tensor, tensor_frame, warnings_in
 
 
@@ -109,3 +116,17 @@ def test_logits_of_145_and_channels_first_features(client, dtype):
     frame.inputs.extend([planar, tensor("depth_logits", logits)])
     assert expected.any()
     np.testing.assert_allclose(grid_of(client.infer("bevdet-r50", frame)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("bad", [np.nan, -np.inf])
+@pytest.mark.parametrize("name", ["depth", "features"])
+def test_a_non_finite_input_is_reported_even_if_it_misses_the_grid(client, name, bad, dtype):
+    tensors = dict(
+        zip(("depth", "features"), (t.astype(dtype) for t in point_tensors()), strict=True)
+    )
+    tensors[name].flat[-1] = bad
+    result = client.infer("bevdet-r50", tensor_frame(axis_rig((0, 0, 99)), *tensors.values()))
+    assert not grid_of(result).any()
+    assert result.warnings[-1].code == pb.WARNING_CODE_NON_FINITE
+    assert result.warnings[-1].message == f"there is NaN or infinity in {name}"

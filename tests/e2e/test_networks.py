@@ -33,7 +33,8 @@ MEAN, DEVIATION = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 def server(backend, request, tmp_path_factory):
     config = tmp_path_factory.mktemp("networks") / "models.yaml"
     config.write_text(yaml.safe_dump({"models": networks.models(config.parent, request.param)}))
-    yield from serve("--backend", backend, "--config", config)
+    # One GPU named twice stands for two, each with its own lanes and networks.
+    yield from serve("--backend", backend, "--config", config, "--gpus", "0,0", "--lanes", "2")
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +138,18 @@ def test_the_head_answers_beside_the_grid_or_instead_of_it(client):
     stages = scene.stages(client)
     for frame in (scene.frame(), tensor_frame(scene.rig, stages["depth"], stages["features"])):
         assert_close(outputs(client, "head", frame, "twice")["twice"], both["twice"])
+
+
+def test_non_finite_values_around_a_network_are_reported(client):
+    scene = Scene(1)
+    lidar = tensor("lidar", np.full((1, 1, HEIGHT, WIDTH), np.nan))
+    assert "other inputs" in client.infer("extras", scene.frame(lidar)).warnings[0].message
+    depth, features = np.zeros((1, DEPTHS, 4, 6)), np.full((1, 4, 6, CHANNELS), 3e38)
+    depth[0, 1, 2, 3] = 1
+    (warning,) = client.infer(
+        "head", tensor_frame(scene.rig, depth, features), name="twice"
+    ).warnings
+    assert warning.message == "there is NaN or infinity in the head's outputs"
 
 
 def test_outputs_that_cannot_be_given_are_refused(client):

@@ -35,12 +35,20 @@ DTYPES = {
 
 
 class Client:
-    def __init__(self, server):
-        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(server.target, options)
+    def __init__(self, server, credentials=None):
+        """A connection of its own."""
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        if credentials:
+            self.channel = grpc.secure_channel(server.target, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(server.target, options)
 
-    def _method(self, kind, name):
-        return kind(
+    def method(self, kind, name):
+        return getattr(self.channel, kind)(
             f"/bevserve.v1.BevService/{name}",
             getattr(pb, name + "Request").SerializeToString,
             getattr(pb, name + "Response").FromString,
@@ -49,14 +57,14 @@ class Client:
     def batch(self, model, frames, names=(), **output):
         outputs = [output] if output else [{"name": name} for name in names]
         request = pb.InferRequest(model=model, frames=frames, outputs=outputs)
-        return self._method(self.channel.unary_unary, "Infer")(request, timeout=120).results
+        return self.method("unary_unary", "Infer")(request, timeout=120).results
 
     def infer(self, model, frame, **output):
         (result,) = self.batch(model, [frame], **output)
         return result
 
     def stream_messages(self, messages):
-        return self._method(self.channel.stream_stream, "InferStream")(iter(messages), timeout=120)
+        return self.method("stream_stream", "InferStream")(iter(messages), timeout=120)
 
     def stream(self, model, frames):
         messages = [pb.InferStreamRequest(frame=frame) for frame in frames]
@@ -64,7 +72,7 @@ class Client:
         return [response.result for response in self.stream_messages(messages)]
 
     def models(self):
-        method = self._method(self.channel.unary_unary, "ListModels")
+        method = self.method("unary_unary", "ListModels")
         return method(pb.ListModelsRequest(), timeout=120)
 
 

@@ -86,5 +86,12 @@ TEST(AddressTest, NeedsAHostAndAPort) {
   }
 }
 
+TEST(AddressTest, KnowsLoopback) {
+  for (const char* host : {"127.0.0.1", "127.8.0.2", "localhost", "[::1]"})
+    EXPECT_TRUE(Address{host}.IsLoopback()) << host;
+  for (const char* host : {"0.0.0.0", "[::]", "127.example", "10.0.0.127"})
+    EXPECT_FALSE(Address{host}.IsLoopback()) << host;
+}
+
 }  // namespace
 }  // namespace bevserve

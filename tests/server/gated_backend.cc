@@ -42,6 +42,7 @@ class GatedBackend final : public Backend {
   std::string name() const override { return real_->name(); }
   std::string device() const override { return real_->device(); }
   DeviceMemory memory() const override { return real_->memory(); }
+  absl::Status BindThread() const override { return real_->BindThread(); }
   std::string jpeg_decoder() const override { return real_->jpeg_decoder(); }
   absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) override {
     return real_->CreateWorkspace(on_host);

@@ -1,3 +1,4 @@
+#include <array>
 #include <thread>
 
 #include "server/codec/decode.h"
@@ -58,7 +59,7 @@ TEST_P(PipelineTest, AFullQueueRefusesAWholeBatchAndSaysWhenThereIsRoom) {
   std::vector<Job> second = Batch(2);
   Must(pipeline_->TrySubmit(first));
   std::promise<void> room;
-  EXPECT_THAT(pipeline_->TrySubmit(second, [&] { room.set_value(); }),
+  EXPECT_THAT(pipeline_->TrySubmit(second, {.on_room = [&] { room.set_value(); }}),
               FailsWith(StatusCode::kResourceExhausted, "queue"));
   EXPECT_EQ(pipeline_->stats().outputs.reserved_bytes, 3 * kGridBytes);
   gate_.Open();
@@ -88,7 +89,7 @@ TEST_P(PipelineTest, AnUnreadReplyHoldsItsBytesButNoLane) {
   absl::Cord second = Must(Submit({PointFrame(2)}).get()).outputs[0].data;
   std::vector<Job> third = Batch(1);
   std::promise<void> room;
-  EXPECT_THAT(pipeline_->TrySubmit(third, [&] { room.set_value(); }),
+  EXPECT_THAT(pipeline_->TrySubmit(third, {.on_room = [&] { room.set_value(); }}),
               FailsWith(StatusCode::kResourceExhausted, "not yet read"));
   second.Clear();
   room.get_future().wait();
@@ -148,6 +149,58 @@ TEST_P(PipelineTest, ReportsALostDevice) {
   gate_.FailNext(absl::UnavailableError("fell off the bus"));
   EXPECT_EQ(Submit({PointFrame(1)}).get().status().code(), StatusCode::kUnavailable);
   EXPECT_THAT(reported, FailsWith(StatusCode::kUnavailable, "fell off the bus"));
+}
+
+TEST_P(PipelineTest, AHungSlotsFrameIsAnsweredOnceAndSoAreThoseBehindIt) {
+  Start({.lanes = 1, .slots_per_lane = 1, .lane_timeout_seconds = 0.01});
+  gate_.Shut();
+  std::vector<Job> jobs = Batch(2);
+  std::array answers{Listen(jobs[0]), Listen(jobs[1])};
+  Must(pipeline_->TrySubmit(jobs));
+  for (Answer& answer : answers)
+    EXPECT_THAT(answer.get(), FailsWith(StatusCode::kUnavailable, "hung"));
+  jobs = Batch(1);
+  EXPECT_THAT(pipeline_->TrySubmit(jobs), FailsWith(StatusCode::kUnavailable, "hung"));
+  gate_.Open();
+  pipeline_.reset();  // a second answer would throw
+}
+
+TEST_P(PipelineTest, APoliteClientIsServedBeforeAGreedyOnesBacklog) {
+  StartAndHoldOneFrame({});
+  std::string order;
+  const auto submit = [&](char client, int frames) {
+    std::vector<Job> jobs = Batch(frames);
+    for (Job& job : jobs) job.done = [&order, client](const auto& /*result*/) { order += client; };
+    Must(pipeline_->TrySubmit(jobs, {.sender = {"host", {client}}}));
+  };
+  submit('g', 5);
+  submit('p', 2);
+  gate_.Open();
+  pipeline_.reset();
+  EXPECT_EQ(order, "gpgpggg");
+}
+
+TEST_P(PipelineTest, FramesGoToWhicheverDeviceIsFreeAndEachHasItsOwnPlans) {
+  Gate other;
+  Backends backends;
+  for (Gate* gate : {&gate_, &other}) backends.push_back(MakeGatedBackend(GetParam(), *gate));
+  pipeline_ = Must(Pipeline::Create(std::move(backends), {.lanes = 1, .slots_per_lane = 1}));
+  gate_.Shut();
+  other.Shut();
+  std::array answers{Submit({PointFrame(1)}), Submit({PointFrame(2)})};
+  gate_.AwaitHeld(1);
+  other.AwaitHeld(1);
+
+  other.Open();
+  const int runs = other.runs();
+  for (int i = 0; i < 5; ++i) EXPECT_TRUE(Must(Submit({PointFrame(3)}).get()).plan_cached);
+  EXPECT_EQ(other.runs(), runs + 5);
+  gate_.Open();
+  EXPECT_EQ(ValueAt(Must(answers[0].get()).outputs[0].data, 10), 1);
+  EXPECT_EQ(ValueAt(Must(answers[1].get()).outputs[0].data, 10), 2);
+  EXPECT_EQ(pipeline_->stats().plans.plans, 2);
+  EXPECT_EQ(pipeline_->stats().lanes.size(), 2);
+  pipeline_.reset();
 }
 
 TEST_P(PipelineTest, AnswersWhatItAdmittedBeforeItStops) {

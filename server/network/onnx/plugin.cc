@@ -79,12 +79,14 @@ Ort::Session OpenSession(const BevOpenOptions& options) {
       tensorrt.Update(
           {{"trt_engine_cache_enable", "1"}, {"trt_engine_cache_path", options.engine_cache}});
     }
+    tensorrt.Update({{"device_id", std::to_string(options.device)}});
     tensorrt.UpdateWithValue("user_compute_stream", options.stream);
     session.AppendExecutionProvider_TensorRT_V2(*tensorrt);
   }
   if (provider != "cpu") {  // under TensorRT, it takes the operators that TensorRT lacks
     Require("CUDAExecutionProvider");
     Ort::CUDAProviderOptions cuda;
+    cuda.Update({{"device_id", std::to_string(options.device)}});
     cuda.UpdateWithValue("user_compute_stream", options.stream);
     session.AppendExecutionProvider_CUDA_V2(*cuda);
   }
@@ -95,8 +97,8 @@ class OnnxNetwork {
  public:
   explicit OnnxNetwork(const BevOpenOptions& options)
       : session_(OpenSession(options)),
-        memory_(std::string_view(options.provider) == "cpu" ? "Cpu" : "Cuda", OrtDeviceAllocator, 0,
-                OrtMemTypeDefault),
+        memory_(std::string_view(options.provider) == "cpu" ? "Cpu" : "Cuda", OrtDeviceAllocator,
+                options.device, OrtMemTypeDefault),
         output_names_(session_.GetOutputNames()) {}
 
   Descriptions DescribeInputs() const {

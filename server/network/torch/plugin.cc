@@ -85,7 +85,7 @@ Forward LoadTorchScript(const char* path, at::Device device) {
 Forward LoadPackage(const char* path, at::Device device, void* stream) {
   // Run on one thread, it records no events of its own, and so can be captured in a graph.
   const auto package = std::make_shared<torch::inductor::AOTIModelPackageLoader>(
-      path, "model", /*run_single_threaded=*/true);
+      path, "model", /*run_single_threaded=*/true, /*num_runners=*/1, device.index());
   const std::string built_for = package->get_metadata()["AOTI_DEVICE_KEY"];
   if (at::Device(built_for).type() != device.type()) {
     throw std::runtime_error("it was compiled for " + built_for + ", not for " + device.str());
@@ -112,7 +112,8 @@ class Executor {
 class CudaExecutor final : public Executor {
  public:
   explicit CudaExecutor(const BevOpenOptions& options)
-      : stream_(c10::cuda::getStreamFromExternal(static_cast<cudaStream_t>(options.stream), 0)),
+      : stream_(c10::cuda::getStreamFromExternal(static_cast<cudaStream_t>(options.stream),
+                                                 static_cast<c10::DeviceIndex>(options.device))),
         use_graphs_(options.cuda_graphs != 0) {}
 
   at::Device device() const override { return stream_.device(); }

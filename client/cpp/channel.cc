@@ -1,0 +1,143 @@
+#include "client/cpp/channel.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include "bevserve/v1/service.grpc.pb.h"
+#include "kernels/read_file.h"
+#include "proto/tokens.h"
+#include "proto/transport.h"
+
+namespace bevserve::client {
+namespace {
+
+namespace tls = grpc::experimental;
+using Stub = v1::BevService::Stub;
+
+constexpr unsigned kRereadSeconds = 1;
+
+Ending EndingOf(const grpc::Status& status, const grpc::ClientContext& context) {
+  const absl::Status ours(static_cast<absl::StatusCode>(status.error_code()),
+                          status.error_message());
+  return {ours, absl::IsUnavailable(ours) ||
+                    (absl::IsResourceExhausted(ours) &&
+                     context.GetServerTrailingMetadata().contains(kRetryTrailer))};
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
+    const std::optional<TlsOptions>& files) {
+  if (!files) return grpc::InsecureChannelCredentials();
+  if (files->certificate.empty() != files->key.empty())
+    return Invalid("tls: give a certificate and its key, or neither");
+  for (const std::string& path : {files->authority, files->certificate, files->key}) {
+    if (!path.empty()) BEV_RETURN_IF_ERROR(Within("tls: ", ReadFile(path).status()));
+  }
+  tls::TlsChannelCredentialsOptions settings;
+  if (!files->authority.empty() || !files->key.empty()) {
+    const auto watcher = std::make_shared<tls::FileWatcherCertificateProvider>(
+        files->key, files->certificate, files->authority, kRereadSeconds);
+    BEV_RETURN_IF_ERROR(Within("tls: ", watcher->ValidateCredentials()));
+    if (!files->authority.empty()) settings.set_root_certificate_provider(watcher);
+    if (!files->key.empty()) settings.set_identity_certificate_provider(watcher);
+  }
+  return tls::TlsCredentials(settings);
+}
+
+grpc::ChannelArguments Arguments(const ClientOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  if (options.tls && !options.tls->server_name.empty())
+    arguments.SetSslTargetNameOverride(options.tls->server_name);
+  for (const auto& [name, value] : {
+           // Or all Clients of one target in a process would share one socket.
+           std::pair{GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+           // By default a server that is back may be left alone for two minutes, and a name for 30
+           // s.
+           {GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100},
+           {GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000},
+           {GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000},
+           // These notice a server whose machine has gone.
+           {GRPC_ARG_KEEPALIVE_TIME_MS, 10000},
+           {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000},
+           {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+       }) {
+    arguments.SetInt(name, value);
+  }
+  for (const auto& [name, value] : kTransportTuning) arguments.SetInt(name, value);
+  return arguments;
+}
+
+class GrpcStreamCall final : public StreamCall {
+ public:
+  GrpcStreamCall(Stub& stub, std::unique_ptr<grpc::ClientContext> context)
+      : context_(std::move(context)), call_(stub.InferStream(context_.get())) {}
+
+  bool Write(const v1::InferStreamRequest& request) override { return call_->Write(request); }
+  void WritesDone() override { call_->WritesDone(); }
+  bool Read(v1::InferStreamResponse& response) override { return call_->Read(&response); }
+  void Cancel() override { context_->TryCancel(); }
+  Ending Finish() override { return EndingOf(call_->Finish(), *context_); }
+
+ private:
+  std::unique_ptr<grpc::ClientContext> context_;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::InferStreamRequest, v1::InferStreamResponse>> call_;
+};
+
+class GrpcChannel final : public Channel {
+ public:
+  GrpcChannel(const std::string& target, ClientOptions options) : options_(std::move(options)) {
+    const auto credentials = Credentials(options_.tls);
+    status_ = credentials.status();
+    if (!status_.ok()) return;
+    stub_ = v1::BevService::NewStub(
+        grpc::CreateCustomChannel(target, *credentials, Arguments(options_)));
+  }
+
+  Ending Infer(const v1::InferRequest& request, v1::InferResponse& response,
+               Deadline deadline) const override {
+    return Call(deadline, [&](auto* context) { return stub_->Infer(context, request, &response); });
+  }
+
+  Ending ListModels(v1::ListModelsResponse& response, Deadline deadline) const override {
+    return Call(deadline, [&](auto* context) { return stub_->ListModels(context, {}, &response); });
+  }
+
+  absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream() const override {
+    auto context = std::make_unique<grpc::ClientContext>();
+    BEV_RETURN_IF_ERROR(Prepare(*context));
+    return std::make_unique<GrpcStreamCall>(*stub_, std::move(context));
+  }
+
+ private:
+  absl::Status Prepare(grpc::ClientContext& context) const {
+    BEV_RETURN_IF_ERROR(status_);
+    if (options_.token.empty() && options_.token_file.empty()) return absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(
+        const std::vector<std::string> tokens,
+        Within("token: ", options_.token.empty() ? ParseFile(options_.token_file, ParseTokens)
+                                                 : ParseTokens(options_.token)));
+    context.AddMetadata("authorization", "Bearer " + tokens.front());
+    return absl::OkStatus();
+  }
+
+  template <typename Method>
+  Ending Call(Deadline deadline, Method method) const {
+    grpc::ClientContext context;
+    context.set_deadline(deadline);
+    if (absl::Status status = Prepare(context); !status.ok()) return {std::move(status)};
+    return EndingOf(method(&context), context);
+  }
+
+  ClientOptions options_;
+  absl::Status status_;
+  std::unique_ptr<Stub> stub_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Channel> Channel::Create(const std::string& target,
+                                               const ClientOptions& options) {
+  return std::make_shared<GrpcChannel>(target, options);
+}
+
+}  // namespace bevserve::client

@@ -1,0 +1,173 @@
+#include "client/cpp/resuming_stream.h"
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "client/cpp/backoff.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve::client {
+namespace {
+
+// Between calls, Write() takes this many frames, so that a thread that also reads gets to Read().
+constexpr size_t kFramesBetweenCalls = 64;
+// A call that lasted this long was a success, even if nothing was sent on it.
+constexpr std::chrono::seconds kSettled{1};
+
+// Each call has a thread that sends. If the reader sent the backlog itself, it and the server could
+// each wait for the other to read.
+class ResumingStream final : public Stream {
+ public:
+  ResumingStream(std::shared_ptr<const Channel> channel, v1::StreamSettings settings, int retries)
+      : channel_(std::move(channel)), settings_(std::move(settings)), backoff_(retries) {
+    StartCall();
+  }
+
+  ~ResumingStream() override {
+    if (!call_) return;
+    call_->Cancel();
+    EndCall();
+  }
+
+  bool Write(v1::Frame frame) override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] {
+      return closed_ ||
+             (sending_ ? sent_ == unanswered_.size() : unanswered_.size() < kFramesBetweenCalls);
+    });
+    if (closed_) return false;
+    unanswered_.push_back(std::move(frame));
+    changed_.notify_all();
+    return true;
+  }
+
+  void Close() override {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    changed_.notify_all();
+  }
+
+  absl::StatusOr<std::optional<v1::InferStreamResponse>> Read() override {
+    while (call_) {
+      v1::InferStreamResponse response;
+      if (!call_->Read(response)) {
+        Resume(EndCall());
+        continue;
+      }
+      // That frame found its server's GPU dead. Another server can answer it.
+      const absl::Status status = StatusOf(response.result());
+      if (absl::IsUnavailable(status) && !backoff_.spent()) {
+        call_->Cancel();
+        EndCall();
+        Resume({status, /*worth_retrying=*/true});
+        continue;
+      }
+      BEV_RETURN_IF_ERROR(Answered());
+      response.set_sequence(answered_++);
+      backoff_.Reset();
+      return response;
+    }
+    BEV_RETURN_IF_ERROR(status_);
+    return std::nullopt;
+  }
+
+ private:
+  void StartCall() {
+    absl::StatusOr<std::unique_ptr<StreamCall>> call = channel_->OpenStream();
+    if (!call.ok()) return End(call.status());
+    call_ = *std::move(call);
+    call_started_ = std::chrono::steady_clock::now();
+    const std::scoped_lock lock(mutex_);
+    sent_ = 0;
+    sending_ = true;
+    sender_ = std::thread([this] { Send(); });
+  }
+
+  Ending EndCall() {
+    StopSending();
+    sender_.join();
+    return std::exchange(call_, nullptr)->Finish();
+  }
+
+  void StopSending() {
+    const std::scoped_lock lock(mutex_);
+    sending_ = false;
+    changed_.notify_all();
+  }
+
+  void End(absl::Status status) {
+    status_ = std::move(status);
+    Close();
+  }
+
+  void Resume(const Ending& ending) {
+    std::unique_lock lock(mutex_);
+    const bool complete = closed_ && unanswered_.empty();
+    const bool idle = unanswered_.empty();
+    lock.unlock();
+    if (complete && (ending.status.ok() || ending.worth_retrying)) return End(absl::OkStatus());
+    if (ending.status.ok()) return End(absl::InternalError("the server ended the stream early"));
+    if (idle && std::chrono::steady_clock::now() - call_started_ > kSettled) backoff_.Reset();
+    if (!ending.worth_retrying || !backoff_.Wait()) return End(ending.status);
+    StartCall();
+  }
+
+  absl::Status Answered() {
+    const std::scoped_lock lock(mutex_);
+    if (sent_ == 0) return absl::InternalError("the server answered a frame that was not sent");
+    if (unanswered_.front().has_rig()) rig_ = std::move(*unanswered_.front().mutable_rig());
+    unanswered_.pop_front();
+    --sent_;
+    changed_.notify_all();
+    return absl::OkStatus();
+  }
+
+  void Send() {
+    v1::InferStreamRequest request;
+    *request.mutable_settings() = settings_;
+    for (bool first = true; call_->Write(request); first = false) {
+      request.Clear();
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [&] { return !sending_ || closed_ || sent_ < unanswered_.size(); });
+      if (!sending_) return;
+      if (sent_ == unanswered_.size()) {
+        lock.unlock();
+        return call_->WritesDone();
+      }
+      v1::Frame& frame = *request.mutable_frame() = unanswered_[sent_++];
+      if (first && rig_ && !frame.has_rig()) *frame.mutable_rig() = *rig_;
+      changed_.notify_all();
+    }
+    StopSending();
+  }
+
+  const std::shared_ptr<const Channel> channel_;
+  const v1::StreamSettings settings_;
+
+  // The reader's. The sender uses the call, which changes only while there is no sender.
+  std::unique_ptr<StreamCall> call_;  // null once the stream has ended
+  std::chrono::steady_clock::time_point call_started_;
+  std::thread sender_;
+  Backoff backoff_;
+  int64_t answered_ = 0;
+  absl::Status status_;
+
+  std::mutex mutex_;  // guards all below
+  std::condition_variable changed_;
+  std::deque<v1::Frame> unanswered_;
+  size_t sent_ = 0;             // of those, on this call
+  std::optional<v1::Rig> rig_;  // in force after the last frame that was answered
+  bool sending_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> OpenResumingStream(std::shared_ptr<const Channel> channel,
+                                           const v1::StreamSettings& settings, int retries) {
+  return std::make_unique<ResumingStream>(std::move(channel), settings, retries);
+}
+
+}  // namespace bevserve::client

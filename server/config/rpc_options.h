@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace bevserve {
+
+// Paths. An empty one turns its feature off.
+struct AccessOptions {
+  std::string certificate;
+  std::string key;
+  std::string client_authority;
+  std::string tokens;
+};
+
+// docs/server.md explains each, under its flag.
+struct RpcOptions {
+  int64_t max_message_bytes = int64_t{256} << 20;
+  int64_t receive_bytes = 0;  // 0: the queue's bytes, and four of the largest messages
+  int max_streams = 256;
+  double stall_seconds = 30;
+  double grace_seconds = 20;
+  double connection_age_seconds = 0;  // 0: no limit
+  AccessOptions access;
+};
+
+}  // namespace bevserve

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace bevserve {
+
+// Who asks. Work from inside the process has neither name, and no share to keep to.
+struct Sender {
+  std::string host;
+  std::string connection;  // unique among all hosts'
+};
+
+// An amount of something that senders share. A connection or host that holds some already gets more
+// only while that leaves a part free for others: a third of what the connection holds, and a
+// seventh of what its host does. Thread-safe.
+class Budget {
+  struct Accounts;
+
+ public:
+  // Gives its amount back when destroyed. It may outlive the budget.
+  class Charge {
+   public:
+    Charge() = default;
+    Charge(Charge&&) noexcept = default;
+    Charge& operator=(Charge&& other) noexcept;
+    ~Charge() { Release(); }
+
+    // Moves `amount` of this charge into a new one.
+    Charge Split(int64_t amount);
+    void Release();
+
+   private:
+    friend class Budget;
+    std::shared_ptr<Accounts> accounts_;
+    Sender sender_;
+    int64_t amount_ = 0;
+  };
+
+  explicit Budget(int64_t capacity);
+
+  std::optional<Charge> TryCharge(const Sender& sender, int64_t amount);
+  int64_t used() const;
+
+ private:
+  std::shared_ptr<Accounts> accounts_;
+};
+
+}  // namespace bevserve

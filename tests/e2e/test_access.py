@@ -1,0 +1,133 @@
+"""TLS, client certificates and tokens."""
+
+import subprocess
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from grpc import StatusCode
+
+from scripts.lib.server import Server
+from tests.e2e.stage import Stream, Unary, code_of, frame, until, value_in
+from tests.e2e.wire import Client, pb
+
+RELOADS = "bevserve_credential_reloads_total"
+
+
+def certify(folder, name, signer=None):
+    files = SimpleNamespace(cert=folder / f"{name}.crt", key=folder / f"{name}.key")
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command += ["-noenc", "-subj", f"/CN={name}", "-keyout", files.key, "-out", files.cert]
+    if signer:
+        command += ["-CA", signer.cert, "-CAkey", signer.key]
+        command += ["-addext", "subjectAltName=IP:127.0.0.1,DNS:bevserve.test"]
+    subprocess.run(command, check=True, capture_output=True)
+    return files
+
+
+@pytest.fixture
+def pki(tmp_path):
+    """Two authorities, each with a server and a client."""
+
+    def family(name):
+        ca = certify(tmp_path, name)
+        server, client = (certify(tmp_path, f"{name}-{role}", ca) for role in ("server", "client"))
+        return SimpleNamespace(ca=ca, server=server, client=client)
+
+    return family("old"), family("new")
+
+
+def flags_of(family):
+    return "--tls-cert", family.server.cert, "--tls-key", family.server.key
+
+
+def connect(stage, ca, identity=None):
+    pair = [identity.key.read_bytes(), identity.cert.read_bytes()] if identity else []
+    return Client(stage, grpc.ssl_channel_credentials(ca.cert.read_bytes(), *pair))
+
+
+def test_tls(start, pki):
+    old, new = pki
+    stage = start(*flags_of(old))
+    assert value_in(Unary(connect(stage, old.ca), frame(3)).result()) == 3
+    assert code_of(connect(stage, new.ca).models) == StatusCode.UNAVAILABLE
+    assert code_of(stage.client.models) == StatusCode.UNAVAILABLE
+    trusting = "models", "--retries", "0", "--tls-ca", old.ca.cert
+    assert stage.bevctl(*trusting).returncode == 0
+    assert stage.bevctl(*trusting, "--tls-server-name", "bevserve.test").returncode == 0
+    assert stage.bevctl(*trusting, "--tls-server-name", "other.test").returncode == 1
+    assert stage.bevctl("models", "--retries", "0", "--tls").returncode == 1
+
+
+def test_mutual_tls(start, pki):
+    old, new = pki
+    stage = start(*flags_of(old), "--tls-client-ca", old.ca.cert)
+    assert value_in(Stream(connect(stage, old.ca, old.client), frame(3)).result()) == 3
+    for identity in (None, new.client):
+        assert code_of(connect(stage, old.ca, identity).models) == StatusCode.UNAVAILABLE
+    identity = "--tls-cert", old.client.cert, "--tls-key", old.client.key
+    assert stage.bevctl("models", "--tls-ca", old.ca.cert, *identity).returncode == 0
+
+
+def test_certificates_rotate_under_an_open_stream(start, pki, tmp_path):
+    old, new = pki
+    authority = tmp_path / "clients.crt"
+    authority.write_bytes(old.ca.cert.read_bytes())
+    stage = start(*flags_of(old), "--tls-client-ca", authority)
+    stream = Stream(connect(stage, old.ca, old.client), frame(1))
+    assert value_in(stream.result()) == 1
+
+    new.server.cert.replace(old.server.cert)  # and now it does not match its key
+    stage.await_total(1, RELOADS, "failed")
+    assert connect(stage, old.ca, old.client).models().models
+    authority.write_bytes(b"\xef\xbb\xbf" + new.ca.cert.read_bytes().replace(b"\n", b"\r\n"))
+    new.server.key.replace(old.server.key)
+    stage.await_total(1, RELOADS, "ok")
+    assert connect(stage, new.ca, new.client).models().models
+    assert code_of(connect(stage, new.ca, old.client).models) == StatusCode.UNAVAILABLE
+    stream.send(frame(2))
+    assert value_in(stream.result()) == 2
+
+
+def test_files_that_cannot_be_used_stop_the_start(pki, tmp_path):
+    old, new = pki
+    cut, utf16 = tmp_path / "cut.crt", tmp_path / "tokens"
+    cut.write_bytes(old.server.cert.read_bytes() + old.ca.cert.read_bytes()[:-99])
+    utf16.write_text("open-sesame\n", "utf-16")
+    for flags, text in (
+        (("--tls-cert", old.server.cert, "--tls-key", new.server.key), "not the key of the cert"),
+        (("--tls-cert", cut, "--tls-key", old.server.key), "not whole certificates"),
+        (("--tls-cert", old.server.cert, "--tls-key", old.ca.cert), "not an unencrypted private"),
+        (("--tls-client-ca", old.ca.cert), "requires --tls-cert"),
+        (("--token-file", utf16), "line 1 is not a token"),
+        (("--token-file", ""), "--token-file: "),
+    ):
+        with pytest.raises(RuntimeError, match=text):
+            Server("--backend", "cpu", *flags)
+
+
+def test_tokens_are_demanded_reloaded_and_never_logged(start, tmp_path):
+    tokens = tmp_path / "tokens"
+    tokens.write_bytes(b"\xef\xbb\xbf# the rigs\r\nsecret-one\r\n\r\n  secret-two \r\n")
+    stage = start("--token-file", tokens, "--log-level", "debug")
+
+    def code_with(header):
+        method = stage.client.method("unary_unary", "ListModels")
+        return code_of(lambda: method(pb.ListModelsRequest(), metadata=[("authorization", header)]))
+
+    assert code_with("Bearer secret-one") == code_with("bearer secret-two") == StatusCode.OK
+    for header in ("Bearer secret-on", "Bearer secret-one1", "secret-one", "Bearer ", "Bearer #"):
+        assert code_with(header) == StatusCode.UNAUTHENTICATED
+    for kind in (Unary, Stream):
+        assert code_of(kind(stage.client, frame()).result) == StatusCode.UNAUTHENTICATED
+    assert stage.client.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
+    assert stage.bevctl("models", "--token-file", tokens).returncode == 0
+    assert "--token-file" in stage.bevctl("models").stderr
+
+    tokens.write_text("secret with spaces")
+    until(lambda: stage.total(RELOADS, "failed") > 0)
+    assert code_with("Bearer secret-one") == StatusCode.OK
+    tokens.write_text("secret-three")
+    until(lambda: code_with("Bearer secret-three") == StatusCode.OK)
+    assert code_with("Bearer secret-one") == StatusCode.UNAUTHENTICATED
+    assert "secret" not in "".join(stage.log) + stage.get("/metrics")

@@ -1,0 +1,166 @@
+// Each reader must take a damaged input or refuse it with a printable reason, and never crash.
+// $BEVSERVE_FUZZ_ROUNDS and $BEVSERVE_FUZZ_SEED make a longer or another run.
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <array>
+#include <cstdlib>
+#include <future>
+
+#include "bevserve/v1/service.pb.h"
+#include "client/cpp/npy.h"
+#include "client/cpp/rig_file.h"
+#include "client/cpp/tensor.h"
+#include "server/codec/decode.h"
+#include "server/config/models_file.h"
+#include "server/pipeline/pipeline.h"
+#include "server/rpc/frame_reader.h"
+#include "server/rpc/message_limits.h"
+#include "server/rpc/rig_reader.h"
+#include "tests/fuzz/mutate.h"
+#include "tests/support/gpu.h"
+#include "tests/support/status.h"
+
+namespace bevserve {
+namespace {
+
+constexpr std::string_view kModels = R"(
+models:
+  - {name: small, preset: surround, input_size: [16, 32], stride: 8, depth: [1, 9, 2], cameras: [a, b],
+     mean: [1, 2, 3], grid: {x_range: [-8, 8, 1], y_range: [-8, 8, 2], z_range: [-4, 4, 4]}}
+  - name: other
+    preset: bevfusion
+    depth_spacing: log
+    resize_scale: 0.4
+)";
+
+constexpr std::string_view kRig = R"({"cameras": [
+  {"name": "a", "width": 64, "height": 48, "intrinsics": [[50, 0, 32], [0, 50, 24], [0, 0, 1]],
+   "camera_to_ego": [[0, 0, 1, 0.3], [-1, 0, 0, 0.1], [0, -1, 0, 1.2], [0, 0, 0, 1]],
+   "distortion": {"model": "plumb_bob", "coefficients": [-0.2, 0.05, 0, 0, 0]}},
+  {"name": "b", "width": 64, "height": 48, "intrinsics": [50, 0, 32, 0, 50, 24, 0, 0, 1],
+   "camera_to_ego": [0, 0, -1, 0.3, 1, 0, 0, 0.1, 0, -1, 0, 1.2], "image_to_input": [0.5, 0, 0, 0, 0.5, -8]}],
+  "ego_to_grid": [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0]})";
+
+int64_t Setting(const char* name, int64_t usual) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? usual : std::stoll(text);
+}
+
+// A run that never gets past the first check, or never meets one, has tested nothing.
+template <typename Attempt>
+void Fuzz(Attempt attempt) {
+  Mutator mutator(Setting("BEVSERVE_FUZZ_SEED", 1));
+  const int64_t rounds = Setting("BEVSERVE_FUZZ_ROUNDS", 5000);
+  int64_t taken = 0;
+  for (int64_t round = 0; round < rounds; ++round) {
+    const absl::Status status = attempt(mutator);
+    taken += status.ok() ? 1 : 0;
+    ASSERT_FALSE(absl::IsInternal(status) || absl::IsUnavailable(status))
+        << round << ": " << status;
+    ASSERT_EQ(status.ok(), status.message().empty()) << round;
+    ASSERT_EQ(status.message().find_first_of("\n\r\x1B"), std::string::npos)
+        << round << ": " << status;
+  }
+  EXPECT_GT(taken, rounds / 200);
+  EXPECT_LT(taken, rounds * 9 / 10);
+}
+
+v1::Tensor Ones(std::string_view name, const std::vector<int64_t>& shape) {
+  return Must(
+      client::MakeTensor(name, shape, std::vector<float>(Must(client::CountElements(shape)), 1)));
+}
+
+v1::Frame GoodFrame(bool images) {
+  v1::Frame frame;
+  *frame.mutable_rig() = Must(client::ParseRig(kRig));
+  if (!images) {
+    *frame.add_inputs() = Ones("depth", {2, 4, 2, 4});
+    *frame.add_inputs() = Ones("features", {2, 2, 4, 8});
+    return frame;
+  }
+  const auto add = [&](const char* camera, v1::Encoding encoding, const std::string& data) {
+    v1::Tensor& image = *frame.add_inputs();
+    image.set_name("image");
+    image.set_camera(camera);
+    image.set_encoding(encoding);
+    image.set_data(data);
+  };
+  add("a", v1::ENCODING_JPEG, MakeGreyJpeg({64, 48}, 80));
+  add("b", v1::ENCODING_NV12, std::string(32 * 24, 'x'));
+  return frame;
+}
+
+class RequestFuzz : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda") {
+      SKIP_WITHOUT_GPU();
+    }
+    pipeline_ =
+        Must(Pipeline::Create(GetParam() == "cuda" ? Must(MakeCudaBackend({})) : MakeCpuBackend(),
+                              {.lanes = 1, .slots_per_lane = 1, .threads = 1}));
+  }
+
+  // What passes validation is run too, since only running shows that it should not have.
+  absl::Status Serve(const v1::Frame& message) {
+    std::vector<Job> jobs(1);
+    BEV_ASSIGN_OR_RETURN(jobs[0].frame, FrameReader(models_[0], {OutputChoice()}).Read(message));
+    std::promise<absl::Status> promise;
+    std::future<absl::Status> answer = promise.get_future();
+    jobs[0].done = [promise = std::move(promise)](const auto& result) mutable {
+      promise.set_value(result.status());
+    };
+    BEV_RETURN_IF_ERROR(pipeline_->TrySubmit(jobs));
+    return answer.get();
+  }
+
+  const std::vector<Model> models_ = Must(ParseModels(kModels));
+  const std::array<v1::Frame, 2> seeds_{GoodFrame(false), GoodFrame(true)};
+  std::unique_ptr<Pipeline> pipeline_;
+};
+INSTANTIATE_FOR_CPU_AND_CUDA(RequestFuzz);
+
+TEST_P(RequestFuzz, Fields) {
+  for (const v1::Frame& seed : seeds_) Must(Serve(seed));
+  Fuzz([&](Mutator& mutator) {
+    v1::Frame frame = seeds_[mutator.Below(2)];
+    for (size_t edits = 1 + mutator.Below(3); edits > 0; --edits) mutator.Field(frame);
+    return Serve(frame);
+  });
+}
+
+TEST_P(RequestFuzz, Bytes) {
+  Fuzz([&](Mutator& mutator) -> absl::Status {
+    const std::string bytes = mutator.Bytes(seeds_[mutator.Below(2)].SerializeAsString());
+    google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()),
+                                                  100);
+    const absl::Status limits = CheckMessageLimits(stream, *v1::Frame::descriptor());
+    v1::Frame frame;
+    if (!frame.ParseFromString(bytes)) return Invalid("not a frame");
+    EXPECT_TRUE(limits.ok()) << limits;
+    return Serve(frame);
+  });
+}
+
+TEST(FileFuzz, Npy) {
+  const std::string seed = Must(client::FormatNpy(Ones("x", {2, 3, 4})));
+  Fuzz([&](Mutator& mutator) -> absl::Status {
+    BEV_ASSIGN_OR_RETURN(const client::Array array, client::ParseNpy(mutator.Bytes(seed)));
+    EXPECT_EQ(std::ssize(array.values), Must(client::CountElements(array.shape)));
+    return absl::OkStatus();
+  });
+}
+
+TEST(FileFuzz, Rig) {
+  Fuzz([&](Mutator& mutator) -> absl::Status {
+    BEV_ASSIGN_OR_RETURN(const v1::Rig rig, client::ParseRig(mutator.Bytes(std::string(kRig))));
+    return ReadRig(rig).status();
+  });
+}
+
+TEST(FileFuzz, Models) {
+  Fuzz([&](Mutator& mutator) { return ParseModels(mutator.Bytes(std::string(kModels))).status(); });
+}
+
+}  // namespace
+}  // namespace bevserve
