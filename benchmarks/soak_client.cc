@@ -103,7 +103,7 @@ class Soak {
       v1::Frame frame = sent.frame;
       frame.set_timestamp_ns(number);
       const absl::StatusOr<v1::FrameResult> result =
-          stream ? Exchange(*stream, std::move(frame))
+          stream ? client::Exchange(*stream, std::move(frame))
                  : client.InferFrame(kModel, std::move(frame), settings_.outputs(0));
       if (!result.ok()) {
         std::cerr << result.status() << '\n';
@@ -113,14 +113,6 @@ class Soak {
              ? right_
              : wrong_);
     }
-  }
-
-  static absl::StatusOr<v1::FrameResult> Exchange(client::Stream& stream, v1::Frame frame) {
-    stream.Write(std::move(frame));
-    BEV_ASSIGN_OR_RETURN(const std::optional<v1::InferStreamResponse> reply, stream.Read());
-    if (!reply) return absl::InternalError("the stream ended");
-    BEV_RETURN_IF_ERROR(client::StatusOf(reply->result()));
-    return reply->result();
   }
 
   const std::string target_;

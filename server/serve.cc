@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
@@ -82,8 +81,9 @@ absl::Status LoadModels(const Flags& flags, const Backends& backends, std::vecto
 
 absl::Status Serve(const Flags& flags) {
   KeepFreedMemory();
-  // With a heap for each thread, each heap would creep up to a peak of its own.
-  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 1);
+  // Each heap creeps up to a peak of its own, so many take more memory. With one, an overloaded
+  // server's threads queue for it, and it serves half as much.
+  mallopt(M_ARENA_MAX, 32);
   StopRequest stop(flags.rpc.grace_seconds + kTeardownSeconds);
   BEV_ASSIGN_OR_RETURN(const Address rpc_address, Within("--listen: ", ParseAddress(flags.listen)));
   BEV_ASSIGN_OR_RETURN(const Address http_address,
@@ -106,7 +106,8 @@ absl::Status Serve(const Flags& flags) {
   BEV_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(std::move(backends), options));
   spdlog::info("self-test passed on {} lanes of {} slots", pipeline->stats().lanes.size(),
                options.slots_per_lane);
-  metrics = std::make_unique<Metrics>(models, *pipeline);
+  metrics = std::make_unique<Metrics>(
+      models, *pipeline, flags.backend == "auto" && pipeline->backends()[0]->name() == "cpu");
   std::atomic<bool> ready = false;
   BEV_ASSIGN_OR_RETURN(
       const auto http,

@@ -43,6 +43,7 @@ struct BenchFlags {
   double seconds = 10;
   double warmup_seconds = 1;
   std::string calibration = "moving";
+  bool stream = false;
   bool json = false;
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -24,6 +25,14 @@ void Move(v1::Rig& rig, std::mt19937_64& random) {
   }
 }
 
+volatile std::sig_atomic_t interrupted = 0;
+
+// A second interrupt ends the program as usual.
+void OnInterrupt(int signal) {
+  interrupted = 1;
+  std::signal(signal, SIG_DFL);
+}
+
 class Load {
  public:
   Load(const BenchFlags& flags, const Request& request)
@@ -31,9 +40,15 @@ class Load {
 
   double Now() const { return Seconds(Clock::now() - start_).count(); }
   double end() const { return end_; }
+  void EndNow() { end_ = std::min(end(), Now()); }
 
   void RunClient() {
     const client::Client client = Connect(flags_.frame.server);
+    v1::StreamSettings settings;
+    settings.set_model(flags_.frame.model);
+    settings.mutable_outputs()->Add(request_.outputs.begin(), request_.outputs.end());
+    const std::unique_ptr<client::Stream> stream =
+        flags_.stream ? client.OpenStream(settings) : nullptr;
     std::mt19937_64 random{std::random_device()()};
     while (Now() < end_) {
       v1::Frame frame = request_.frame;
@@ -41,7 +56,9 @@ class Load {
       const double due = flags_.rate > 0 ? static_cast<double>(tickets_++) / flags_.rate : Now();
       if (due >= end_) break;
       std::this_thread::sleep_until(start_ + Seconds(due));
-      const auto reply = client.InferFrame(flags_.frame.model, std::move(frame), request_.outputs);
+      const auto reply =
+          stream ? client::Exchange(*stream, std::move(frame))
+                 : client.InferFrame(flags_.frame.model, std::move(frame), request_.outputs);
       const double now = Now();
       if (reply.ok() && now >= flags_.warmup_seconds && now < end_) ++completed_;
       if (due >= flags_.warmup_seconds) Record(reply, now - due);
@@ -50,7 +67,7 @@ class Load {
 
   // Once the clients have stopped.
   LoadResult Finish() && {
-    result_.seconds = flags_.seconds;
+    result_.seconds = std::max(end_ - flags_.warmup_seconds, 1e-9);
     result_.completed = completed_;
     const double first_unsent =
         std::max(static_cast<double>(tickets_), std::ceil(flags_.warmup_seconds * flags_.rate));
@@ -78,7 +95,7 @@ class Load {
   const BenchFlags& flags_;
   const Request& request_;
   const Clock::time_point start_ = Clock::now();
-  const double end_;
+  std::atomic<double> end_;
   std::atomic<int64_t> tickets_ = 0;
   std::atomic<int64_t> completed_ = 0;
   std::mutex mutex_;
@@ -90,11 +107,13 @@ class Load {
 LoadResult RunLoad(const BenchFlags& flags, const Request& request,
                    const std::function<void(double)>& progress) {
   Load load(flags, request);
+  std::signal(SIGINT, OnInterrupt);
   {
     std::vector<std::jthread> clients(flags.clients);
     for (std::jthread& thread : clients) thread = std::jthread([&] { load.RunClient(); });
     while (load.Now() < load.end()) {
-      progress(load.Now() / load.end());
+      if (interrupted != 0) load.EndNow();
+      progress(std::min(1.0, load.Now() / load.end()));
       std::this_thread::sleep_for(Seconds(std::min(0.1, load.end() - load.Now())));
     }
   }

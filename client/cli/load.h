@@ -26,7 +26,8 @@ struct LoadResult {
   absl::Status first_failure;
 };
 
-// Calls from `flags.clients` threads, each with its own connection, until the time is up.
+// Calls from `flags.clients` threads, each with its own connection, until the time is up or
+// SIGINT comes.
 // `progress` gets the share of the time that has passed, on the calling thread.
 LoadResult RunLoad(const BenchFlags& flags, const Request& request,
                    const std::function<void(double)>& progress);

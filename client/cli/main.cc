@@ -57,6 +57,7 @@ void AddBenchFlags(CLI::App& command, BenchFlags& flags) {
       ->check(CLI::Range(0.0, kDay));
   command.add_option("--calibration", flags.calibration, "moving needs a new plan for each frame")
       ->check(CLI::IsMember({"moving", "fixed"}));
+  command.add_flag("--stream", flags.stream, "Each client uses one stream, in place of calls");
   command.add_flag("--json", flags.json, "Print the result as JSON");
 }
 

@@ -68,6 +68,14 @@ absl::StatusOr<v1::ListModelsResponse> Client::ListModels() const {
   });
 }
 
+absl::StatusOr<v1::FrameResult> Exchange(Stream& stream, v1::Frame frame) {
+  stream.Write(std::move(frame));
+  BEV_ASSIGN_OR_RETURN(std::optional<v1::InferStreamResponse> reply, stream.Read());
+  if (!reply) return absl::FailedPreconditionError("the stream is closed");
+  BEV_RETURN_IF_ERROR(StatusOf(reply->result()));
+  return std::move(*reply->mutable_result());
+}
+
 absl::Status StatusOf(const v1::FrameResult& result) {
   return {static_cast<absl::StatusCode>(result.status().code()), result.status().message()};
 }

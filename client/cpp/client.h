@@ -81,4 +81,7 @@ class Client {
 
 absl::Status StatusOf(const v1::FrameResult& result);
 
+// As Client::InferFrame(), on a stream that has no other frame unanswered.
+absl::StatusOr<v1::FrameResult> Exchange(Stream& stream, v1::Frame frame);
+
 }  // namespace bevserve::client

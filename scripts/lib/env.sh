@@ -6,7 +6,6 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck disable=SC2034 # for the scripts that source this
 BUILD=${BEVSERVE_BUILD_DIR:-$ROOT/build}
 CACHE=${BEVSERVE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bevserve}
-PREFIX=$CACHE/env-$(grep -v '^ *#' "$ROOT/environment.yml" | sha256sum | cut -c1-12)
 
 MICROMAMBA_RELEASE=2.9.0-0
 MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
@@ -45,24 +44,31 @@ find_installer() {
 
 install_environment() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "bevserve builds on Linux x86_64, not on $(uname -sm)"
-  local installer
+  local file=$1 prefix=$2 installer
   installer=$(find_installer) || exit 1
-  echo "Installing the toolchain and libraries into $PREFIX" >&2
-  rm -rf "$PREFIX" # whatever an interrupted installation left
+  echo "Installing $file into $prefix" >&2
+  rm -rf "$prefix" # whatever an interrupted installation left
   CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} \
-    "$installer" env create --quiet --prefix "$PREFIX" --file "$ROOT/environment.yml" >&2 ||
-    die "$installer could not install environment.yml"
-  touch "$PREFIX/.complete"
+    "$installer" env create --quiet --prefix "$prefix" --file "$file" >&2 ||
+    die "$installer could not install $file"
+  touch "$prefix/.complete"
 }
 
-if [[ ! -e $PREFIX/.complete ]]; then
-  mkdir -p "$CACHE"
-  (
-    flock 9
-    [[ -e $PREFIX/.complete ]] || install_environment
-  ) 9>"$CACHE/install.lock" || exit 1
-fi
+# Prints the folder of the environment that a file describes, having installed it if need be.
+environment_for() {
+  local prefix
+  prefix=$CACHE/env-$(grep -v '^ *#' "$1" | sha256sum | cut -c1-12)
+  if [[ ! -e $prefix/.complete ]]; then
+    mkdir -p "$CACHE"
+    (
+      flock 9
+      [[ -e $prefix/.complete ]] || install_environment "$1" "$prefix"
+    ) 9>"$CACHE/install.lock" || exit 1
+  fi
+  echo "$prefix"
+}
 
+PREFIX=$(environment_for "$ROOT/environment.yml") || exit 1
 export PATH=$PREFIX/bin:$PATH
 export CXX=$PREFIX/bin/x86_64-conda-linux-gnu-g++
 export CUDACXX=$PREFIX/bin/nvcc CUDAHOSTCXX=$CXX

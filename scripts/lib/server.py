@@ -23,8 +23,10 @@ _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Server:
     """Ready once constructed, and stopped on leaving a `with` block."""
 
-    def __init__(self, *flags: str | Path, wrapper: Sequence[str] = ()) -> None:
-        ports = ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
+    def __init__(
+        self, *flags: str | Path, wrapper: Sequence[str] = (), listen: str = "127.0.0.1:0"
+    ) -> None:
+        ports = ["--listen", listen, "--metrics-listen", "127.0.0.1:0"]
         self.process = subprocess.Popen(
             [*wrapper, BIN / "bevserve", *ports, *flags], stderr=subprocess.PIPE, text=True
         )

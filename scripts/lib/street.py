@@ -1,6 +1,7 @@
 """A painted street, and six cameras that photograph it: a sample whose right answer is known."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,7 @@ def camera_pose(
         pose[[a, b]] = np.array([[cos, -sin], [sin, cos]]) @ pose[[a, b]]
     pose[:3, 3] = position
     return pose
+
+
+if __name__ == "__main__":
+    Street().write_sample(Path(sys.argv[1]))

@@ -89,9 +89,11 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", std::string(Version()));
 
-  app.add_option("--listen", flags.listen, "HOST:PORT for gRPC; port 0 takes a free one");
+  app.add_option("--listen", flags.listen, "HOST:PORT for gRPC; port 0 takes a free one")
+      ->envname("BEVSERVE_LISTEN");
   app.add_option("--metrics-listen", flags.metrics_listen,
-                 "HOST:PORT for /metrics, /livez and /readyz");
+                 "HOST:PORT for /metrics, /livez and /readyz")
+      ->envname("BEVSERVE_METRICS_LISTEN");
   app.add_option("--config", flags.config, "A models.yaml; without it, every preset is served");
   app.add_option("--backend", flags.backend, "auto uses the CPU only where there is no usable GPU")
       ->check(CLI::IsMember({"auto", "cuda", "cpu"}));

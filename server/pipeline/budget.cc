@@ -14,7 +14,9 @@ constexpr int64_t kHostShare = 7;
 using Holdings = std::unordered_map<std::string, int64_t>;
 
 void Adjust(Holdings& holdings, const std::string& name, int64_t amount) {
-  if (!name.empty() && (holdings[name] += amount) == 0) holdings.erase(name);
+  if (name.empty()) return;
+  const int64_t held = holdings[name] += amount;
+  if (held == 0) holdings.erase(name);
 }
 
 }  // namespace

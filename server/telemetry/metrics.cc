@@ -133,8 +133,14 @@ struct Metrics::Series {
   }
 };
 
-Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline)
+Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline, bool cpu_fallback)
     : pipeline_(pipeline), series_(std::make_unique<Series>()) {
+  const auto add_gauge = [&](const char* name, const char* help) -> prometheus::Gauge& {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(series_->registry).Add({});
+  };
+  add_gauge("bevserve_start_time_seconds", "When the server started, in Unix time.")
+      .SetToCurrentTime();
+  add_gauge("bevserve_cpu_fallback", "1 if --backend auto found no GPU.").Set(cpu_fallback ? 1 : 0);
   for (const Model& model : models) series_->Register(model);
   for (const Method method : {Method::kInfer, Method::kInferStream}) {
     for (const StatusCode code : kUsualCodes) series_->Calls(method, nullptr, code);

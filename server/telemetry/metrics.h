@@ -17,8 +17,8 @@ enum class Method : uint8_t { kInfer, kInferStream, kListModels };
 // never from a request. Thread-safe.
 class Metrics {
  public:
-  // Both must outlive it.
-  Metrics(const std::vector<Model>& models, const Pipeline& pipeline);
+  // Both must outlive it. `cpu_fallback` says that the CPU computes for want of a GPU.
+  Metrics(const std::vector<Model>& models, const Pipeline& pipeline, bool cpu_fallback = false);
   ~Metrics();
 
   // `model` is null if the call named none that is served. Only Infer's duration is kept.

@@ -1,5 +1,8 @@
 #include "server/telemetry/pipeline_metrics.h"
 
+#include <unistd.h>
+
+#include <fstream>
 #include <string>
 #include <string_view>
 
@@ -18,6 +21,13 @@ ClientMetric Sample(Number value, std::vector<ClientMetric::Label> labels = {}) 
   metric.label = std::move(labels);
   metric.gauge.value = metric.counter.value = static_cast<double>(value);
   return metric;
+}
+
+int64_t ResidentBytes() {
+  int64_t mapped = 0;
+  int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
 }
 
 // By Prometheus's convention, a name that ends in _total is a counter.
@@ -66,6 +76,7 @@ std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
       Family("device_pool_reserved_bytes", "GPU memory that the pool has taken from the driver.",
              {Sample(stats.device.reserved)}),
       Family("device_pool_limit_bytes", "The pool's cap.", {Sample(stats.device.limit)}),
+      Family("resident_bytes", "The process's host memory.", {Sample(ResidentBytes())}),
       Family("pinned_bytes", "Host buffers allocated; pinned under the cuda back end.",
              {Sample(stats.input_bytes, {{"use", "input"}}),
               Sample(stats.outputs.allocated_bytes, {{"use", "output"}})}),

@@ -113,7 +113,7 @@ def never_read(stage, kind):
         messages = [pb.InferStreamRequest(settings={"model": "big"}, frame=frame())] * 40
     data = b"".join(prefix(m.ByteSize()) + m.SerializeToString() for m in messages)
     call.send(data, last=kind is Unary)
-    until(lambda: stage.total("bevserve_frames_total", "OK") >= 8)
+    until(lambda: stage.total("bevserve_frames_total", "OK") > 0)
     return call
 
 

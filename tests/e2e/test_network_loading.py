@@ -110,7 +110,7 @@ def test_other_weights_change_the_hash(tmp_path):
 
 
 def test_the_example_agrees_with_pytorch(backend, tmp_path):
-    # Compiling for a GPU takes minutes, and the example at its full size is where that is run.
+    # Compiling for a GPU takes minutes, so it is left to the example itself.
     formats = ["onnx", "torchscript"] + ["aotinductor"] * (backend == "cpu")
     command = [sys.executable, "-m", "scripts.example", tmp_path, "--tiny", "--device", backend]
     done = subprocess.run(

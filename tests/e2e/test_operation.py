@@ -37,6 +37,7 @@ def test_auto_says_which_back_end_it_chose(backend, monkeypatch):
         monkeypatch.setitem(os.environ, "CUDA_VISIBLE_DEVICES", "")
     with Server() as server:
         (info,) = (name for name in server.metrics() if name.startswith("bevserve_backend_info"))
+        assert server.metrics()["bevserve_cpu_fallback"] == (backend == "cpu")
     log = "".join(server.log)
     assert f'backend="{backend}"' in info
     assert f"back end {backend} on" in log

@@ -51,7 +51,7 @@ std::string RandomJpeg(std::mt19937& random) {
 }
 
 TEST(JpegTest, EveryIntactFileIsWholeAndNoneThatLibjpegRefuses) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same files each time
   std::vector<uint8_t> rgb(3 * kSize.pixels());
   int refused = 0;
   for (int i = 0; i < 300; ++i) {

@@ -13,8 +13,9 @@ TEST(BudgetTest, OneConnectionOrHostCannotTakeItAll) {
   std::vector<Budget::Charge> held;
   const auto take = [&](const Sender& sender) {
     std::optional<Budget::Charge> charge = budget.TryCharge(sender, 1);
-    if (charge) held.push_back(*std::move(charge));
-    return charge.has_value();
+    if (!charge) return false;
+    held.push_back(*std::move(charge));
+    return true;
   };
   while (take({"greedy", "greedy:0"})) {
   }

@@ -1,0 +1,43 @@
+# From the top folder: docker build -f docker/Dockerfile --target slim -t bevserve .
+# Any image of Debian or Ubuntu will do as the base. CUDA comes from the host's driver and from here.
+ARG BASE_IMAGE=debian:12-slim
+
+FROM ${BASE_IMAGE} AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl
+COPY . /source
+WORKDIR /source
+# The default architectures: machine code from compute capability 7.5 to 12.0, and PTX.
+RUN mkdir /opt/bevserve \
+ && tar -xzf "$(scripts/package)" -C /opt/bevserve --strip-components=1 \
+ && bash -c 'source scripts/lib/env.sh && python -m scripts.lib.street /opt/bevserve/share/bevserve/street' \
+ && rm -rf build dist /root/.cache
+
+FROM ${BASE_IMAGE} AS torch-build
+# TorchScript needs this version or an older one to have saved it, and AOTInductor this very one.
+ARG TORCH=torch==2.11.0
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates g++ python3-pip
+COPY --from=build /opt/bevserve /opt/bevserve
+RUN pip install --no-cache-dir --no-compile --target /opt/torch "${TORCH}" numpy \
+ && PYTHONPATH=/opt/torch python3 /opt/bevserve/scripts/build-torch-runtime
+
+FROM ${BASE_IMAGE} AS server
+COPY --from=build /opt/bevserve /opt/bevserve
+COPY docker/healthcheck /opt/bevserve/bin/healthcheck
+# `video` brings the driver's library for the JPEG engines. Inside a container, loopback is no use.
+ENV PATH=/opt/bevserve/bin:${PATH} \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
+    BEVSERVE_LISTEN=0.0.0.0:50051 \
+    BEVSERVE_METRICS_LISTEN=0.0.0.0:9464
+USER 65532:65532
+EXPOSE 50051 9464
+HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["healthcheck"]
+ENTRYPOINT ["bevserve"]
+
+# Adds LibTorch, for networks on the GPU.
+FROM server AS torch
+COPY --from=torch-build /opt/torch/nvidia /opt/torch/nvidia
+COPY --from=torch-build /opt/torch/torch/lib /opt/torch/torch/lib
+COPY --from=torch-build /opt/bevserve/lib/libbevserve_torch.so /opt/bevserve/lib/
+
+# Tensors, the colour encoder, and ONNX on the CPU. It is last, and so the default.
+FROM server AS slim

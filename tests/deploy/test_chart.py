@@ -1,0 +1,222 @@
+"""The chart, against a real API server that enforces the restricted Pod Security level."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from scripts.lib.server import Server
+from tests.deploy.processes import CHART, free_ports, output_of, run, running
+from tests.e2e import networks
+from tests.e2e.stage import until
+from tests.e2e.test_access import certify
+
+NAMESPACE = "restricted"
+SECURE = {"tls": {"secretName": "a", "clientCaSecretName": "b"}, "tokenSecretName": "c"}
+MODELS = {
+    "models": [{"name": "mine", **networks.VIEW, "encoder": {"path": "/models/encoder.onnx"}}],
+    "modelVolume": {"persistentVolumeClaim": {"claimName": "networks"}},
+}
+MONITORED = {"serviceMonitor": True, "prometheusRule": True, "dashboards": True}
+COMBINATIONS = {
+    "default": {},
+    "cpu": {"gpus": 0, "replicas": 1, "disruptionBudget": {"enabled": False}},
+    "gpu nodes": {"gpus": 4, "runtimeClassName": "nvidia", "nodeSelector": {"pool": "h100"}},
+    "models": MODELS,
+    "secure": SECURE | {"networkPolicy": {"enabled": True}},
+    "closed": {"networkPolicy": {"enabled": True, "clients": [], "scrapers": []}},
+    "monitored": {"monitoring": MONITORED | {"labels": {"release": "prometheus"}}},
+    "autoscaled": {"autoscaling": {"enabled": True}},
+    "by queue wait": {"autoscaling": {"enabled": True, "laneUse": None}},
+}
+COMBINATIONS["all"] = {
+    k: v
+    for name in ("gpu nodes", "models", "secure", "monitored", "autoscaled")
+    for k, v in COMBINATIONS[name].items()
+}
+
+
+def helm(values):
+    command = (
+        "helm",
+        "template",
+        "rigs",
+        CHART,
+        "--namespace",
+        NAMESPACE,
+        "--kube-version",
+        "1.34.0",
+    )
+    return run(*command, "--values", "-", given=json.dumps(values))
+
+
+def render(values):
+    done = helm(values)
+    assert done.returncode == 0, done.stderr
+    return [item for item in yaml.safe_load_all(done.stdout) if item]
+
+
+def first(kind, values):
+    return next(item for item in render(values) if item["kind"] == kind)
+
+
+def monitoring_kind(kind):
+    """The operator's kind, with no schema for its fields."""
+    plural = kind.lower() + "s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.monitoring.coreos.com"},
+        "spec": {
+            "group": "monitoring.coreos.com",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    clients, peers, port = free_ports(3)
+    store = f"http://127.0.0.1:{clients}"
+    ca = certify(folder, "ca")
+    identity = certify(folder, "api", ca)
+    (folder / "tokens").write_text("test,admin,1,system:masters\n")
+    etcd = ["etcd", f"--data-dir={folder}/etcd", f"--listen-peer-urls=http://127.0.0.1:{peers}"]
+    etcd += [f"--listen-client-urls={store}", f"--advertise-client-urls={store}"]
+    api = ["kube-apiserver", f"--etcd-servers={store}", f"--secure-port={port}"]
+    api += ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"]
+    api += ["--endpoint-reconciler-type=none", f"--token-auth-file={folder}/tokens"]
+    api += [f"--tls-cert-file={identity.cert}", f"--tls-private-key-file={identity.key}"]
+    api += [f"--service-account-key-file={ca.cert}", f"--service-account-signing-key-file={ca.key}"]
+    api += ["--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"]
+    command = [
+        "kubectl",
+        "--kubeconfig=/dev/null",
+        f"--server=https://127.0.0.1:{port}",
+        "--token=test",
+    ]
+    command += [f"--certificate-authority={ca.cert}", f"--cache-dir={folder}/cache"]
+    with (folder / "log").open("w") as log, running(*etcd, stderr=log), running(*api, stderr=log):
+        until(lambda: run(*command, "get", "--raw=/readyz").returncode == 0)
+        labels = {
+            f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")
+        }
+        namespace = {
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": NAMESPACE, "labels": labels},
+        }
+        kinds = map(monitoring_kind, ("ServiceMonitor", "PrometheusRule"))
+        output_of(*command, "create", "-f-", given=yaml.safe_dump_all([namespace, *kinds]))
+        output_of(*command, "wait", "--for=condition=Established", "crd", "--all")
+        yield [
+            *command,
+            "--warnings-as-errors",
+            "create",
+            "--dry-run=server",
+            "--validate=strict",
+            "-f-",
+        ]
+
+
+@pytest.mark.parametrize("name", COMBINATIONS)
+def test_the_api_server_accepts_it(kubectl, name):
+    items = render(COMBINATIONS[name])
+    assert len(output_of(*kubectl, given=yaml.safe_dump_all(items)).splitlines()) == len(items)
+
+
+def test_it_would_refuse_a_privileged_pod(kubectl):
+    deployment = first("Deployment", {})
+    deployment["spec"]["template"]["spec"]["securityContext"].pop("runAsNonRoot")
+    done = run(*kubectl, given=json.dumps(deployment))
+    assert done.returncode != 0
+    assert "would violate PodSecurity" in done.stderr
+
+
+def test_every_option_makes_its_object():
+    assert sorted(item["kind"] for item in render(COMBINATIONS["all"])) == [
+        "ConfigMap",
+        "ConfigMap",
+        "Deployment",
+        "HorizontalPodAutoscaler",
+        "NetworkPolicy",
+        "PodDisruptionBudget",
+        "PrometheusRule",
+        "Service",
+        "Service",
+        "ServiceMonitor",
+    ]
+    (container,) = first("Deployment", {"gpus": 4})["spec"]["template"]["spec"]["containers"]
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == 4
+    assert "--backend=cuda" in container["args"]
+    assert not first("NetworkPolicy", COMBINATIONS["closed"])["spec"]["ingress"]
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"gpus": "one"}, "gpus"),
+        ({"monitoring": {"latencyBudgetSeconds": 0.03}}, "latencyBudgetSeconds"),
+        ({"tls": {"clientCaSecretName": "a"}}, "needs tls.secretName"),
+    ],
+)
+def test_wrong_values_are_named(values, text):
+    done = helm(values)
+    assert (done.returncode, text in done.stderr) == (1, True)
+
+
+def test_a_change_of_models_rolls_the_pods():
+    changes = MODELS, MODELS | {"modelRevision": "2"}, MODELS | {"models": [{"name": "other"}]}
+    templates = {json.dumps(first("Deployment", values)["spec"]["template"]) for values in changes}
+    assert len(templates) == 3
+
+
+def test_the_grace_period_covers_the_drain():
+    pod = first("Deployment", {"shutdown": {"delaySeconds": 7, "graceSeconds": 90}})["spec"][
+        "template"
+    ]["spec"]
+    assert pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] == 7
+    assert "--grace-seconds=90" in pod["containers"][0]["args"]
+    assert pod["terminationGracePeriodSeconds"] > 7 + 90 + 1
+
+
+def test_the_rendered_rules_and_dashboards_are_whole(tmp_path):
+    values = {"monitoring": MONITORED | {"latencyBudgetSeconds": 0.02}}
+    rules = yaml.safe_dump(first("PrometheusRule", values)["spec"], width=9999)
+    (tmp_path / "rules.yaml").write_text(rules)
+    output_of("promtool", "check", "rules", tmp_path / "rules.yaml")
+    assert "0.02" in rules
+    assert "rigs-bevserve-headless" in rules
+    boards = first("ConfigMap", values)["data"]
+    assert boards["bevserve-latency.json"] == (CHART / "files/dashboards/latency.json").read_text()
+
+
+def test_the_server_starts_from_what_it_renders(tmp_path):
+    values = MODELS | SECURE | {"gpus": 0, "extraArgs": ["--lanes=1"]}
+    (container,) = first("Deployment", values)["spec"]["template"]["spec"]["containers"]
+    folders = {m["name"]: tmp_path / m["mountPath"][1:] for m in container["volumeMounts"]}
+    for folder in folders.values():
+        folder.mkdir(parents=True)
+    ca = certify(folders["client-ca"], "ca")
+    identity = certify(folders["tls"], "tls", ca)
+    (folders["tokens"] / "tokens").write_text("open-sesame")
+    networks.write(folders["models"], "encoder", "onnx", *networks.ENCODERS["joined"][:2])
+    config = first("ConfigMap", values)["data"]["models.yaml"]
+    (folders["config"] / "models.yaml").write_text(
+        config.replace("/models/", f"{folders['models']}/")
+    )
+
+    # The files are under tmp_path rather than the root, and the ports on loopback.
+    flags = [a.replace("=/", f"={tmp_path}/") for a in container["args"] if "listen=" not in a]
+    with Server(*flags) as server:
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            assert server.get(container[probe]["httpGet"]["path"]) == "ok\n"
+        access = "--tls-ca", ca.cert, "--tls-cert", identity.cert, "--tls-key", identity.key
+        done = server.bevctl("models", *access, "--token-file", Path(folders["tokens"], "tokens"))
+    assert "mine             network" in done.stdout, done.stderr
