@@ -18,7 +18,8 @@ constexpr unsigned kRereadSeconds = 1;
 Ending EndingOf(const grpc::Status& status, const grpc::ClientContext& context) {
   const absl::Status ours(static_cast<absl::StatusCode>(status.error_code()),
                           status.error_message());
-  return {ours, absl::IsUnavailable(ours) ||
+  // CANCELLED is the server's doing: gRPC gives it to a call that arrives as the server stops.
+  return {ours, absl::IsUnavailable(ours) || absl::IsCancelled(ours) ||
                     (absl::IsResourceExhausted(ours) &&
                      context.GetServerTrailingMetadata().contains(kRetryTrailer))};
 }
