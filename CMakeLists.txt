@@ -52,6 +52,7 @@ if(BEVSERVE_BUILD_TESTS)
   # What scripts/test-gpu and the Python benchmark need away from the checkout.
   install(DIRECTORY benchmarks scripts tests DESTINATION . COMPONENT checks
           FILES_MATCHING PATTERN "*.py")
+  install(DIRECTORY client/python DESTINATION client COMPONENT checks PATTERN __pycache__ EXCLUDE)
   install(PROGRAMS scripts/test-gpu DESTINATION scripts COMPONENT checks)
   install(FILES pyproject.toml DESTINATION . COMPONENT checks)
 endif()

@@ -12,6 +12,7 @@ dependencies:
   - cuda-cudart-dev=13.0
   - cuda-cudart-static=13.0
   - cuda-cccl=13.0
+  - cuda-nvtx-dev=13.0
   - libnvjpeg-dev=13.0
   - cmake=4.4
   - ninja=1.13
@@ -32,8 +33,9 @@ dependencies:
   - nlohmann_json=3.12
   - cli11=2.7
   - indicators=2.3
+  - libhwy=1.4
   - onnxruntime-cpp=1.24=*cpu
-  # Tests, the demo and the example
+  # The Python package, tests, the demo and the example
   - gtest=1.17
   - gmock=1.17
   - python=3.12
@@ -42,6 +44,10 @@ dependencies:
   - numpy=2.5
   - pillow=12.3
   - pyyaml=6.0
+  - scipy=1.17
+  - tqdm=4.70
+  - hatchling=1.32
+  - matplotlib-base=3.11
   - pytest=9.1
   - onnx=1.21
   - pytorch=2.10=cpu_generic*
@@ -53,3 +59,11 @@ dependencies:
   - shellcheck=0.11
   - ruff=0.16
   - mypy=1.20
+  # conda-forge has no mcap, and its pyarrow would choose the gRPC.
+  - pip
+  - pip:
+      - mcap==1.6.0
+      - mcap-protobuf-support==0.6.0
+      - mcap-ros1-support==0.9.0
+      - mcap-ros2-support==0.6.0
+      - pyarrow==27.0.0

@@ -13,8 +13,8 @@
 #include "client/cpp/tensor.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/read_file.h"
+#include "proto/rig_reader.h"
 #include "proto/transport.h"
-#include "server/rpc/rig_reader.h"
 
 namespace bevserve::bench {
 namespace {

@@ -7,8 +7,8 @@
 #include "client/cpp/rig_file.h"
 #include "kernels/cpu/convert.h"
 #include "kernels/read_file.h"
+#include "proto/rig_reader.h"
 #include "server/config/models_file.h"
-#include "server/rpc/rig_reader.h"
 
 namespace bevserve::bench {
 

@@ -1,4 +1,5 @@
 find_package(indicators CONFIG REQUIRED)
+find_package(libjpeg-turbo CONFIG REQUIRED)
 
 add_library(bevserve_client
     cpp/channel.cc cpp/client.cc cpp/npy.cc cpp/resuming_stream.cc cpp/rig_file.cc cpp/sample.cc
@@ -10,10 +11,11 @@ target_link_libraries(bevserve_client
 target_compile_features(bevserve_client PUBLIC cxx_std_20)
 
 add_executable(bevctl
-    cli/bench.cc cli/canvas.cc cli/infer.cc cli/load.cc cli/main.cc cli/models.cc cli/picture.cc
-    cli/request.cc)
+    cli/bench.cc cli/canvas.cc cli/check.cc cli/coverage.cc cli/diagnosis.cc cli/image_size.cc
+    cli/infer.cc cli/load.cc cli/main.cc cli/models.cc cli/picture.cc cli/request.cc)
 target_compile_definitions(bevctl PRIVATE BEVSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(bevctl PRIVATE
-    bevserve::client CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json PNG::PNG)
+    bevserve::client CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json PNG::PNG
+    libjpeg-turbo::turbojpeg)
 
 install(TARGETS bevctl RUNTIME DESTINATION bin COMPONENT runtime)

@@ -20,6 +20,17 @@ COPY --from=build /opt/bevserve /opt/bevserve
 RUN pip install --no-cache-dir --no-compile --target /opt/torch "${TORCH}" numpy \
  && PYTHONPATH=/opt/torch python3 /opt/bevserve/scripts/build-torch-runtime
 
+# bevtools alone, for replay jobs.
+FROM ${BASE_IMAGE} AS tools
+COPY client/python /source
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates python3-venv \
+ && python3 -m venv /opt/bevtools \
+ && /opt/bevtools/bin/pip install --no-cache-dir '/source[mcap]' \
+ && rm -rf /var/lib/apt/lists
+ENV PATH=/opt/bevtools/bin:${PATH}
+USER 65532:65532
+ENTRYPOINT ["bevtools"]
+
 FROM ${BASE_IMAGE} AS server
 COPY --from=build /opt/bevserve /opt/bevserve
 COPY docker/healthcheck /opt/bevserve/bin/healthcheck

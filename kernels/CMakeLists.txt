@@ -1,7 +1,7 @@
 # bevserve::geometry needs only Abseil; bevserve::kernels adds the CPU and CUDA kernels.
 set(geometry_sources
-    quote.cc read_file.cc geometry/grid.cc geometry/lens.cc geometry/projection.cc geometry/rig.cc
-    geometry/transform.cc geometry/view_transform.cc)
+    quote.cc read_file.cc suggest.cc geometry/grid.cc geometry/lens.cc geometry/projection.cc
+    geometry/rig.cc geometry/transform.cc geometry/view_transform.cc)
 add_library(bevserve_geometry ${geometry_sources})
 target_link_libraries(bevserve_geometry PUBLIC absl::status absl::statusor absl::strings absl::span)
 target_include_directories(bevserve_geometry PUBLIC

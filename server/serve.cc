@@ -23,20 +23,6 @@ namespace {
 // For calls that were cancelled to end.
 constexpr double kTeardownSeconds = 1;
 
-void WarnIfOpen(const Address& address, const AccessOptions& access) {
-  if (address.IsLoopback()) return;
-  if (access.certificate.empty()) {
-    spdlog::warn("listening on {} without TLS{}", address.ToString(),
-                 access.tokens.empty()
-                     ? " or tokens: anyone who reaches it can call it and read its traffic"
-                     : ": tokens and frames cross the network in the clear");
-  } else if (access.tokens.empty() && access.client_authority.empty()) {
-    spdlog::warn(
-        "listening on {} without tokens or client certificates: anyone who reaches it can call it",
-        address.ToString());
-  }
-}
-
 absl::StatusOr<Backends> OpenGpus(const Flags& flags) {
   BEV_ASSIGN_OR_RETURN(const int visible, CountGpus());
   std::vector<int> gpus = flags.gpus;
@@ -113,7 +99,7 @@ absl::Status Serve(const Flags& flags) {
       const auto http,
       HttpServer::Start(http_address, {.metrics = [&] { return metrics->Scrape(); },
                                        .ready = [&] { return ready && !stop.requested(); }}));
-  WarnIfOpen(rpc_address, flags.rpc.access);
+  if (const auto warning = Exposure(rpc_address, flags.rpc.access)) spdlog::warn("{}", *warning);
   stop.Serving();
   BEV_ASSIGN_OR_RETURN(const auto rpc,
                        RpcServer::Start(rpc_address, flags.rpc, models, *pipeline, *metrics));

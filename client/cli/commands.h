@@ -47,6 +47,15 @@ struct BenchFlags {
   bool json = false;
 };
 
+struct CheckFlags {
+  ServerFlags server;
+  std::string rig;    // rig.json, or a sample
+  std::string model;  // empty: no server is asked
+  std::string png;
+  bool json = false;
+};
+
+absl::Status Check(const CheckFlags& flags);
 absl::Status Infer(const InferFlags& flags);
 absl::Status ListModels(const ServerFlags& flags, bool json);
 absl::Status Bench(const BenchFlags& flags);

@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <format>
-#include <fstream>
 #include <iostream>
 
 #include "absl/strings/ascii.h"
@@ -11,19 +9,13 @@
 #include "client/cli/commands.h"
 #include "client/cli/picture.h"
 #include "client/cli/request.h"
+#include "client/cli/write_file.h"
 #include "client/cpp/npy.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve::cli {
 namespace {
-
-absl::Status WriteFile(const std::string& path, const std::string& bytes) {
-  std::ofstream file(path, std::ios::binary);
-  file << bytes;
-  file.close();
-  return file ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write " + Printable(path));
-}
 
 std::string Describe(const v1::Tensor& tensor, const v1::Grid& grid) {
   std::string text = std::format(

@@ -11,7 +11,8 @@ namespace {
 constexpr double kDay = 86400;
 
 void AddServerFlags(CLI::App& command, ServerFlags& flags) {
-  command.add_option("--target", flags.target, "The server's HOST:PORT");
+  command.add_option("--target", flags.target, "The server's HOST:PORT")
+      ->envname("BEVSERVE_SERVER");
   command.add_option("--timeout", flags.timeout_seconds, "Seconds allowed for each call")
       ->check(CLI::Range(1e-4, kDay));
   command
@@ -76,6 +77,17 @@ int Main(int argc, char** argv) {
                    "Write each output to NAME.npy in this folder");
   infer.add_option("--png", infer_flags.png, "Draw the grid to this file, forward up");
   infer.callback([&] { status = Infer(infer_flags); });
+
+  CheckFlags check_flags;
+  CLI::App& check = *app.add_subcommand("check", "Describe a rig, and look for mistakes in it");
+  check.add_option("RIG", check_flags.rig, "rig.json, or a sample's folder")->required();
+  check.add_option("--model", check_flags.model,
+                   "Use this model's grid, from the server; the default needs no server");
+  AddServerFlags(check, check_flags.server);
+  check.add_option("--png", check_flags.png,
+                   "Draw what each camera reaches to this file, forward up");
+  check.add_flag("--json", check_flags.json, "Print the report as JSON");
+  check.callback([&] { status = Check(check_flags); });
 
   ServerFlags models_flags;
   bool models_json = false;

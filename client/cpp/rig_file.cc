@@ -14,6 +14,7 @@
 #include "kernels/geometry/rig.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "kernels/suggest.h"
 
 namespace bevserve::client {
 namespace {
@@ -83,7 +84,8 @@ absl::Status CheckKeys(const Json& value, std::initializer_list<std::string_view
   if (!value.is_object()) return Invalid("got ", value.type_name(), "; give an object of ", names);
   for (auto member = value.begin(); member != value.end(); ++member) {
     if (std::ranges::find(known, absl::AsciiStrToLower(member.key())) == known.end()) {
-      return Invalid("unknown key ", Quote(member.key()), "; the keys are ", names);
+      return Invalid("unknown key ", Quote(member.key()), Suggestion(member.key(), known),
+                     " the keys are ", names);
     }
   }
   for (const std::string_view key : required) {

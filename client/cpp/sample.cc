@@ -42,7 +42,7 @@ absl::StatusOr<v1::Tensor> ParseImage(const std::string& file) {
   return tensor;
 }
 
-absl::StatusOr<v1::Tensor> LoadImage(const std::vector<fs::path>& images, const std::string& name) {
+absl::StatusOr<v1::Tensor> PickImage(const std::vector<fs::path>& images, const std::string& name) {
   std::vector<fs::path> matches;
   std::ranges::copy_if(images, std::back_inserter(matches),
                        [&](const fs::path& path) { return path.stem().string() == name; });
@@ -61,7 +61,7 @@ absl::StatusOr<v1::Tensor> LoadImage(const std::vector<fs::path>& images, const 
 absl::Status AddImages(const std::vector<fs::path>& images, bool allow_missing, v1::Frame& frame) {
   for (int i = 0; i < frame.rig().cameras_size(); ++i) {
     const std::string& name = frame.rig().cameras(i).name();
-    absl::StatusOr<v1::Tensor> image = LoadImage(images, name);
+    absl::StatusOr<v1::Tensor> image = PickImage(images, name);
     if (allow_missing && absl::IsNotFound(image.status())) continue;
     BEV_ASSIGN_OR_RETURN(*frame.add_inputs(),
                          Within(CameraLabel(i, name) + ": ", std::move(image)));
@@ -109,6 +109,11 @@ absl::Status AddTensors(const fs::path& folder, v1::DataType dtype, v1::Frame& f
 }
 
 }  // namespace
+
+absl::StatusOr<v1::Tensor> LoadImage(const fs::path& folder, const std::string& camera) {
+  BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder));
+  return PickImage(images, camera);
+}
 
 absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, const SampleOptions& options) {
   v1::Frame frame;

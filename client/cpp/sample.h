@@ -24,4 +24,8 @@ struct SampleOptions {
 absl::StatusOr<v1::Frame> LoadSample(const std::filesystem::path& folder,
                                      const SampleOptions& options = {});
 
+// One camera's image from such a folder. NOT_FOUND if it has none.
+absl::StatusOr<v1::Tensor> LoadImage(const std::filesystem::path& folder,
+                                     const std::string& camera);
+
 }  // namespace bevserve::client

@@ -39,6 +39,7 @@ def main() -> None:
     sample = read_sample(args.sample)
     detector = Detector(sample, device, args.tiny)
     expected = detector.stages(sample)
+    torch.save(expected, args.out / "stages.pt")  # for `bevtools compare`
     config = args.out / "models.yaml"
     entries = [export(detector, name, device == "cuda", args.out) for name in args.formats]
     config.write_text(yaml.safe_dump({"models": entries}, sort_keys=False))

@@ -29,4 +29,16 @@ absl::Status CannotListen(const Address& address) {
                                              "; is the port in use, or the host not this one?"));
 }
 
+std::optional<std::string> Exposure(const Address& address, const AccessOptions& access) {
+  if (address.IsLoopback()) return std::nullopt;
+  const std::string start = absl::StrCat("listening on ", address.ToString(), " without ");
+  if (access.certificate.empty()) {
+    return start + (access.tokens.empty()
+                        ? "TLS or tokens: anyone who reaches it can call it and read its traffic"
+                        : "TLS: tokens and frames cross the network in the clear");
+  }
+  if (!access.tokens.empty() || !access.client_authority.empty()) return std::nullopt;
+  return start + "tokens or client certificates: anyone who reaches it can call it";
+}
+
 }  // namespace bevserve

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "server/config/rpc_options.h"
 
 namespace bevserve {
 
@@ -19,5 +21,8 @@ struct Address {
 absl::StatusOr<Address> ParseAddress(std::string_view text);
 
 absl::Status CannotListen(const Address& address);
+
+// The warning for a server that listens beyond loopback without protection.
+std::optional<std::string> Exposure(const Address& address, const AccessOptions& access);
 
 }  // namespace bevserve

@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "kernels/suggest.h"
 
 namespace bevserve {
 
@@ -37,7 +38,7 @@ class Mapping {
       const std::string key = absl::AsciiStrToLower(entry.first.Scalar());
       if (std::ranges::find(keys, key) == keys.end()) {
         return Invalid("unknown key ", Describe(entry.first), " on line ",
-                       entry.first.Mark().line + 1, "; the keys are ", known);
+                       entry.first.Mark().line + 1, Suggestion(key, keys), " the keys are ", known);
       }
       if (!mapping.values_.emplace(key, entry.second).second) {
         return Invalid(key, " is given again on line ", entry.first.Mark().line + 1);

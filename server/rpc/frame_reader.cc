@@ -5,8 +5,8 @@
 #include "absl/strings/str_join.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "proto/rig_reader.h"
 #include "server/rpc/input_reader.h"
-#include "server/rpc/rig_reader.h"
 
 namespace bevserve {
 namespace {

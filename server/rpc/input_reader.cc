@@ -7,9 +7,9 @@
 #include "kernels/limits.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "proto/rig_reader.h"
 #include "server/rpc/dense_reader.h"
 #include "server/rpc/image_reader.h"
-#include "server/rpc/rig_reader.h"
 
 namespace bevserve {
 namespace {

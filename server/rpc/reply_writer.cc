@@ -66,6 +66,16 @@ void WriteTensorsOf(const Model& model, v1::Model& out) {
   }
 }
 
+void WritePreprocessing(const ModelSettings& settings, v1::Preprocessing& out) {
+  out.set_fit(settings.fit == Fit::kWidth ? v1::FIT_WIDTH : v1::FIT_COVER);
+  out.set_resize_scale(settings.resize_scale.value_or(0));
+  out.set_bottom_margin(settings.bottom_margin);
+  out.set_colour_order(settings.colour_order == ColourOrder::kBgr ? v1::COLOUR_ORDER_BGR
+                                                                  : v1::COLOUR_ORDER_RGB);
+  out.mutable_mean()->Add(settings.mean.begin(), settings.mean.end());
+  out.mutable_deviation()->Add(settings.deviation.begin(), settings.deviation.end());
+}
+
 void WriteModel(const Model& model, v1::Model& out) {
   const ViewTransform& view = model.view;
   out.set_name(model.name);
@@ -81,6 +91,7 @@ void WriteModel(const Model& model, v1::Model& out) {
             model.channels() == 0 ? v1::CHANNEL_KIND_UNSPECIFIED : kind, *out.mutable_grid());
   if (model.settings.encoder != Encoder::kNone) out.set_encoder(colour ? "colour" : "network");
   WriteTensorsOf(model, out);
+  WritePreprocessing(model.settings, *out.mutable_preprocessing());
   out.mutable_cameras()->Add(model.settings.cameras.begin(), model.settings.cameras.end());
   out.set_strict_cameras(model.settings.strict_cameras);
 }

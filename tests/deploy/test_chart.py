@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scripts.lib.server import Server
+from scripts.lib.server import ROOT, Server
 from tests.deploy.processes import CHART, free_ports, output_of, run, running
 from tests.e2e import networks
 from tests.e2e.stage import until
@@ -128,6 +128,11 @@ def kubectl(tmp_path_factory):
 def test_the_api_server_accepts_it(kubectl, name):
     items = render(COMBINATIONS[name])
     assert len(output_of(*kubectl, given=yaml.safe_dump_all(items)).splitlines()) == len(items)
+
+
+def test_it_accepts_the_replay_job(kubectl):
+    job = (ROOT / "deploy/replay-job.yaml").read_text()
+    assert "job.batch/replay" in output_of(*kubectl, "--namespace", NAMESPACE, given=job)
 
 
 def test_it_would_refuse_a_privileged_pod(kubectl):

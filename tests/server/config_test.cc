@@ -47,7 +47,11 @@ TEST(ModelsFileTest, ReadsAFileSavedOnWindowsInAnyCase) {
 TEST(ModelsFileTest, AnErrorNamesTheModelAndTheKey) {
   EXPECT_THAT(FromPreset("grid: {x_range: [-14.4, 36.8, 0.399]}"),
               IsRefused("models[0] (mine): grid.x_range"));
-  EXPECT_THAT(FromPreset("strid: 8"), IsRefused("unknown key \"strid\""));
+  EXPECT_THAT(FromPreset("strid: 8"),
+              IsRefused("unknown key \"strid\" on line 1; did you mean \"stride\"?"));
+  EXPECT_THAT(FromPreset("color_order: rgb"), IsRefused("did you mean \"colour_order\"?"));
+  EXPECT_THAT(FromPreset("grid: {yrange: [0, 1, 1]}"), IsRefused("did you mean \"y_range\"?"));
+  EXPECT_THAT(FromPreset("zzz: 1"), IsRefused("on line 1; the keys are"));
   EXPECT_THAT(FromPreset("stride: 8, Stride: 4"), IsRefused("stride is given again"));
   EXPECT_THAT(FromPreset("stride: 8.5"), IsRefused("stride: got \"8.5\""));
   EXPECT_THAT(FromPreset("stride: 0"), IsRefused("stride: 0"));
@@ -84,6 +88,18 @@ TEST(AddressTest, NeedsAHostAndAPort) {
   for (const char* text : {"50051", ":50051", "localhost:", "localhost:65536"}) {
     EXPECT_THAT(ParseAddress(text), IsRefused("HOST:PORT"));
   }
+}
+
+TEST(AddressTest, AnOpenPortNeedsTlsAndAWayToKnowItsCallers) {
+  const auto warning = [](const char* host, const AccessOptions& access) {
+    return Exposure({host, 1}, access).value_or("none");
+  };
+  EXPECT_EQ(warning("127.0.0.1", {}), "none");
+  EXPECT_THAT(warning("0.0.0.0", {}), testing::HasSubstr("0.0.0.0:1 without TLS or tokens"));
+  EXPECT_THAT(warning("0.0.0.0", {.tokens = "t"}), testing::HasSubstr("in the clear"));
+  EXPECT_THAT(warning("0.0.0.0", {.certificate = "c"}), testing::HasSubstr("without tokens"));
+  EXPECT_EQ(warning("0.0.0.0", {.certificate = "c", .tokens = "t"}), "none");
+  EXPECT_EQ(warning("0.0.0.0", {.certificate = "c", .client_authority = "a"}), "none");
 }
 
 TEST(AddressTest, KnowsLoopback) {

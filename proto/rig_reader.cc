@@ -1,4 +1,4 @@
-#include "server/rpc/rig_reader.h"
+#include "proto/rig_reader.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,223 @@
+#include "client/cli/diagnosis.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <numbers>
+#include <optional>
+
+namespace bevserve::cli {
+namespace {
+
+// Where a calibration stops looking like one of a real vehicle.
+struct Plausible {
+  static constexpr double kDistance = 30;      // metres from the origin: a road train's length
+  static constexpr double kMillimetres = 500;  // below this, centimetres are the likelier unit
+  static constexpr double kHeight = 0.5;       // few cameras sit lower
+  static constexpr double kRoll = 30;          // degrees
+  static constexpr double kPitchUp = 30;
+  static constexpr double kSteep = 45;  // down: real for a fisheye, but also what a slip can give
+  static constexpr double kLevel = 12;
+  // Of the principal point from the centre, as a share of half the side. Lenses sit within a tenth
+  // across, but images are often cropped at the top or bottom.
+  static constexpr double kOffCentreAcross = 0.13;
+  static constexpr double kOffCentreDown = 0.3;
+};
+
+constexpr double kDegrees = 180 / std::numbers::pi;
+
+using Quaternion = std::array<double, 4>;  // w, x, y, z
+
+Quaternion QuaternionOf(const Affine3& pose) {
+  const auto& m = pose.m;
+  // Each row is the quaternion times four of one of its parts. The largest part divides safely.
+  const std::array<Quaternion, 4> rows{{
+      {1 + m[0][0] + m[1][1] + m[2][2], m[2][1] - m[1][2], m[0][2] - m[2][0], m[1][0] - m[0][1]},
+      {m[2][1] - m[1][2], 1 + m[0][0] - m[1][1] - m[2][2], m[0][1] + m[1][0], m[0][2] + m[2][0]},
+      {m[0][2] - m[2][0], m[0][1] + m[1][0], 1 - m[0][0] + m[1][1] - m[2][2], m[1][2] + m[2][1]},
+      {m[1][0] - m[0][1], m[0][2] + m[2][0], m[1][2] + m[2][1], 1 - m[0][0] - m[1][1] + m[2][2]},
+  }};
+  size_t largest = 0;
+  for (size_t i = 1; i < 4; ++i) largest = rows[i][i] > rows[largest][largest] ? i : largest;
+  Quaternion q = rows[largest];
+  for (double& part : q) part /= 2 * std::sqrt(rows[largest][largest]);
+  return q;
+}
+
+// As if its quaternion's parts were each moved kPlaces to the left.
+template <int kPlaces>
+Affine3 Reordered(const Affine3& pose) {
+  Quaternion q = QuaternionOf(pose);
+  std::ranges::rotate(q, q.begin() + kPlaces);
+  const auto [w, x, y, z] = q;
+  const Vec3 t = Translation(pose);
+  return {{{{1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y), t.x},
+            {2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x), t.y},
+            {2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y), t.z}}}};
+}
+
+struct Slip {
+  const char* cause;
+  const char* message;
+  Affine3 (*undo)(const Affine3&);
+};
+
+constexpr std::array<Slip, 4> kSlips{{
+    {"inverted", "camera_to_ego looks inverted: it is ego_to_camera, so give its inverse",
+     [](const Affine3& pose) { return Inverse(pose).value_or(pose); }},
+    {"quaternion", "the rotation looks made from a w,x,y,z quaternion that was read as x,y,z,w",
+     Reordered<1>},
+    {"quaternion", "the rotation looks made from an x,y,z,w quaternion that was read as w,x,y,z",
+     Reordered<3>},
+    {"axes",
+     "the camera's axes look like x forward, y left and z up; give the optical frame's pose, with "
+     "x right, y down and z forward",
+     [](const Affine3& pose) {
+       return pose * Affine3{{{{0, 0, 1, 0}, {-1, 0, 0, 0}, {0, -1, 0, 0}}}};
+     }},
+}};
+
+// Roll means nothing for a camera that looks straight down, so it fades toward there.
+double Tilt(const Attitude& a) { return std::abs(a.roll) * std::min(1.0, (90 - a.pitch) / 20); }
+
+bool IsOdd(const Affine3& pose) {
+  const Attitude a = AttitudeOf(pose);
+  return Tilt(a) > Plausible::kRoll || -a.pitch > Plausible::kPitchUp;
+}
+
+// How unlike a real mount a pose is: upright, near level, above the ground, and facing away from
+// the vehicle's side. It only ranks explanations.
+double Strain(const Affine3& pose) {
+  const Attitude a = AttitudeOf(pose);
+  const Vec3 at = Translation(pose);
+  return Tilt(a) / 10 + std::max(-a.pitch / 10, a.pitch / 60) +
+         2 * std::max(0.0, Plausible::kHeight - at.z) + 4 * std::max(0.0, -at.y * pose.m[1][2]);
+}
+
+// A swapped quaternion turns heading into pitch, so a left camera looks ahead and steeply down.
+bool IsSideCameraInDisguise(const Affine3& pose, const Affine3& mended) {
+  const Attitude was = AttitudeOf(pose);
+  const Attitude now = AttitudeOf(mended);
+  return was.pitch > Plausible::kSteep && std::abs(now.pitch) + Tilt(now) < Plausible::kLevel &&
+         Translation(mended).y * mended.m[1][2] > 0.1;
+}
+
+// Inverting a right camera's pose leaves it upright, but under the road.
+bool IsBuried(const Affine3& pose, const Affine3& mended) {
+  return Translation(pose).z < 0 && Translation(mended).z > Plausible::kHeight;
+}
+
+// The slip that best explains one pose, or null.
+const Slip* Explain(const Affine3& pose) {
+  const Slip* best = nullptr;
+  for (const Slip& slip : kSlips) {
+    const Affine3 mended = slip.undo(pose);
+    const bool suspect =
+        IsOdd(pose) || IsSideCameraInDisguise(pose, mended) || IsBuried(pose, mended);
+    if (!suspect || IsOdd(mended)) continue;
+    if (best == nullptr || Strain(mended) < Strain(best->undo(pose))) best = &slip;
+  }
+  return best;
+}
+
+// The slip that explains the whole rig at least as well as any do camera by camera, or null. It
+// catches the cameras that a slip leaves looking right, as it does a front camera's quaternion.
+const Slip* ExplainAll(const std::vector<Camera>& cameras) {
+  double least = 0.5 * static_cast<double>(cameras.size());  // one cause is likelier than several
+  bool suspect = false;
+  for (const Camera& camera : cameras) {
+    const Slip* slip = Explain(camera.camera_to_ego);
+    suspect |= slip != nullptr;
+    least += Strain(slip == nullptr ? camera.camera_to_ego : slip->undo(camera.camera_to_ego));
+  }
+  const Slip* best = nullptr;
+  for (const Slip& slip : kSlips) {
+    double strain = 0;
+    for (const Camera& camera : cameras) {
+      const Affine3 mended = slip.undo(camera.camera_to_ego);
+      strain += IsOdd(mended) ? INFINITY : Strain(mended);
+    }
+    if (!suspect || strain >= least) continue;
+    least = strain;
+    best = &slip;
+  }
+  return best;
+}
+
+// Joins findings that say the same of several cameras.
+void Add(std::vector<Finding>& findings, Finding finding) {
+  const auto same = std::ranges::find(findings, finding.message, &Finding::message);
+  if (same == findings.end()) return findings.push_back(std::move(finding));
+  same->cameras.push_back(finding.cameras.front());
+}
+
+// Leaves the camera in metres, so that other slips can still be told.
+void CheckUnits(Camera& camera, std::vector<Finding>& findings) {
+  const Vec3 at = Translation(camera.camera_to_ego);
+  const double distance = std::hypot(at.x, at.y, at.z);
+  if (distance <= Plausible::kDistance) return;
+  const bool millimetres = distance >= Plausible::kMillimetres;
+  Add(findings, {millimetres ? "millimetres" : "centimetres",
+                 {camera.name},
+                 millimetres ? "the position looks like millimetres, or like a place on a map; "
+                               "give metres from the vehicle's origin"
+                             : "the position looks like centimetres or millimetres; give metres"});
+  for (auto& row : camera.camera_to_ego.m) row[3] /= millimetres ? 1000 : 100;
+}
+
+void CheckIntrinsics(const Camera& camera, std::vector<Finding>& findings) {
+  const auto [width, height] = camera.size;
+  const double x = camera.intrinsics.m[0][2];
+  const double y = camera.intrinsics.m[1][2];
+  if (std::abs(2 * x / width - 1) <= Plausible::kOffCentreAcross &&
+      std::abs(2 * y / height - 1) <= Plausible::kOffCentreDown) {
+    return;
+  }
+  Add(findings,
+      {"resolution",
+       {camera.name},
+       std::format(
+           "the intrinsics look made for another resolution: their principal point is the centre "
+           "of {:.0f}x{:.0f}, not of {}x{}; scale them to the image, unless it is a crop",
+           2 * x, 2 * y, width, height)});
+}
+
+}  // namespace
+
+Attitude AttitudeOf(const Affine3& camera_to_ego) {
+  const auto& m = camera_to_ego.m;
+  return {kDegrees * std::atan2(m[1][2], m[0][2]),
+          kDegrees * std::atan2(-m[2][2], std::hypot(m[0][2], m[1][2])),
+          kDegrees * std::atan2(-m[2][0], -m[2][1])};
+}
+
+std::vector<Finding> Diagnose(const Rig& rig) {
+  std::vector<Finding> findings;
+  std::vector<Camera> rigid;
+  for (Camera camera : rig.cameras) {
+    CheckUnits(camera, findings);
+    CheckIntrinsics(camera, findings);
+    if (IsRotation(camera.camera_to_ego)) {
+      rigid.push_back(std::move(camera));
+    } else {
+      Add(findings, {"rotation",
+                     {camera.name},
+                     "camera_to_ego scales, shears or mirrors; is one axis flipped?"});
+    }
+  }
+  const Slip* common = ExplainAll(rigid);
+  for (const Camera& camera : rigid) {
+    if (const Slip* slip = common == nullptr ? Explain(camera.camera_to_ego) : common) {
+      Add(findings, {slip->cause, {camera.name}, slip->message});
+    } else if (IsOdd(camera.camera_to_ego)) {
+      Add(findings, {"attitude",
+                     {camera.name},
+                     "it is rolled or looks upward; unless it is mounted so, check that the ego "
+                     "frame has x forward and z up",
+                     /*is_problem=*/false});
+    }
+  }
+  return findings;
+}
+
+}  // namespace bevserve::cli

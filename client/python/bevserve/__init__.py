@@ -1,0 +1,37 @@
+"""The client of bevserve: multi-camera frames in, bird's-eye-view grids out."""
+
+from bevserve._connection import Tls
+from bevserve.aio import AsyncClient
+from bevserve.bevdet import rig_from_bevdet
+from bevserve.client import Client
+from bevserve.errors import InputError, ServerError
+from bevserve.frame import EncodedFrame, Frame
+from bevserve.grid import Axis, Grid
+from bevserve.images import RawImage
+from bevserve.model import Model, Preprocessing
+from bevserve.result import FrameWarning, Result
+from bevserve.rig import Camera, Distortion, EgoMotion, Rig
+from bevserve.sample import load_sample
+
+__all__ = [
+    "AsyncClient",
+    "Axis",
+    "Camera",
+    "Client",
+    "Distortion",
+    "EgoMotion",
+    "EncodedFrame",
+    "Frame",
+    "FrameWarning",
+    "Grid",
+    "InputError",
+    "Model",
+    "Preprocessing",
+    "RawImage",
+    "Result",
+    "Rig",
+    "ServerError",
+    "Tls",
+    "load_sample",
+    "rig_from_bevdet",
+]

@@ -1,0 +1,64 @@
+"""Arrays from NumPy, PyTorch and .npy files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bevserve.errors import InputError, within
+
+Array = NDArray[Any]
+Matrix = NDArray[np.float64]
+ArrayLike = Any  # an array, nested lists, or a PyTorch tensor on any device
+
+
+def to_array(value: ArrayLike) -> Array:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError("its rows differ in length") from None
+
+
+def to_numbers(value: ArrayLike) -> Matrix:
+    array = to_array(value)
+    try:
+        numbers = array.astype(np.float64)
+    except (TypeError, ValueError):
+        numbers = None
+    if numbers is None or array.dtype.kind in "bcO":
+        raise InputError(f"got {value!r:.60}; give numbers")
+    return numbers
+
+
+def to_matrix(value: ArrayLike, side: int) -> Matrix:
+    """A square matrix from a nested or flat one, with or without its constant last row."""
+    numbers = to_numbers(value)
+    if numbers.size not in (side * side, side * (side - 1)) or (
+        numbers.ndim > 1 and numbers.shape[-1] != side
+    ):
+        raise InputError(
+            f"got shape {list(numbers.shape)}; give a {side}x{side} or {side - 1}x{side} matrix"
+        )
+    matrix = np.eye(side)
+    matrix.flat[: numbers.size] = numbers.ravel()
+    return matrix
+
+
+def without_batch(array: Array, axes: int) -> Array:
+    """Drops a leading batch axis of one."""
+    return array[0] if array.ndim == axes + 1 and len(array) == 1 else array
+
+
+def load_npy(path: Path) -> Array:
+    with within(path), path.open("rb") as file:
+        if file.read(2) == b"PK":
+            raise InputError("it is a zip archive, as from numpy.savez; use numpy.save")
+        file.seek(0)
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise InputError(f"it is not a whole .npy file of numbers: {error}") from None

@@ -1,0 +1,78 @@
+"""The frames of a stream that have no answer yet. They outlive a call whose server goes away."""
+
+import time
+from collections import deque
+
+import grpc
+
+from bevserve._calls import stream_result
+from bevserve._connection import Retries
+from bevserve.errors import InputError, ServerError
+from bevserve.result import Result
+
+# A call that lasted this long was a success, even if nothing was sent on it.
+_SETTLED_SECONDS = 1
+
+
+class Backlog:
+    """Does no waiting and has no lock: its user supplies both."""
+
+    def __init__(self, window: int, retries: Retries) -> None:
+        if window < 1:
+            raise InputError(f"window: got {window}; give at least 1")
+        self._window, self._retries = window, retries
+        self._requests: deque[bytes] = deque()
+        self._sent = 0  # of those, on this call
+        self._call_started = time.monotonic()
+        self.call = 0  # counts the calls that have ended
+        self.closed = False  # no more frames will come
+        self.failure: BaseException | None = None  # of the frames' source
+
+    def has_room(self) -> bool:
+        return self.closed or len(self._requests) < self._window
+
+    def add(self, request: bytes) -> None:
+        self._requests.append(request)
+
+    def can_take(self, call: int) -> bool:
+        return call != self.call or self.closed or self._sent < len(self._requests)
+
+    def take(self, call: int) -> bytes | None:
+        """Once can_take(): the next request for this call, or None if it gets no more."""
+        if call != self.call or self._sent == len(self._requests):
+            return None
+        self._sent += 1
+        return self._requests[self._sent - 1]
+
+    @property
+    def done(self) -> bool:
+        return self.closed and not self._requests
+
+    def answer(self, reply: bytes) -> Result:
+        """Raises for a frame that found its server's GPU dead: another server can answer it."""
+        result = stream_result(reply)
+        lost = result.error and result.error.code == grpc.StatusCode.UNAVAILABLE
+        if result.error and lost and not self._retries.spent:
+            raise result.error
+        if not self._sent:
+            raise ServerError(grpc.StatusCode.INTERNAL, "a frame that was not sent got an answer")
+        self._requests.popleft()
+        self._sent -= 1
+        self._retries.reset()
+        return result
+
+    def end_call(self, error: Exception | None) -> float:
+        """Seconds to wait before the next call, which sends all frames again; or raises."""
+        self.call, self._sent = self.call + 1, 0
+        if error is None:
+            if not self.done:
+                raise ServerError(grpc.StatusCode.INTERNAL, "the server ended the stream early")
+            return 0
+        if not self._requests and time.monotonic() - self._call_started > _SETTLED_SECONDS:
+            self._retries.reset()
+        pause = self._retries.pause_after(error)
+        self._call_started = time.monotonic() + pause
+        return pause
+
+    def abandon(self) -> None:
+        self.call, self.closed = self.call + 1, True

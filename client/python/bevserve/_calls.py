@@ -1,0 +1,86 @@
+"""Requests and replies as bytes: the part of a call that is the same with and without asyncio."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+import grpc
+
+from bevserve._wire import as_field, pb, take_fields
+from bevserve.errors import ServerError, unknown
+from bevserve.frame import EncodedFrame, Frame, FrameFields, encode_frame
+from bevserve.result import Result
+
+
+class OutputOptions(TypedDict, total=False):
+    outputs: Sequence[str]  # by name; the default is the grid alone
+    # For the tensors sent and the grid returned. By default fp16 arrays go as fp16, others as fp32,
+    # and the grid is fp32.
+    dtype: Literal["fp32", "fp16"]
+    channels_last: bool  # [rows,columns,Z*C] in place of [Z*C,rows,columns]
+
+
+class InferOptions(FrameFields, OutputOptions, total=False):
+    pass
+
+
+def _check_keys(options: Any, kind: type) -> None:
+    for key in options:
+        if key not in kind.__annotations__:
+            raise unknown("argument", key, kind.__annotations__)
+
+
+def split_options(options: InferOptions) -> tuple[Any, Any]:
+    """Into Frame's fields and OutputOptions."""
+    _check_keys(options, InferOptions)
+    fields = {key: value for key, value in options.items() if key in FrameFields.__annotations__}
+    return fields, {key: value for key, value in options.items() if key not in fields}
+
+
+def _output_requests(options: OutputOptions) -> list[Any]:
+    _check_keys(options, OutputOptions)
+    grid = pb.OutputRequest(name="grid")
+    if dtype := options.get("dtype"):
+        if dtype not in ("fp32", "fp16"):
+            raise unknown("dtype", str(dtype), ("fp32", "fp16"))
+        grid.dtype = getattr(pb, "DATA_TYPE_" + dtype.upper())
+    if options.get("channels_last"):
+        grid.layout = pb.LAYOUT_CHANNELS_LAST
+    names = options.get("outputs", "grid")
+    names = [names] if isinstance(names, str) else names
+    return [grid if name == "grid" else pb.OutputRequest(name=name) for name in names]
+
+
+def infer_request(model: str, frame: Frame, options: OutputOptions) -> bytes:
+    head = pb.InferRequest(model=model, outputs=_output_requests(options)).SerializeToString()
+    body = as_field(pb.InferRequest.FRAMES_FIELD_NUMBER, encode_frame(frame, options.get("dtype")))
+    return b"".join([head, *body])
+
+
+def stream_settings(model: str, live: bool, options: OutputOptions) -> bytes:
+    mode = pb.STREAM_MODE_LIVE if live else pb.STREAM_MODE_LOSSLESS
+    settings = pb.StreamSettings(model=model, outputs=_output_requests(options), mode=mode)
+    return bytes(pb.InferStreamRequest(settings=settings).SerializeToString())
+
+
+def stream_request(frame: Frame | EncodedFrame, options: OutputOptions) -> bytes:
+    pieces = EncodedFrame.of(frame, options.get("dtype")).pieces
+    return b"".join(as_field(pb.InferStreamRequest.FRAME_FIELD_NUMBER, pieces))
+
+
+def _only_result(reply: bytes, number: int) -> Result:
+    results, _ = take_fields(memoryview(reply), number)
+    if len(results) != 1:
+        raise ServerError(grpc.StatusCode.INTERNAL, f"one frame got {len(results)} results")
+    return Result(results[0])
+
+
+def infer_result(reply: bytes) -> Result:
+    """Raises the frame's failure."""
+    result = _only_result(reply, pb.InferResponse.RESULTS_FIELD_NUMBER)
+    if result.error:
+        raise result.error
+    return result
+
+
+def stream_result(reply: bytes) -> Result:
+    return _only_result(reply, pb.InferStreamResponse.RESULT_FIELD_NUMBER)

@@ -1,0 +1,169 @@
+"""The client for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import grpc
+
+from bevserve import _calls
+from bevserve._backlog import Backlog
+from bevserve._connection import Connection, PathLike, Retries, Tls
+from bevserve.errors import ServerError
+from bevserve.frame import EncodedFrame, Frame
+from bevserve.images import ImageLike
+from bevserve.model import Model, read_models
+from bevserve.result import Result
+from bevserve.rig import RigLike
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """As Client, for one event loop. Files given by path are read on that loop."""
+
+    def __init__(
+        self,
+        target: str | None = None,
+        *,
+        timeout: float = 60,
+        retries: int = 8,
+        tls: Tls | None = None,
+        token: str | None = None,
+        token_file: PathLike | None = None,
+    ) -> None:
+        self._connection = Connection(grpc.aio, target, tls, token, token_file)
+        self._timeout, self._retries = timeout, retries
+
+    async def infer(
+        self,
+        model: str,
+        rig: RigLike,
+        images: Mapping[str, ImageLike] | Sequence[ImageLike] | None = None,
+        **options: Unpack[_calls.InferOptions],
+    ) -> Result:
+        fields, outputs = _calls.split_options(options)
+        return await self.infer_frame(model, Frame(rig, images, **fields), **outputs)
+
+    async def infer_frame(
+        self, model: str, frame: Frame, **options: Unpack[_calls.OutputOptions]
+    ) -> Result:
+        request = _calls.infer_request(model, frame, options)
+        return await self._call("infer", request, _calls.infer_result)
+
+    async def models(self) -> dict[str, Model]:
+        return await self._call("list_models", b"", read_models)
+
+    def stream(
+        self,
+        model: str,
+        frames: AsyncIterable[Frame | EncodedFrame] | Iterable[Frame | EncodedFrame],
+        *,
+        live: bool = False,
+        window: int = 8,
+        **options: Unpack[_calls.OutputOptions],
+    ) -> AsyncGenerator[Result, None]:
+        settings = _calls.stream_settings(model, live, options)
+        backlog = Backlog(window, Retries(self._connection.target, self._retries))
+        requests = (_calls.stream_request(frame, options) async for frame in _each(frames))
+        return _Stream(self._connection, settings, backlog).results(requests)
+
+    async def close(self) -> None:
+        for channel in self._connection.channels:
+            await channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, name: str, request: bytes, read: Callable[[bytes], T]) -> T:
+        retries = Retries(self._connection.target, self._retries, self._timeout)
+        while True:
+            method = getattr(self._connection.methods(), name)
+            try:
+                metadata = self._connection.metadata()
+                return read(await method(request, timeout=retries.seconds_left, metadata=metadata))
+            except (grpc.RpcError, ServerError) as error:
+                await asyncio.sleep(retries.pause_after(error))
+
+
+async def _each(
+    frames: AsyncIterable[Frame | EncodedFrame] | Iterable[Frame | EncodedFrame],
+) -> AsyncIterator[Frame | EncodedFrame]:
+    if isinstance(frames, AsyncIterable):
+        async for frame in frames:
+            yield frame
+    else:
+        for frame in frames:
+            yield frame
+
+
+class _Stream:
+    """One task fills the backlog, another sends from it, and the caller's reads."""
+
+    def __init__(self, connection: Connection, settings: bytes, backlog: Backlog) -> None:
+        self._connection, self._settings, self._backlog = connection, settings, backlog
+        self._added, self._answered = asyncio.Event(), asyncio.Event()
+
+    async def _fill(self, requests: AsyncIterator[bytes]) -> None:
+        try:
+            async for request in requests:
+                self._backlog.add(request)
+                self._added.set()
+                while not self._backlog.has_room():
+                    self._answered.clear()
+                    await self._answered.wait()
+        except Exception as error:
+            self._backlog.failure = error
+        self._backlog.closed = True
+        self._added.set()
+
+    async def _requests(self, call: int) -> AsyncIterator[bytes]:
+        request: bytes | None = self._settings
+        while request is not None:
+            yield request
+            while not self._backlog.can_take(call):
+                self._added.clear()
+                await self._added.wait()
+            request = self._backlog.take(call)
+
+    async def results(self, requests: AsyncIterator[bytes]) -> AsyncGenerator[Result, None]:
+        backlog, connection = self._backlog, self._connection
+        filler = asyncio.create_task(self._fill(requests))
+        try:
+            while not backlog.done:
+                method, ending = connection.methods().stream, None
+                call: Any = method(self._requests(backlog.call), metadata=connection.metadata())
+                try:
+                    async for reply in call:
+                        result = backlog.answer(reply)
+                        self._answered.set()
+                        yield result
+                except (grpc.RpcError, ServerError) as error:
+                    ending = error
+                finally:
+                    call.cancel()
+                pause = backlog.end_call(ending)
+                self._added.set()
+                await asyncio.sleep(pause)
+        finally:
+            backlog.abandon()
+            self._added.set()
+            filler.cancel()
+        if backlog.failure:
+            raise backlog.failure

@@ -1,0 +1,1 @@
+"""Readers of other tools' calibration files: a module for each tool."""

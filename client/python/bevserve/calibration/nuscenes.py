@@ -1,0 +1,132 @@
+"""Tables in the nuScenes schema, which Lyft Level 5 shares. Quaternions are w, x, y, z."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bevserve._arrays import Matrix
+from bevserve.calibration._files import reading
+from bevserve.calibration.poses import from_wxyz, invert
+from bevserve.errors import InputError, unknown
+from bevserve.rig import Camera, Rig
+
+# The order in which BEVDet's configurations list them.
+_USUAL_ORDER = [f"CAM_{end}{side}" for end in ("FRONT", "BACK") for side in ("_LEFT", "", "_RIGHT")]
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_PIECE = 1 << 20  # characters, far more than any record has
+KIND = "a table in the nuScenes schema"
+
+
+def in_usual_order(names: Sequence[str]) -> list[str]:
+    return _USUAL_ORDER.copy() if set(names) == set(_USUAL_ORDER) else sorted(names)
+
+
+def _records(path: Path) -> Iterator[dict[str, Any]]:
+    """One at a time: the tables of nuScenes pass a gigabyte."""
+    decoder = json.JSONDecoder()
+    with path.open(encoding="utf-8-sig") as file:
+        text, at = file.read(_PIECE).lstrip(), 1
+        if not text.startswith("["):
+            raise InputError("it is not a JSON list")
+        while True:
+            if len(text) - at < _PIECE // 2 and (more := file.read(_PIECE)):
+                text, at = text[at:] + more, 0
+            if gap := _BETWEEN_RECORDS.match(text, at):
+                at = gap.end()
+            if text.startswith("]", at):
+                return
+            record, at = decoder.raw_decode(text, at)
+            yield record
+
+
+def _pose(record: dict[str, Any]) -> Matrix:
+    return from_wxyz(record["rotation"], record["translation"])
+
+
+def find_tables(folder: Path) -> Path:
+    """`folder`, or the one folder in it that holds the tables."""
+    if (folder / "sample_data.json").exists():
+        return folder
+    found = sorted(path.parent for path in folder.glob("*/sample_data.json"))
+    if len(found) != 1:
+        choice = f"; give one of {[str(path) for path in found]}" if found else ""
+        raise InputError(f"{str(folder)!r} has no sample_data.json{choice}")
+    return found[0]
+
+
+class Tables:
+    """The key frames, indexed in a temporary file rather than in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = find_tables(folder)
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.execute("CREATE TABLE data(sample, time, record)")
+        with reading(path := self.folder / "sample_data.json", KIND):
+            rows = (
+                (record["sample_token"], record["timestamp"], json.dumps(record))
+                for record in _records(path)
+                if record["is_key_frame"]
+            )
+            self._db.executemany("INSERT INTO data VALUES (?, ?, ?)", rows)
+        self._db.execute("CREATE INDEX by_sample ON data(sample)")
+        self._db.execute("CREATE TABLE other(name, token, record, PRIMARY KEY(name, token))")
+        for name in ("sensor", "calibrated_sensor", "ego_pose"):
+            with reading(path := self.folder / f"{name}.json", KIND):
+                rows = ((name, record["token"], json.dumps(record)) for record in _records(path))
+                self._db.executemany("INSERT OR REPLACE INTO other VALUES (?, ?, ?)", rows)
+
+    def __len__(self) -> int:
+        return int(self._db.execute("SELECT count(DISTINCT sample) FROM data").fetchone()[0])
+
+    def samples(self) -> Iterator[str]:
+        """Their tokens, in order of time."""
+        query = "SELECT sample FROM data GROUP BY sample ORDER BY min(time), sample"
+        return (token for (token,) in self._db.execute(query))
+
+    def _get(self, table: str, owner: dict[str, Any]) -> Any:
+        token = owner[f"{table}_token"]
+        query = "SELECT record FROM other WHERE name = ? AND token = ?"
+        if row := self._db.execute(query, (table, token)).fetchone():
+            return json.loads(row[0])
+        raise InputError(f"{table}.json has no record {token!r}")
+
+    def channels(self, sample: str) -> dict[str, dict[str, Any]]:
+        """A sample's sample_data records, each with its `calibration` and `modality` added."""
+        channels = {}
+        with reading(self.folder, KIND):
+            for (text,) in self._db.execute("SELECT record FROM data WHERE sample = ?", (sample,)):
+                record = json.loads(text)
+                calibration = self._get("calibrated_sensor", record)
+                sensor = self._get("sensor", calibration)
+                extra = {"calibration": calibration, "modality": sensor["modality"]}
+                channels[sensor["channel"]] = record | extra
+            if not channels:
+                raise InputError(f"there is no sample {sample!r}")
+        return channels
+
+    def rig(self, sample: str, reference: str = "LIDAR_TOP", lidar_grid: bool = False) -> Rig:
+        """Poses are moved to the ego frame at the time of `reference`: a channel, or "none"."""
+        channels = self.channels(sample)
+        with reading(self.folder, KIND):
+            if reference != "none" and reference not in channels:
+                raise unknown("--reference", reference, [*channels, "none"])
+            cameras = []
+            names = [name for name, record in channels.items() if record["modality"] == "camera"]
+            for name in in_usual_order(names):
+                record = channels[name]
+                pose, matrix = (
+                    _pose(record["calibration"]),
+                    record["calibration"]["camera_intrinsic"],
+                )
+                if reference != "none":
+                    fixed, own = (
+                        _pose(self._get("ego_pose", r)) for r in (channels[reference], record)
+                    )
+                    pose = invert(fixed) @ own @ pose
+                cameras.append(Camera(name, record["width"], record["height"], matrix, pose))
+            return Rig(
+                cameras, invert(_pose(channels["LIDAR_TOP"]["calibration"])) if lidar_grid else None
+            )

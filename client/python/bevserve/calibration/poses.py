@@ -1,0 +1,75 @@
+"""Poses, from the conventions that tools write them in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from bevserve._arrays import ArrayLike, Matrix, to_matrix, to_numbers
+from bevserve.errors import InputError
+
+# From x right, y down, z forward to x forward, y left, z up.
+OPTICAL_TO_BODY = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], np.float64)
+
+
+def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Matrix:
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = np.reshape(rotation, (3, 3)), np.reshape(translation, 3)
+    return pose
+
+
+def invert(pose: ArrayLike) -> Matrix:
+    try:
+        return np.asarray(np.linalg.inv(to_matrix(pose, 4)), np.float64)
+    except np.linalg.LinAlgError:
+        raise InputError("a transform is singular; was it left unfilled?") from None
+
+
+def from_xyzw(quaternion: ArrayLike, translation: ArrayLike) -> Matrix:
+    numbers = to_numbers(quaternion)
+    # Allows for one typed to two decimals.
+    if numbers.shape != (4,) or not abs(np.linalg.norm(numbers) - 1) < 0.02:
+        raise InputError(f"{numbers.tolist()} is not a unit quaternion")
+    return make_pose(Rotation.from_quat(numbers).as_matrix(), translation)
+
+
+def from_wxyz(quaternion: ArrayLike, translation: ArrayLike) -> Matrix:
+    return from_xyzw(np.roll(to_numbers(quaternion), -1), translation)
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What bare numbers cannot say. Each is demanded only where it matters."""
+
+    quaternion: str | None = None  # "xyzw" or "wxyz"
+    angles: str | None = None  # "degrees" or "radians"
+    axes: str | None = None  # "optical" or "body"
+
+    def pose(self, values: ArrayLike) -> Matrix:
+        """From x, y, z with a quaternion or with roll, pitch and yaw; or from a matrix."""
+        numbers = to_numbers(values).ravel()
+        if not np.isfinite(numbers).all():
+            raise InputError("every number must be finite")
+        if len(numbers) in (12, 16):
+            return to_matrix(numbers, 4)
+        at, turn = numbers[:3], numbers[3:]
+        if len(turn) == 4:
+            if self.quaternion not in ("xyzw", "wxyz"):
+                raise InputError("give --quaternion xyzw, as ROS has it, or wxyz, as nuScenes has")
+            return (from_xyzw if self.quaternion == "xyzw" else from_wxyz)(turn, at)
+        if len(turn) != 3:
+            forms = "x,y,z with roll,pitch,yaw or a quaternion; or a 3x4 or 4x4 matrix"
+            raise InputError(f"got {len(numbers)} numbers; give {forms}")
+        if self.angles not in ("degrees", "radians") and turn.any():
+            raise InputError("give --angles degrees or --angles radians")
+        # About the fixed axes x, y and z in turn, as in URDF and tf.
+        return make_pose(Rotation.from_euler("xyz", turn, self.angles == "degrees").as_matrix(), at)
+
+    def camera_pose(self, values: ArrayLike) -> Matrix:
+        pose = self.pose(values)
+        if self.axes not in ("optical", "body"):
+            raise InputError(
+                "give --axes optical, if the pose is of a frame with z forward and y down, or "
+                "--axes body, if it has x forward and z up"
+            )
+        return pose @ OPTICAL_TO_BODY if self.axes == "body" else pose

@@ -1,0 +1,167 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import grpc
+
+from bevserve import _calls
+from bevserve._backlog import Backlog
+from bevserve._connection import Connection, PathLike, Retries, Tls
+from bevserve.errors import ServerError, unknown
+from bevserve.frame import EncodedFrame, Frame
+from bevserve.images import ImageLike
+from bevserve.model import Model, read_models
+from bevserve.result import Result
+from bevserve.rig import RigLike
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+T = TypeVar("T")
+
+
+class Client:
+    """A connection to each address of `target`, which calls take in turn. Thread-safe.
+
+    `target` is HOST:PORT or any gRPC target name; the default is $BEVSERVE_SERVER, or this machine.
+    `timeout` is in seconds, for each call with all its retries; a stream has no deadline. `retries`
+    is how many more times to try while no server can be reached, or one is busy or stopping.
+    `token_file` is read for each call.
+    """
+
+    def __init__(
+        self,
+        target: str | None = None,
+        *,
+        timeout: float = 60,
+        retries: int = 8,
+        tls: Tls | None = None,
+        token: str | None = None,
+        token_file: PathLike | None = None,
+    ) -> None:
+        self._connection = Connection(grpc, target, tls, token, token_file)
+        self._timeout, self._retries = timeout, retries
+
+    def infer(
+        self,
+        model: str,
+        rig: RigLike,
+        images: Mapping[str, ImageLike] | Sequence[ImageLike] | None = None,
+        **options: Unpack[_calls.InferOptions],
+    ) -> Result:
+        """Takes Frame's fields, and `outputs`, `dtype` and `channels_last`."""
+        fields, outputs = _calls.split_options(options)
+        return self.infer_frame(model, Frame(rig, images, **fields), **outputs)
+
+    def infer_frame(
+        self, model: str, frame: Frame, **options: Unpack[_calls.OutputOptions]
+    ) -> Result:
+        return self._call("infer", _calls.infer_request(model, frame, options), _calls.infer_result)
+
+    def models(self) -> dict[str, Model]:
+        return self._call("list_models", b"", read_models)
+
+    def model(self, name: str) -> Model:
+        models = self.models()
+        if name not in models:
+            raise unknown("model", name, models)
+        return models[name]
+
+    def stream(
+        self,
+        model: str,
+        frames: Iterable[Frame | EncodedFrame],
+        *,
+        live: bool = False,
+        window: int = 8,
+        **options: Unpack[_calls.OutputOptions],
+    ) -> Generator[Result, None, None]:
+        """Gives each frame's result once, in order, with up to `window` frames under way.
+
+        Another thread draws from `frames`. A frame that fails, or that a `live` stream drops for a
+        newer one, has `error` set. If the server goes away, the stream moves to another.
+        """
+        settings = _calls.stream_settings(model, live, options)
+        backlog = Backlog(window, Retries(self._connection.target, self._retries))
+        requests = (_calls.stream_request(frame, options) for frame in frames)
+        return _Stream(self._connection, settings, backlog).results(requests)
+
+    def close(self) -> None:
+        for channel in self._connection.channels:
+            channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, name: str, request: bytes, read: Callable[[bytes], T]) -> T:
+        retries = Retries(self._connection.target, self._retries, self._timeout)
+        while True:
+            method = getattr(self._connection.methods(), name)
+            try:
+                metadata = self._connection.metadata()
+                return read(method(request, timeout=retries.seconds_left, metadata=metadata))
+            except (grpc.RpcError, ServerError) as error:
+                time.sleep(retries.pause_after(error))
+
+
+class _Stream:
+    """One thread fills the backlog, one of gRPC's sends from it, and the caller's reads."""
+
+    def __init__(self, connection: Connection, settings: bytes, backlog: Backlog) -> None:
+        self._connection, self._settings = connection, settings
+        self._changed = threading.Condition()
+        self._backlog = backlog  # guarded by _changed
+
+    def _change(self, step: Callable[..., T], *arguments: object) -> T:
+        with self._changed:
+            self._changed.notify_all()
+            return step(*arguments)
+
+    def _fill(self, requests: Iterator[bytes]) -> None:
+        backlog = self._backlog
+        try:
+            for request in requests:
+                with self._changed:
+                    self._change(backlog.add, request)
+                    self._changed.wait_for(backlog.has_room)
+                    if backlog.closed:
+                        return
+        except BaseException as error:
+            backlog.failure = error
+        self._change(setattr, backlog, "closed", True)
+
+    def _requests(self, call: int) -> Iterator[bytes]:
+        request: bytes | None = self._settings
+        while request is not None:
+            yield request
+            with self._changed:
+                self._changed.wait_for(lambda: self._backlog.can_take(call))
+                request = self._backlog.take(call)
+
+    def results(self, requests: Iterator[bytes]) -> Generator[Result, None, None]:
+        backlog, connection = self._backlog, self._connection
+        threading.Thread(target=self._fill, args=[requests], daemon=True).start()
+        try:
+            while not self._change(lambda: backlog.done):
+                method, ending = connection.methods().stream, None
+                call = method(self._requests(backlog.call), metadata=connection.metadata())
+                try:
+                    for reply in call:
+                        yield self._change(backlog.answer, reply)
+                except (grpc.RpcError, ServerError) as error:
+                    ending = error
+                finally:
+                    call.cancel()
+                time.sleep(self._change(backlog.end_call, ending))
+        finally:
+            self._change(backlog.abandon)
+        if backlog.failure:
+            raise backlog.failure

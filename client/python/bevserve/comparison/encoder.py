@@ -1,0 +1,33 @@
+"""Why the encoder gives other depths or features from the same input."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bevserve._arrays import Matrix
+from bevserve.comparison.measures import relative_error, softmax
+
+
+def explain(
+    stage: str, served: Mapping[str, Matrix], theirs: Mapping[str, Matrix], tolerance: float
+) -> str:
+    ours, yours = served[stage], theirs[stage]
+    if ours.shape != yours.shape:
+        keys = "depth, stride and input_size" if stage == "depth" else "the encoder's file"
+        return f"the server has {list(ours.shape)} and you {list(yours.shape)}; check {keys}"
+    if not np.isfinite(ours).all():
+        return "the encoder overflows; export it in fp32, and set its dtype: fp32"
+    if stage == "depth":
+        if relative_error(ours, softmax(yours, 1)) <= tolerance:
+            if np.allclose(yours.sum(1), 1, atol=0.02) and yours.min() >= 0:
+                return "the softmax is taken twice; under the encoder, set depth: probabilities"
+            return "your depth is before its softmax; save it as depth_logits"
+        if relative_error(softmax(ours, 1), yours) <= tolerance:
+            return "the softmax is missing; under the encoder, set depth: logits"
+    inputs = (
+        "" if "input" in theirs else "add `input` to the dump, to rule out the pixels; or else "
+    )
+    return (
+        f"{inputs}the exported encoder is not your network: check its weights, that it was "
+        "exported in evaluation mode, the order of its `outputs`, and its other `inputs`"
+    )

@@ -1,0 +1,26 @@
+import numpy as np
+from scipy.special import softmax
+
+from bevserve._arrays import Matrix
+
+__all__ = ["camera_order", "relative_error", "softmax"]
+
+
+def relative_error(served: Matrix, theirs: Matrix) -> float:
+    """The length of the difference over that of theirs. Infinite for another shape, or for NaN."""
+    if served.shape != theirs.shape or not np.isfinite(served).all():
+        return np.inf
+    return float(np.linalg.norm(served - theirs) / max(np.linalg.norm(theirs), 1e-30))
+
+
+def camera_order(served: Matrix, theirs: Matrix, names: list[str], tolerance: float) -> str | None:
+    """The advice, if they hold the same cameras in another order."""
+    if served.shape != theirs.shape:
+        return None
+    order = [int(np.argmin([relative_error(row, own) for row in served])) for own in theirs]
+    if (
+        sorted(order) != list(range(len(order)))
+        or relative_error(served[order], theirs) > tolerance
+    ):
+        return None
+    return f"put the cameras of rig.json in this order: {', '.join(names[i] for i in order)}"

@@ -1,0 +1,159 @@
+"""What the cameras saw at one moment, and its form on the wire."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+
+from bevserve._arrays import Array, ArrayLike, to_array, to_matrix, without_batch
+from bevserve._wire import Buffer, as_field, pb
+from bevserve.errors import InputError, unknown, within
+from bevserve.images import ImageLike, encode_image
+from bevserve.rig import EgoMotion, Rig, RigLike, to_rig
+
+
+@dataclass
+class Frame:
+    """Either `images`, or `features` with one of `depth` and `depth_logits`."""
+
+    rig: RigLike
+    images: Mapping[str, ImageLike] | Sequence[ImageLike] | None = None  # by name, or in order
+    depth: ArrayLike | None = None  # [N,D,H,W]
+    depth_logits: ArrayLike | None = None
+    features: ArrayLike | None = None  # [N,H,W,C] or [N,C,H,W]
+    features_layout: Literal["nhwc", "nchw"] | None = None  # needed only where H = W = C
+    inputs: Mapping[str, ArrayLike] = field(default_factory=dict)  # an encoder's other inputs
+    ego_motion: EgoMotion | None = None
+    id: str = ""  # comes back in the result, as does the timestamp
+    timestamp_ns: int = 0
+
+
+class FrameFields(TypedDict, total=False):
+    """Frame's fields, as keyword arguments."""
+
+    depth: ArrayLike
+    depth_logits: ArrayLike
+    features: ArrayLike
+    features_layout: Literal["nhwc", "nchw"]
+    inputs: Mapping[str, ArrayLike]
+    ego_motion: EgoMotion
+    id: str
+    timestamp_ns: int
+
+
+Tensors = Iterator[tuple[Any, Buffer]]  # each a Tensor message without its data, and the data
+
+
+def _write_rig(rig: Rig, out: Any) -> None:
+    out.SetInParent()
+    for camera in rig.cameras:
+        entry = out.cameras.add(
+            name=camera.name,
+            width=camera.width,
+            height=camera.height,
+            intrinsics=np.ravel(camera.intrinsics).tolist(),
+            camera_to_ego=np.ravel(camera.camera_to_ego).tolist(),
+        )
+        if camera.image_to_input is not None:
+            entry.image_to_input.extend(np.ravel(camera.image_to_input).tolist())
+        if camera.distortion:
+            entry.distortion.model = getattr(pb, "LENS_MODEL_" + camera.distortion.model.upper())
+            entry.distortion.coefficients.extend(camera.distortion.coefficients)
+    if rig.ego_to_grid is not None:
+        out.ego_to_grid.extend(np.ravel(rig.ego_to_grid).tolist())
+
+
+def _write_motion(motion: EgoMotion, out: Any) -> None:
+    with within("ego_motion"):
+        out.reference_to_world.extend(to_matrix(motion.reference_to_world, 4).ravel().tolist())
+        for name, pose in motion.ego_to_world.items():
+            out.cameras.add(camera=name, ego_to_world=to_matrix(pose, 4).ravel().tolist())
+
+
+def _images(images: Mapping[str, ImageLike] | Sequence[ImageLike], rig: Rig) -> Tensors:
+    if not isinstance(images, Mapping):
+        if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
+            raise InputError("images: give one for each camera; load_sample() reads a folder")
+        if getattr(images, "ndim", 0) == 5 and len(images) == 1:
+            images = images[0]  # type: ignore[assignment]
+        if len(images) != len(rig.cameras):
+            raise InputError(f"images: got {len(images)} for {len(rig.cameras)} cameras")
+        images = dict(zip(rig.names, images, strict=True))
+    for name, image in images.items():
+        with within(f"images[{rig.camera(name).name!r}]"):
+            header, data = encode_image(image)
+        header.name, header.camera = "image", name
+        yield header, data
+
+
+def _dense(name: str, array: Array, dtype: str | None) -> tuple[Any, Buffer]:
+    if array.dtype.kind != "f":
+        raise InputError(f"{name}: its dtype is {array.dtype}; give float16, float32 or float64")
+    half = dtype == "fp16" if dtype else array.dtype.itemsize == 2
+    try:
+        with np.errstate(over="raise"):
+            array = np.ascontiguousarray(array, "<f2" if half else "<f4")
+    except FloatingPointError:
+        raise InputError(f"{name}: a value is too large for {'fp16' if half else 'fp32'}") from None
+    element = pb.DATA_TYPE_FP16 if half else pb.DATA_TYPE_FP32
+    header = pb.Tensor(name=name, dtype=element, shape=array.shape)
+    return header, array.reshape(-1).view(np.uint8).data
+
+
+def layouts_that_fit(features: Array, depth: Array) -> list[Literal["nhwc", "nchw"]]:
+    """Going by the H and W of `depth`."""
+    fits: list[Literal["nhwc", "nchw"]] = []
+    if features.shape[-3:-1] == depth.shape[-2:]:
+        fits.append("nhwc")
+    if features.shape[-2:] == depth.shape[-2:]:
+        fits.append("nchw")
+    return fits
+
+
+def _tensors(frame: Frame, dtype: str | None) -> Tensors:
+    given = {"depth": frame.depth, "depth_logits": frame.depth_logits, "features": frame.features}
+    arrays = {k: without_batch(to_array(v), 4) for k, v in given.items() if v is not None}
+    for name, array in arrays.items():
+        header, data = _dense(name, array, dtype)
+        if name == "features":
+            layout = frame.features_layout
+            fits = layouts_that_fit(array, next(iter(arrays.values())))
+            if layout not in (None, "nhwc", "nchw"):
+                raise unknown("features_layout", str(layout), ("nhwc", "nchw"))
+            if layout is None and len(fits) == 2 and array.shape[-1] > 1:
+                raise InputError("features: H, W and C are equal, so give features_layout")
+            if layout == "nchw" or (layout is None and fits == ["nchw"]):
+                header.layout = pb.LAYOUT_CHANNELS_FIRST
+        yield header, data
+    for name, value in frame.inputs.items():
+        yield _dense(name, to_array(value), None)
+
+
+def encode_frame(frame: Frame, dtype: str | None) -> list[Buffer]:
+    """The pieces of a Frame message. They may borrow the frame's arrays."""
+    rig = to_rig(frame.rig)
+    message = pb.Frame(id=frame.id, timestamp_ns=frame.timestamp_ns)
+    _write_rig(rig, message.rig)
+    if frame.ego_motion:
+        _write_motion(frame.ego_motion, message.ego_motion)
+    images = [] if frame.images is None else _images(frame.images, rig)
+    pieces: list[Buffer] = [message.SerializeToString()]
+    for header, data in [*images, *_tensors(frame, dtype)]:
+        tensor = [header.SerializeToString(), *as_field(pb.Tensor.DATA_FIELD_NUMBER, [data])]
+        pieces += as_field(pb.Frame.INPUTS_FIELD_NUMBER, tensor)
+    return pieces
+
+
+@dataclass(frozen=True)
+class EncodedFrame:
+    """A frame whose files have been read and checked. A stream takes these too.
+
+    A Frame that cannot be read ends its stream; encode it first to go on without it.
+    """
+
+    pieces: list[Buffer]
+
+    @classmethod
+    def of(cls, frame: "Frame | EncodedFrame", dtype: str | None = None) -> "EncodedFrame":
+        return frame if isinstance(frame, EncodedFrame) else cls(encode_frame(frame, dtype))

@@ -1,0 +1,61 @@
+"""Where a grid's cells are."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bevserve._arrays import ArrayLike, Matrix, to_numbers
+from bevserve._wire import word_for
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Cell i covers [origin + i * cell_size, origin + (i + 1) * cell_size), in metres."""
+
+    origin: float
+    cell_size: float
+    cells: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Metres are in the grid's frame: the ego frame, unless the rig has `ego_to_grid`."""
+
+    x: Axis
+    y: Axis
+    z: Axis
+    axes: str  # "yx" or "xy": what runs along rows, and along columns
+    rounding: str  # "truncate" or "floor"
+    channels: int  # in each level; level z's channel c is z * channels + c
+    channel_kind: str  # "features" or "colour"
+
+    def _index(self, axis: Axis, metres: ArrayLike) -> NDArray[np.intp]:
+        position = (to_numbers(metres) - axis.origin) / axis.cell_size
+        cell = np.floor(position) if self.rounding == "floor" else np.trunc(position)
+        return np.where((cell >= 0) & (cell < axis.cells), cell, -1).astype(np.intp)
+
+    def contains(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.bool_]:
+        return np.asarray((self._index(self.x, x) >= 0) & (self._index(self.y, y) >= 0))
+
+    def to_cell(self, x: ArrayLike, y: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The (row, column) that the server puts each point in. One outside is an IndexError."""
+        if not self.contains(x, y).all():
+            raise IndexError("a point is outside the grid; contains() says which")
+        cells = self._index(self.x, x)[()], self._index(self.y, y)[()]
+        return cells if self.axes == "xy" else (cells[1], cells[0])
+
+    def to_metres(self, row: ArrayLike, column: ArrayLike) -> tuple[Matrix, Matrix]:
+        """The (x, y) of each cell's centre."""
+        x, y = (row, column) if self.axes == "xy" else (column, row)
+        return (
+            self.x.origin + (to_numbers(x) + 0.5) * self.x.cell_size,
+            self.y.origin + (to_numbers(y) + 0.5) * self.y.cell_size,
+        )
+
+
+def read_grid(message: Any) -> Grid:
+    x, y, z = (Axis(a.origin, a.cell_size, a.cells) for a in (message.x, message.y, message.z))
+    axes, rounding, kind = (word_for(message, key) for key in ("axes", "rounding", "channel_kind"))
+    return Grid(x, y, z, axes, rounding, message.channels, kind)

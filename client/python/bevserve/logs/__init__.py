@@ -1,0 +1,1 @@
+"""Recordings as sequences of frames. None is held in memory."""

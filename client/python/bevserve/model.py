@@ -1,0 +1,64 @@
+"""What a server says of its models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bevserve._wire import pb, word_for
+from bevserve.grid import Grid, read_grid
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The keys of models.yaml that make the encoder's input from an image."""
+
+    fit: str
+    resize_scale: float | None
+    bottom_margin: float
+    colour_order: str
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hash: str  # of all that shapes its results
+    encoder: str  # "colour", "network", or empty if it takes only tensors
+    input_size: tuple[int, int]  # height and width, as is the next
+    feature_size: tuple[int, int]
+    depths: tuple[float, ...]
+    grid: Grid
+    preprocessing: Preprocessing
+    extra_inputs: dict[str, tuple[int, ...]]  # their shapes, with -1 for the number of cameras
+    outputs: tuple[str, ...]
+    cameras: tuple[str, ...]  # empty if any will do
+    strict_cameras: bool
+
+
+def _read_model(message: Any) -> Model:
+    steps = message.preprocessing
+    return Model(
+        message.name,
+        message.hash,
+        message.encoder,
+        (message.input_height, message.input_width),
+        (message.feature_height, message.feature_width),
+        tuple(message.depths),
+        read_grid(message.grid),
+        Preprocessing(
+            word_for(steps, "fit"),
+            steps.resize_scale or None,
+            steps.bottom_margin,
+            word_for(steps, "colour_order"),
+            tuple(steps.mean),
+            tuple(steps.deviation),
+        ),
+        {t.name: tuple(t.shape) for t in message.tensors if t.name in message.inputs},
+        tuple(message.outputs),
+        tuple(message.cameras),
+        message.strict_cameras,
+    )
+
+
+def read_models(reply: bytes) -> dict[str, Model]:
+    return {m.name: _read_model(m) for m in pb.ListModelsResponse.FromString(reply).models}

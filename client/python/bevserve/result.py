@@ -1,0 +1,107 @@
+"""The answer to one frame."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import grpc
+import numpy as np
+
+from bevserve._arrays import Array
+from bevserve._wire import pb, take_fields, word_for
+from bevserve.errors import ServerError
+from bevserve.grid import Grid, read_grid
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_DTYPES = {
+    pb.DATA_TYPE_FP32: "<f4",
+    pb.DATA_TYPE_FP16: "<f2",
+    pb.DATA_TYPE_INT32: "<i4",
+    pb.DATA_TYPE_INT64: "<i8",
+    pb.DATA_TYPE_UINT8: "u1",
+    pb.DATA_TYPE_BOOL: "?",
+}
+
+
+@dataclass(frozen=True)
+class FrameWarning:
+    code: str  # such as "camera_outside_grid"
+    message: str
+    camera: str
+
+
+def _read_tensor(encoded: memoryview) -> tuple[str, Array]:
+    data, rest = take_fields(encoded, pb.Tensor.DATA_FIELD_NUMBER)
+    header = pb.Tensor.FromString(rest)
+    values = np.frombuffer(data[-1] if data else b"", _DTYPES[header.dtype])
+    # The copy is aligned and writable, which the reply's own bytes are not.
+    return header.name, values.reshape(header.shape).copy()
+
+
+class Result:
+    """Stands for its first output, by default the grid, wherever NumPy takes an array.
+
+    result["heatmap"] is another output. A stream's result may have failed: `error` then says why,
+    and asking for an output raises it.
+    """
+
+    def __init__(self, encoded: memoryview) -> None:
+        tensors, rest = take_fields(encoded, pb.FrameResult.OUTPUTS_FIELD_NUMBER)
+        self._message = message = pb.FrameResult.FromString(rest)
+        self._outputs = dict(map(_read_tensor, tensors))
+        self.id: str = message.id
+        self.timestamp_ns: int = message.timestamp_ns
+        self.model_hash: str = message.model_hash
+        self.server_seconds: float = message.server_seconds
+        self.plan_cached: bool = message.plan_cached
+        self.error: ServerError | None = None
+        if message.status.code:
+            code = _CODES.get(message.status.code, grpc.StatusCode.UNKNOWN)
+            self.error = ServerError(code, message.status.message)
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        if self.error:
+            raise self.error
+        return self._outputs
+
+    @property
+    def array(self) -> Array:
+        return next(iter(self.outputs.values()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    @cached_property
+    def grid(self) -> Grid:
+        """Where the cells are, with to_cell() and to_metres()."""
+        return read_grid(self._message.grid)
+
+    @property
+    def points_in_grid(self) -> dict[str, int]:
+        return {camera.name: camera.points_in_grid for camera in self._message.cameras}
+
+    @property
+    def warnings(self) -> list[FrameWarning]:
+        entries = self._message.warnings
+        return [FrameWarning(word_for(w, "code"), w.message, w.camera) for w in entries]
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """Seconds, by stage."""
+        return {word_for(timing, "stage"): timing.seconds for timing in self._message.timings}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype) if copy else np.asarray(self.array, dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.outputs[key] if isinstance(key, str) else self.array[key]
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{k}: {v.dtype}{list(v.shape)}" for k, v in self._outputs.items())
+        return f"<Result {self.id!r} {self.error or shapes}>"

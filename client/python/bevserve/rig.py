@@ -1,0 +1,177 @@
+"""Calibration, in metres. `a_to_b` maps coordinates in frame a to coordinates in frame b."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bevserve._arrays import ArrayLike, Matrix, to_matrix, to_numbers
+from bevserve._text import parse_json, read_text
+from bevserve.errors import InputError, unknown, within
+
+LENS_MODELS = ("plumb_bob", "rational_polynomial", "equidistant")
+
+
+@dataclass(init=False)
+class Distortion:
+    model: str  # one of LENS_MODELS
+    coefficients: list[float]  # in OpenCV's order
+
+    def __init__(self, model: str, coefficients: ArrayLike) -> None:
+        self.model = str(model).lower()
+        if self.model not in LENS_MODELS:
+            raise unknown("lens model", str(model), LENS_MODELS)
+        with within("coefficients"):
+            self.coefficients = to_numbers(coefficients).ravel().tolist()
+
+
+@dataclass(init=False, eq=False)
+class Camera:
+    """Its axes are x right, y down and z forward. Matrices may be flat, and poses 3x4."""
+
+    name: str
+    width: int
+    height: int
+    intrinsics: Matrix
+    camera_to_ego: Matrix
+    distortion: Distortion | None
+    image_to_input: Matrix | None  # a resize and crop that has been made already
+
+    def __init__(
+        self,
+        name: str,
+        width: int,
+        height: int,
+        intrinsics: ArrayLike,
+        camera_to_ego: ArrayLike,
+        distortion: Distortion | None = None,
+        image_to_input: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise InputError("name: give a string that is not empty")
+        self.name, self.distortion = name, distortion
+        self.width, self.height = _side("width", width), _side("height", height)
+        with within("intrinsics"):
+            self.intrinsics = to_matrix(intrinsics, 3)
+        with within("camera_to_ego"):
+            self.camera_to_ego = to_matrix(camera_to_ego, 4)
+        with within("image_to_input"):
+            self.image_to_input = _optional(image_to_input, 3)
+
+
+@dataclass(init=False, eq=False)
+class Rig:
+    """Tensors follow the order of `cameras`."""
+
+    cameras: list[Camera]
+    ego_to_grid: Matrix | None
+
+    def __init__(self, cameras: Sequence[Camera], ego_to_grid: ArrayLike | None = None) -> None:
+        self.cameras = list(cameras)
+        with within("ego_to_grid"):
+            self.ego_to_grid = _optional(ego_to_grid, 4)
+
+    @property
+    def names(self) -> list[str]:
+        return [camera.name for camera in self.cameras]
+
+    def camera(self, name: str) -> Camera:
+        if name not in self.names:
+            raise unknown("camera", name, self.names)
+        return self.cameras[self.names.index(name)]
+
+    def select(self, names: Sequence[str]) -> "Rig":
+        """With just these cameras, in this order."""
+        return Rig([self.camera(name) for name in names], self.ego_to_grid)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Rig":
+        """Reads rig.json. An unknown or repeated key is an error."""
+        with within(path):
+            return cls.from_dict(parse_json(read_text(Path(path))))
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Rig":
+        keys = _keys(content, ["cameras"], ["ego_to_grid"])
+        if not isinstance(keys["cameras"], list | tuple):
+            raise InputError("cameras: give a list")
+        cameras = [_camera(i, entry) for i, entry in enumerate(keys["cameras"])]
+        return cls(cameras, keys.get("ego_to_grid"))
+
+    def to_json(self) -> str:
+        """The content of rig.json, with a line for each key."""
+        entries = []
+        for camera in self.cameras:
+            keys = {key: value for key, value in vars(camera).items() if value is not None}
+            if camera.image_to_input is not None:
+                keys["image_to_input"] = camera.image_to_input[:2]
+            lines = (f'    "{key}": {_dumps(keys[key])}' for key in _CAMERA_KEYS if key in keys)
+            entries.append("  {\n" + ",\n".join(lines) + "\n  }")
+        grid = "" if self.ego_to_grid is None else f', "ego_to_grid": {_dumps(self.ego_to_grid)}'
+        return '{"cameras": [\n' + ",\n".join(entries) + "\n]" + grid + "}\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(self.to_json(), "utf-8")
+
+
+RigLike = Rig | Mapping[str, Any] | str | os.PathLike[str]  # or rig.json's content, or its path
+
+
+def to_rig(rig: RigLike) -> Rig:
+    if isinstance(rig, Rig):
+        return rig
+    return Rig.from_dict(rig) if isinstance(rig, Mapping) else Rig.load(rig)
+
+
+@dataclass(frozen=True)
+class EgoMotion:
+    """The 4x4 ego pose that the grid is fixed to, and the one at each camera's exposure."""
+
+    reference_to_world: ArrayLike
+    ego_to_world: Mapping[str, ArrayLike]
+
+
+_CAMERA_KEYS = list(Camera.__annotations__)
+
+
+def _dumps(value: object) -> str:
+    return json.dumps(value, default=lambda v: vars(v) if isinstance(v, Distortion) else v.tolist())
+
+
+def _side(key: str, value: Any) -> int:
+    with within(key):
+        side = to_numbers(value)
+        if side.ndim or not float(side).is_integer() or abs(side) >= 1e9:
+            raise InputError(f"{value!r:.60} is not a number of pixels")
+        return int(side)
+
+
+def _optional(value: ArrayLike | None, side: int) -> Matrix | None:
+    return None if value is None or not to_numbers(value).size else to_matrix(value, side)
+
+
+def _keys(content: Any, required: list[str], optional: list[str]) -> dict[str, Any]:
+    """In lower case, and without those that are None."""
+    known = required + optional
+    if not isinstance(content, Mapping):
+        raise InputError(f"got {content!r:.60}; give an object of {', '.join(known)}")
+    for key in content:
+        if str(key).lower() not in known:
+            raise unknown("key", str(key), known)
+    keys = {key.lower(): value for key, value in content.items() if value is not None}
+    for key in required:
+        if key not in keys:
+            raise InputError(f"{key} is missing")
+    return keys
+
+
+def _camera(index: int, entry: Any) -> Camera:
+    name = entry.get("name", "") if isinstance(entry, Mapping) else ""
+    with within(f"cameras[{index}] ({name})"):
+        keys = _keys(entry, _CAMERA_KEYS[:5], _CAMERA_KEYS[5:])
+        if lens := keys.pop("distortion", None):
+            with within("distortion"):
+                keys["distortion"] = Distortion(**_keys(lens, ["model", "coefficients"], []))
+        return Camera(**keys)

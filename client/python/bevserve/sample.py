@@ -1,0 +1,59 @@
+"""A sample: a folder with rig.json, and either images or tensors."""
+
+import os
+from pathlib import Path
+
+from bevserve._arrays import load_npy, without_batch
+from bevserve.errors import InputError, printable, within
+from bevserve.frame import Frame, layouts_that_fit
+from bevserve.model import Model
+from bevserve.rig import Rig
+
+_TENSORS = ("depth", "depth_logits", "features")
+
+
+def find_images(folder: Path, rig: Rig) -> dict[str, Path]:
+    """By camera. Names are compared with the folder's listing, and never made into paths."""
+    images: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in (".jpg", ".jpeg", ".png") and path.stem in rig.names:
+            if other := images.get(path.stem):
+                raise InputError(f"it has both {other.name!r} and {path.name!r}; remove one")
+            images[path.stem] = path
+    return images
+
+
+def load_sample(
+    folder: str | os.PathLike[str], model: Model | None = None, rig: Rig | None = None
+) -> Frame:
+    """Reads a folder as `bevctl infer` does. The frame's id is the folder's name.
+
+    With `model`, images are preferred if it has an encoder, and its other inputs are read. `rig`
+    stands in for a rig.json that the folder lacks.
+    """
+    folder = Path(folder)
+    if rig is None or (folder / "rig.json").exists():
+        rig = Rig.load(folder / "rig.json")
+    frame = Frame(rig, id=printable(folder.absolute().name))
+    with within(folder):
+        images = find_images(folder, rig)
+    tensors = {name: path for name in _TENSORS if (path := folder / f"{name}.npy").exists()}
+    if tensors and not (images and model and model.encoder):
+        arrays = {name: load_npy(path) for name, path in tensors.items()}
+        if len(arrays) != 2 or "features" not in arrays:
+            wanted = "features.npy, and one of depth.npy and depth_logits.npy"
+            raise InputError(f"{printable(folder)}: a sample of tensors has {wanted}")
+        frame.depth, frame.depth_logits, frame.features = map(arrays.get, _TENSORS)
+        fits = layouts_that_fit(arrays["features"], next(iter(arrays.values())))
+        frame.features_layout = fits[0] if fits else None
+        return frame
+    missing = [name for name in rig.names if name not in images]
+    if missing and not (images and model and model.cameras):
+        raise InputError(f"{printable(folder)}: no .jpg, .jpeg or .png is named {missing[0]!r}")
+    frame.images = images
+    extras = model.extra_inputs if model else {}
+    frame.inputs = {
+        name: without_batch(load_npy(folder / Path(f"{name}.npy").name), len(shape))
+        for name, shape in extras.items()
+    }
+    return frame

@@ -1,0 +1,3 @@
+from bevserve.tools.main import main
+
+main()

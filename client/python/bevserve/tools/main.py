@@ -1,0 +1,29 @@
+"""Imports calibration, compares a server with your own code, and replays logs."""
+
+import argparse
+import sys
+
+from bevserve.errors import InputError, ServerError, printable
+from bevserve.tools import compare, importing, replay
+
+_EXTRAS = {"mcap": "mcap", "pyarrow": "av2"}  # the package's extras, by the modules that they bring
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("bevtools", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in (("import", importing), ("compare", compare), ("replay", replay)):
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    args = parser.parse_args()
+    try:
+        args.run(args)
+    except (InputError, ServerError, OSError) as error:
+        sys.exit(f"error: {printable(error)}")
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRAS.get(str(error.name).split("_")[0])) is None:
+            raise
+        sys.exit(f"error: this needs {error.name}; install the package as bevserve[{extra}]")
+    except KeyboardInterrupt:
+        sys.exit(130)

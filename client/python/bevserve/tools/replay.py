@@ -1,0 +1,193 @@
+"""Run a folder of samples, a nuScenes-schema data set or an MCAP log through a model."""
+
+import argparse
+import re
+import sys
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from bevserve import Client, Model, Result
+from bevserve.errors import InputError, printable, unknown
+from bevserve.frame import EncodedFrame
+from bevserve.logs.folder import FolderLog
+from bevserve.logs.log import Log
+from bevserve.logs.nuscenes import NuscenesLog
+from bevserve.tools import flags
+from bevserve.tools.results_folder import ResultsFolder
+
+# The flags of each kind of log, which also decide what its frames hold.
+_LOG_FLAGS = {
+    "folder": (),
+    "nuscenes": ("cameras", "reference", "lidar_grid"),
+    "mcap": ("camera", "tolerance_ms", "ego_frame", "world_frame", "images"),
+}
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"got {text!r}; give i/n, with i from 0 to n - 1")
+    return int(match[1]), int(match[2])
+
+
+def _kind_of(path: Path) -> str:
+    if not path.is_dir():
+        return "mcap"
+    if (path / "metadata.yaml").exists():
+        raise InputError(f"{str(path)!r} is a ROS 2 bag's folder; give the .mcap file in it")
+    tables = (path / "sample_data.json").exists() or any(
+        (folder / "sample_data.json").exists()
+        for pattern in ("v1*", "*data")
+        for folder in path.glob(pattern)
+    )
+    return "nuscenes" if tables else "folder"
+
+
+def _open_mcap(args: argparse.Namespace, model: Model) -> Log:
+    from bevserve.logs.mcap import McapLog, McapOptions  # needs an extra
+
+    options = McapOptions(
+        flags.by_name(args.camera, "NAME=TOPIC"),
+        args.tolerance_ms,
+        args.ego_frame,
+        args.world_frame,
+        args.images,
+        allow_missing=bool(model.cameras) and not model.strict_cameras,
+    )
+    size = args.log.stat().st_size
+    with tqdm(
+        desc="indexing", total=size, unit="B", unit_scale=True, leave=False, disable=None
+    ) as bar:
+        return McapLog(args.log, options, lambda offset: bar.update(offset - bar.n))
+
+
+def _open(kind: str, args: argparse.Namespace, model: Model) -> Log:
+    for other in _LOG_FLAGS.keys() - {kind}:
+        for flag in _LOG_FLAGS[other]:
+            if getattr(args, flag) != args.default_of(flag):
+                raise InputError(f"--{flag.replace('_', '-')} is for {other}, and this is {kind}")
+    if kind == "nuscenes":
+        return NuscenesLog(args.log, args.cameras or (), args.reference, args.lidar_grid)
+    return _open_mcap(args, model) if kind == "mcap" else FolderLog(args.log, model)
+
+
+class _Replay:
+    """frames() runs on the stream's thread, and record() on the caller's. No count is shared."""
+
+    def __init__(self, folder: ResultsFolder, model: Model, bar: Any) -> None:
+        self._folder, self._model, self._bar = folder, model, bar
+        self._under_way: deque[str] = deque()
+        self.written = self.refused = self.found = self.unreadable = 0
+        self.warnings: Counter[str] = Counter()
+
+    def _say(self, frame: str, message: object) -> None:
+        self._bar.write(printable(f"{frame}: {message}"), file=sys.stderr)
+
+    def frames(self, log: Log, shard: tuple[int, int], dtype: str | None) -> Iterator[EncodedFrame]:
+        for index, entry in enumerate(log):
+            if index % shard[1] != shard[0]:
+                continue
+            if self._folder.has(entry.id):
+                self.found += 1
+                self._bar.update()
+                continue
+            try:
+                frame = EncodedFrame.of(entry.load(), dtype)
+            except (InputError, OSError) as error:
+                self.unreadable += 1
+                self._say(entry.id, f"error: {error}")
+                self._bar.update()
+                continue
+            self._under_way.append(entry.id)
+            yield frame
+
+    def record(self, result: Result) -> None:
+        frame = self._under_way.popleft()
+        self._bar.update()
+        if result.error:
+            self.refused += 1
+            self._say(frame, f"error: {result.error}")
+            return
+        if result.model_hash != self._model.hash:
+            raise InputError(f"the server's {self._model.name} changed during the replay")
+        for warning in result.warnings:
+            self.warnings[warning.code] += 1
+            if self.warnings[warning.code] == 1:
+                self._say(frame, f"warning: {warning.message}")
+        self._folder.put(frame, result.outputs)
+        self.written += 1
+
+
+def _replay(args: argparse.Namespace, client: Client) -> None:
+    model, kind, (index, shards) = client.model(args.model), _kind_of(args.log), args.shard
+    for name in set(args.outputs) - set(model.outputs):
+        raise unknown("output", name, model.outputs)
+    log = _open(kind, args, model)
+    for note in log.notes:
+        print(f"note: {note}", file=sys.stderr)
+    if not len(log):
+        raise InputError(f"{str(args.log)!r} holds no frames; one sample goes to `bevctl infer`")
+    settings = {"log": args.log.resolve().name, "model": model.name, "model_hash": model.hash}
+    settings |= {key: getattr(args, key) for key in ("dtype", "channels_last", *_LOG_FLAGS[kind])}
+    with (
+        closing(ResultsFolder(args.out, args.outputs, settings, f"{index}-of-{shards}")) as folder,
+        tqdm(total=len(range(index, len(log), shards)), unit=" frames", disable=None) as bar,
+    ):
+        replay = _Replay(folder, model, bar)
+        frames = replay.frames(log, args.shard, args.dtype)
+        options = {key: getattr(args, key) for key in ("outputs", "dtype", "channels_last")}
+        for result in client.stream(model.name, frames, window=args.window, **options):
+            replay.record(result)
+    failed = replay.refused + replay.unreadable
+    print(f"{replay.written} frames written, {replay.found} already there, {failed} failed")
+    for code, count in replay.warnings.items():
+        print(f"{count} warnings of {code}")
+    if failed:
+        sys.exit(1)
+
+
+def _run(args: argparse.Namespace) -> None:
+    with flags.connect(args) as client:
+        _replay(args, client)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run, default_of=parser.get_default)
+    add = parser.add_argument
+    add("log", type=Path, help="a folder of samples, a data set's folder, or an .mcap file")
+    add("--out", type=Path, required=True, help="gets OUTPUT/ID.npy; run again to resume")
+    flags.add_server(parser, retries=30)
+    add("--outputs", type=flags.names, default=["grid"], metavar="A,B", help="the default is grid")
+    add("--dtype", choices=("fp32", "fp16"), help="for the tensors sent and the grid returned")
+    add("--channels-last", action="store_true", help="ask for [rows,columns,Z*C]")
+    add("--shard", type=_shard, default=(0, 1), metavar="i/n", help="every nth frame, from i = 0")
+    add("--window", type=int, default=8, help="frames under way at once; default %(default)s")
+
+    tables = parser.add_argument_group("for a nuScenes-schema data set")
+    tables.add_argument(
+        "--cameras", type=flags.names, metavar="A,B", help="just these, in this order"
+    )
+    flags.add_reference(tables)
+
+    mcap = parser.add_argument_group("for an MCAP log")
+    mcap.add_argument(
+        "--camera",
+        action="append",
+        default=[],
+        metavar="NAME=TOPIC",
+        help="once for each, of which the first sets the frames' times; the default is all",
+    )
+    mcap.add_argument(
+        "--tolerance-ms",
+        type=float,
+        default=50,
+        help="between a frame's images; default %(default)s",
+    )
+    mcap.add_argument("--ego-frame", default="base_link", help="in tf; default %(default)s")
+    mcap.add_argument("--world-frame", help="such as odom, to make up for motion between exposures")
+    flags.add_images(mcap)

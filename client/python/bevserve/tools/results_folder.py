@@ -1,0 +1,83 @@
+"""Where a replay puts its results: OUTPUT/ID.npy, and replay.json to say what made them."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+import numpy as np
+
+from bevserve._arrays import Array
+from bevserve._text import parse_json, read_text
+from bevserve.errors import InputError, within
+
+FORMAT = 1
+
+
+def _file_name(text: str) -> str:
+    """Different for each text, and never a path or hidden."""
+    name = quote(os.fsencode(text), safe="")
+    return "%2E" + name[1:] if name.startswith(".") else name
+
+
+class ResultsFolder:
+    """A file under its own name is whole, even after a kill or a power cut.
+
+    Shards may share the folder. `settings` are whatever must not change between them, or between
+    a run and its resumption.
+    """
+
+    def __init__(
+        self, root: Path, outputs: Sequence[str], settings: Mapping[str, Any], shard: str
+    ) -> None:
+        self._folders = {name: root / _file_name(name) for name in outputs}
+        self._scratch = root / f".partial-{shard}"
+        manifest = root / "replay.json"
+        wanted = json.loads(json.dumps({"format": FORMAT, "outputs": outputs, **settings}))
+        if manifest.exists():
+            self._check(manifest, wanted)
+        elif any(folder.is_dir() and any(folder.iterdir()) for folder in self._folders.values()):
+            # Another shard may have started since the first look.
+            self._check(manifest, wanted)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        for folder in (self._scratch, *self._folders.values()):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not manifest.exists():
+            self._write(manifest, lambda file: file.write(json.dumps(wanted, indent=2).encode()))
+
+    @staticmethod
+    def _check(manifest: Path, wanted: dict[str, Any]) -> None:
+        with within(manifest.parent):
+            if not manifest.exists():
+                raise InputError("it holds files that no replay wrote; give another --out")
+            found = parse_json(read_text(manifest))
+            for key, value in wanted.items():
+                if (old := found.get(key) if isinstance(found, dict) else None) != value:
+                    raise InputError(
+                        f"it was begun with {key} {old!r}, not {value!r}; give another --out"
+                    )
+
+    def _write(self, path: Path, write: Callable[[IO[bytes]], object]) -> None:
+        partial_file = self._scratch / uuid.uuid4().hex
+        with partial_file.open("xb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial_file.replace(path)
+
+    def has(self, frame: str) -> bool:
+        return all((f / f"{_file_name(frame)}.npy").exists() for f in self._folders.values())
+
+    def put(self, frame: str, outputs: Mapping[str, Array]) -> None:
+        for name, folder in self._folders.items():
+            self._write(folder / f"{_file_name(frame)}.npy", partial(np.save, arr=outputs[name]))
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._scratch.rmdir()

@@ -1,0 +1,33 @@
+"""Nothing here depends on the back end, so these tests use the CPU alone."""
+
+import pytest
+
+from bevserve import Client
+from scripts.lib.street import Street
+from tests.e2e.conftest import config, preset_server, samples, server, start
+from tests.e2e.test_access import pki
+
+__all__ = ["config", "pki", "preset_server", "samples", "server", "start"]
+
+
+@pytest.fixture(scope="session")
+def backend():
+    return "cpu"
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with Client(server.target) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def calibrations(samples):
+    return samples.parent / "calibrations"
+
+
+@pytest.fixture(scope="session")
+def street(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo") / "street"
+    Street().write_sample(folder)
+    return folder

@@ -1,0 +1,137 @@
+"""`bevctl check`, on rigs that the Python package bends."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from bevserve import Camera, Rig
+from bevserve.calibration.poses import OPTICAL_TO_BODY
+from scripts.lib.street import camera_pose
+from tests.e2e.scenes import ring_rig
+from tests.python.programs import check
+
+REAL = ["bevdet-golden", "nuscenes-street", "fisheye-parking", "kitti-mono", "argoverse-rig"]
+
+
+def reordered(places):
+    def slip(camera):
+        quaternion = Rotation.from_matrix(camera.camera_to_ego[:3, :3]).as_quat()
+        camera.camera_to_ego[:3, :3] = Rotation.from_quat(np.roll(quaternion, places)).as_matrix()
+
+    return slip
+
+
+def in_millimetres(camera):
+    camera.camera_to_ego[:3, 3] *= 1000
+
+
+def inverted(camera):
+    camera.camera_to_ego = np.linalg.inv(camera.camera_to_ego)
+
+
+def x_forward(camera):
+    camera.camera_to_ego = camera.camera_to_ego @ OPTICAL_TO_BODY.T
+
+
+def scaled(factor):
+    def slip(camera):
+        camera.intrinsics[:2] *= factor
+
+    return slip
+
+
+def mirrored(camera):
+    camera.camera_to_ego[:3, 0] *= -1
+
+
+SLIPS = {
+    "millimetres": (in_millimetres, "millimetres", "millimetres"),
+    "inverted": (inverted, "inverted", "inverted"),
+    "wxyz as xyzw": (reordered(1), "quaternion", "w,x,y,z quaternion that was read as x,y,z,w"),
+    "xyzw as wxyz": (reordered(-1), "quaternion", "x,y,z,w quaternion that was read as w,x,y,z"),
+    "x forward": (x_forward, "axes", "x forward"),
+    "halved": (scaled(0.5), "resolution", "another resolution"),
+    "1920 for 1600": (scaled(1.25), "resolution", "another resolution"),
+    "mirrored": (mirrored, "rotation", "mirrors"),
+}
+
+
+def causes(rig, folder):
+    """The findings but that of a camera outside the grid, which is only a symptom."""
+    rig.save(folder / "rig.json")
+    code, report = check(folder / "rig.json")
+    assert code == any(finding["is_problem"] for finding in report["findings"])
+    return [finding for finding in report["findings"] if finding["cause"] != "outside"]
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_samples_raise_no_alarm(samples, name):
+    code, report = check(samples / name)
+    assert (code, report["findings"]) == (0, [])
+
+
+def test_nor_do_other_sound_rigs(street, tmp_path):
+    assert check(street)[1]["findings"] == []
+    for seed in range(5):
+        assert causes(Rig.from_dict(ring_rig(8, seed)), tmp_path) == []
+    down = Camera("down", 64, 48, [50, 0, 32, 0, 50, 24], camera_pose((0.3, 0, 1), 170, 89.5, 20))
+    assert causes(Rig([down]), tmp_path) == []
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize("name", REAL)
+def test_a_slip_in_a_whole_rig_is_named(samples, tmp_path, name, slip):
+    rig, (make, cause, text) = Rig.load(samples / name / "rig.json"), SLIPS[slip]
+    for camera in rig.cameras:
+        make(camera)
+    found = causes(rig, tmp_path)
+    if (name, cause) == ("kitti-mono", "quaternion"):
+        assert found == []  # a level front camera's quaternion is the same in either order
+        return
+    assert {(f["cause"], text in f["message"]) for f in found} == {(cause, True)}
+    assert sorted(camera for f in found for camera in f["cameras"]) == sorted(rig.names)
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize(
+    "name", ["CAM_FRONT_LEFT", "CAM_BACK_LEFT", "CAM_FRONT_RIGHT", "CAM_BACK_RIGHT"]
+)
+def test_a_slip_in_one_side_camera_is_named(samples, tmp_path, name, slip):
+    rig, (make, cause, _) = Rig.load(samples / "nuscenes-street/rig.json"), SLIPS[slip]
+    make(rig.camera(name))
+    assert [(f["cause"], f["cameras"]) for f in causes(rig, tmp_path)] == [(cause, [name])]
+
+
+def test_an_inverted_rig_still_fills_the_grid(samples, tmp_path):
+    rig = Rig.load(samples / "bevdet-golden/rig.json")
+    for points in (179442, 141615):
+        rig.save(tmp_path / "rig.json")
+        assert sum(c["points_in_grid"] for c in check(tmp_path)[1]["cameras"]) == points
+        for camera in rig.cameras:
+            inverted(camera)
+
+
+def test_the_table_the_picture_and_the_images(server, client, tmp_path):
+    camera = Camera(
+        "left", 200, 100, [100, 0, 100, 0, 100, 50], camera_pose((1, 0.5, 1.5), 80, 5, -3)
+    )
+    Rig([camera]).save(tmp_path / "rig.json")
+    (row,) = check(tmp_path, "--png", tmp_path / "coverage.png")[1]["cameras"]
+    assert [*row["position"], row["heading"], row["pitch"], row["roll"]] == pytest.approx(
+        [1, 0.5, 1.5, 80, 5, -3]
+    )
+    assert row["field_of_view"] == pytest.approx([90, 53.13], abs=0.01)
+    red = np.asarray(Image.open(tmp_path / "coverage.png"))[:768].astype(int) @ [1, -1, 0] > 100
+    assert (red[:, :384].sum() > 10000, red[:, 384:].sum()) == (True, 0)
+
+    depth, features = np.ones((1, 59, 16, 44)), np.ones((1, 16, 44, 1))
+    served = client.infer("strip", Rig([camera]), depth=depth, features=features).points_in_grid
+    (row,) = check(tmp_path, "--model", "strip", "--target", server.target)[1]["cameras"]
+    assert row["points_in_grid"] == served["left"] > 0
+
+    for file in ("left.JPG", "left.png"):
+        Image.new("RGB", (100, 50)).save(tmp_path / file)
+        done = server.bevctl("check", tmp_path)
+        assert (done.returncode, "problem: left: the image is 100x50" in done.stdout) == (1, True)
+        (tmp_path / file).unlink()

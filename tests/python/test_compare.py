@@ -1,0 +1,154 @@
+"""A user's code differs in one way, and the advice must make the server match it."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+from bevserve import Client, Rig, load_sample
+from scripts.lib.server import Server
+from tests.e2e import networks
+from tests.python.programs import bevtools
+
+STAGES = ["input", "depth", "features", "grid"]
+VIEW = networks.VIEW | {"fit": "width", "input_size": [48, 96]}
+GRID = VIEW["grid"]
+CHANGES = {
+    "colour_order": {"colour_order": "rgb"},
+    "mean": {"mean": [0, 0, 0], "deviation": [255, 255, 255]},
+    "bottom_margin": {"bottom_margin": 0.11},
+    "resize_scale": {"resize_scale": 0.075},
+    "several": {"colour_order": "rgb", "resize_scale": 0.08, "bottom_margin": 0.2},
+    "axes": {"axes": "xy"},
+    "rounding": {"rounding": "floor"},
+    "x_range": {"grid": GRID | {"x_range": [-11, 21, 1]}},
+}
+
+
+@pytest.fixture(scope="module")
+def encoders(tmp_path_factory):
+    folder, images = tmp_path_factory.mktemp("compare"), {"images": torch.zeros(4, 3, 48, 96)}
+    functions = {
+        "logits": lambda c, x: c(x),
+        "soft": networks.probabilities,
+        "other": lambda c, x: c(x.flip(2)),
+    }
+    paths = {k: networks.write(folder, k, "onnx", f, images)["path"] for k, f in functions.items()}
+    return {name: {"path": str(folder / path)} for name, path in paths.items()}
+
+
+def serving(folder, encoders, changes):
+    entries = [
+        {"name": name, **VIEW, "encoder": encoders["logits"], **keys}
+        for name, keys in changes.items()
+    ]
+    (folder / "models.yaml").write_text(yaml.safe_dump({"models": entries}))
+    return Server("--backend", "cpu", "--config", folder / "models.yaml")
+
+
+@pytest.fixture(scope="module")
+def server(encoders, tmp_path_factory):
+    others = {
+        "mine": {},
+        "twice": {"encoder": encoders["soft"]},
+        "never": {"encoder": encoders["logits"] | {"depth": "probabilities"}},
+        "other": {"encoder": encoders["other"]},
+        "tensors": {"encoder": "none"},
+    }
+    with serving(tmp_path_factory.mktemp("compare"), encoders, CHANGES | others) as running:
+        yield running
+
+
+@pytest.fixture
+def stages(server, street):
+    def run(model, rig=None):
+        frame = load_sample(street)
+        frame.rig = rig or frame.rig
+        with Client(server.target) as client:
+            return client.infer_frame(model, frame, outputs=STAGES).outputs
+
+    return run
+
+
+@pytest.fixture
+def compare(server, street, tmp_path):
+    def run(dump, model="mine", target=server.target):
+        np.savez(tmp_path / "dump.npz", **dump)
+        return bevtools(
+            "compare", street, tmp_path / "dump.npz", "--model", model, "--target", target
+        )
+
+    return run
+
+
+def test_pytorchs_own_shapes_agree(stages, server, street, tmp_path):
+    ours = {name: torch.tensor(array) for name, array in stages("mine").items()}
+    encoded = networks.CONV(ours["input"])
+    dump = {"input": ours["input"][None], "grid": ours["grid"][None].bfloat16()}
+    dump |= {
+        "depth_logits": encoded[:, : networks.DEPTHS],
+        "features": encoded[:, networks.DEPTHS :],
+    }
+    torch.save(dump, tmp_path / "dump.pt")
+    for model, agreeing in (("mine", 4), ("tensors", 1)):
+        done = bevtools(
+            "compare", street, tmp_path / "dump.pt", "--model", model, "--target", server.target
+        )
+        assert (done.returncode, done.stdout.count("agrees")) == (0, agreeing), done.stderr
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_advice_mends_it(stages, compare, encoders, tmp_path, change):
+    done = compare(stages(change))
+    first = "grid" if change in ("axes", "rounding", "x_range") else "input"
+    advice = re.fullmatch(
+        f"{first} is the first stage that differs: in models.yaml, (under grid, )?set (.*)",
+        done.stderr,
+    )
+    assert advice, done.stderr
+    keys = yaml.safe_load(f"{{{advice[2]}}}")
+    keys = {"grid": GRID | keys} if advice[1] else keys
+    assert keys.keys() == CHANGES[change].keys()
+    with serving(tmp_path, encoders, {"mine": keys}) as mended:
+        assert compare(stages(change), target=mended.target).stdout.count("agrees") == 4
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        ("twice", "set depth: probabilities"),
+        ("never", "set depth: logits"),
+        ("other", "not your network"),
+    ],
+)
+def test_the_encoder(stages, compare, model, text):
+    done = compare(stages("mine"), model)
+    assert (done.stderr.startswith("depth is the first"), text in done.stderr) == (True, True)
+
+
+def test_the_rig(stages, compare, street):
+    rig = Rig.load(street / "rig.json")
+    assert (
+        f"in this order: {', '.join(rig.names[::-1])}"
+        in compare(stages("mine", rig.select(rig.names[::-1]))).stderr
+    )
+    rig.ego_to_grid = np.diag([1.0, -1, 1, 1])
+    assert "give the rig an ego_to_grid" in compare(stages("mine", rig)).stderr
+    rig.ego_to_grid = None
+    rig.cameras[1].camera_to_ego[0, 3] += 0.4
+    assert "ego motion" in compare(stages("mine", rig)).stderr
+
+
+def test_another_resize_and_other_dumps(compare, street):
+    files = (street / f"{name}.jpg" for name in Rig.load(street / "rig.json").names)
+    crops = [np.asarray(Image.open(f).resize((96, 54), Image.NEAREST))[6:, :, ::-1] for f in files]
+    normalised = (np.array(crops) - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
+    assert "differs: your resize is Pillow's nearest" in compare({"input": normalised}).stderr
+    assert (
+        "set input_size: [40, 96]"
+        in compare({"input": normalised[:, 8:].transpose(0, 3, 1, 2)}).stderr
+    )
+    assert "did you mean 'features'" in compare({"feature": normalised}).stderr

@@ -1,0 +1,245 @@
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import yaml
+
+from bevserve import Camera, Client, EgoMotion, Rig
+from bevserve.calibration import nuscenes
+from scripts.lib.server import ROOT
+from scripts.lib.street import camera_pose
+from tests.e2e import wire
+from tests.e2e.conftest import serve
+from tests.e2e.stage import until
+from tests.python import logs
+from tests.python.logs import LAG, PERIOD, START, ego_pose
+from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
+
+VIEW = """encoder: colour, input_size: [24, 32], stride: 2, depth: [1, 9, 0.5],
+    grid: {x_range: [-8, 8, 0.5], y_range: [-8, 8, 0.5], z_range: [-3, 3, 6]}"""
+RIG = Rig(
+    [
+        Camera(name, 64, 48, [41, 0, 31, 0, 42, 25], camera_pose((0.71, 0.13, 1.4), yaw, 9, 1))
+        for name, yaw in (("front", 3), ("left", 71), ("right", -83))
+    ]
+)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    config = tmp_path_factory.mktemp("replay") / "models.yaml"
+    config.write_text(
+        f"models: [{{name: small, {VIEW}}}, {{name: named, cameras: {RIG.names}, {VIEW}}}]"
+    )
+    yield from serve("--backend", "cpu", "--config", config)
+
+
+@pytest.fixture(scope="module")
+def grid_of(server):
+    def grid(n, names=RIG.names, model="small", **options):
+        return client.infer(model, RIG, {name: picture(n, name) for name in names}, **options).array
+
+    with Client(server.target) as client:
+        yield grid
+
+
+def picture(n, name):
+    random = np.random.default_rng([n, *name.encode()])
+    return wire.encode(random.integers(0, 256, (48, 64, 3), np.uint8), "JPEG")
+
+
+def write_folder(folder, frames):
+    for n in range(frames):
+        (folder / f"f{n}").mkdir(parents=True)
+        for name in RIG.names:
+            (folder / f"f{n}/{name}.jpg").write_bytes(picture(n, name))
+    RIG.save(folder / "rig.json")
+    return folder
+
+
+@pytest.fixture
+def replay(server, tmp_path):
+    def run(log, *flags, model="small"):
+        return bevtools(
+            "replay",
+            log,
+            "--out",
+            tmp_path / "out",
+            "--model",
+            model,
+            "--target",
+            server.target,
+            *flags,
+        )
+
+    return run
+
+
+def grids(tmp_path):
+    return {file.stem: np.load(file) for file in (tmp_path / "out/grid").iterdir()}
+
+
+def test_a_folder_in_shards(replay, grid_of, tmp_path):
+    log = write_folder(tmp_path / "log", 12)
+    assert replay(log, "--shard", "1/5").stdout == "3 frames written, 0 already there, 0 failed\n"
+    assert set(grids(tmp_path)) == {"f1", "f6", "f11"}
+    for shard in (0, 2, 3):
+        assert replay(log, "--shard", f"{shard}/5").returncode == 0
+    assert replay(log).stdout == "2 frames written, 10 already there, 0 failed\n"
+    np.testing.assert_equal(grids(tmp_path), {f"f{n}": grid_of(n) for n in range(12)})
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["grid", "replay.json"]
+    assert "with i from 0" in replay(log, "--shard", "5/5").stderr
+
+
+def test_a_bad_frame_fails_alone_and_is_tried_again(replay, tmp_path):
+    log = write_folder(tmp_path / "log", 5)
+    (log / "f1/left.jpg").write_bytes(picture(1, "left")[:900])
+    (log / "f2/left.jpg").write_bytes(b"words")
+    (log / "f3/left.jpg").unlink()
+    (log / "f4").rename(log / "a\nb c")
+    done = replay(log)
+    assert (done.returncode, sorted(grids(tmp_path))) == (1, ["a%0Ab%20c", "f0"])
+    assert sorted(line[:10] for line in done.stderr.splitlines()) == [
+        f"f{n}: error:" for n in (1, 2, 3)
+    ]
+    for n in (1, 2, 3):
+        (log / f"f{n}/left.jpg").write_bytes(picture(n, "left"))
+    assert replay(log).stdout == "3 frames written, 2 already there, 0 failed\n"
+
+
+def test_results_of_different_runs_are_never_mixed(replay, tmp_path):
+    log = write_folder(tmp_path / "log", 1)
+    assert replay(log).returncode == 0
+    assert "begun with dtype None, not 'fp16'" in replay(log, "--dtype", "fp16").stderr
+    assert "begun with model 'small'" in replay(log, model="named").stderr
+    assert "begun with log 'log'" in replay(write_folder(tmp_path / "other", 1)).stderr
+    assert "--world-frame is for mcap" in replay(log, "--world-frame", "odom").stderr
+    (tmp_path / "out/replay.json").unlink()
+    assert "files that no replay wrote" in replay(log).stderr
+
+
+def test_a_folder_of_format_1_is_resumed(replay, server, tmp_path):
+    (model, _) = wire.Client(server).models().models
+    (tmp_path / "out/grid").mkdir(parents=True)
+    manifest = {"format": 1, "outputs": ["grid"], "log": "log", "model": "small"}
+    manifest |= {"model_hash": model.hash, "dtype": None, "channels_last": False}
+    (tmp_path / "out/replay.json").write_text(json.dumps(manifest))
+    np.save(tmp_path / "out/grid/f0.npy", 0)
+    assert replay(write_folder(tmp_path / "log", 2)).stdout.startswith(
+        "1 frames written, 1 already"
+    )
+
+
+def test_it_resumes_after_a_kill(replay, server, grid_of, tmp_path):
+    log = write_folder(tmp_path / "log", 40)
+    # A pipe with no writer holds the replay at this frame.
+    (log / "f25/left.jpg").unlink()
+    subprocess.run(["mkfifo", log / "f25/left.jpg"], check=True)
+    command = [
+        *BEVTOOLS,
+        "replay",
+        log,
+        "--out",
+        tmp_path / "out",
+        "--model",
+        "small",
+        "--target",
+        server.target,
+    ]
+    with subprocess.Popen(command, env=ENVIRONMENT) as process:
+        try:
+            until((tmp_path / "out/grid/f9.npy").exists)
+        finally:
+            process.kill()
+    before = len(grids(tmp_path))
+    (log / "f25/left.jpg").unlink()
+    (log / "f25/left.jpg").write_bytes(picture(25, "left"))
+    assert replay(log).stdout == f"{40 - before} frames written, {before} already there, 0 failed\n"
+    np.testing.assert_equal(grids(tmp_path), {f"f{n}": grid_of(n) for n in range(40)})
+    assert not list((tmp_path / "out").glob(".*"))
+
+
+def motion(n):
+    time = START + n * PERIOD
+    return EgoMotion(
+        ego_pose(time), {name: ego_pose(time + i * LAG) for i, name in enumerate(RIG.names)}
+    )
+
+
+def test_a_nuscenes_data_set(replay, grid_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(nuscenes, "_PIECE", 1000)  # so that records straddle pieces
+    places = [
+        motion(n).ego_to_world | {"LIDAR_TOP": motion(n).reference_to_world} for n in range(3)
+    ]
+    logs.write_tables(tmp_path / "set", RIG, places)
+    (write_folder(tmp_path / "set", 1) / "f0").rename(tmp_path / "set/IMAGES")
+    assert replay(tmp_path / "set").returncode == 0
+    np.testing.assert_equal(
+        grids(tmp_path), {f"s{n}": grid_of(0, ego_motion=motion(n)) for n in range(3)}
+    )
+    assert not np.array_equal(grids(tmp_path)["s0"], grid_of(0))
+
+
+@pytest.mark.parametrize("kind", [logs.Ros2Log, logs.Ros1Log, logs.FoxgloveLog])
+def test_an_mcap_log(replay, grid_of, tmp_path, kind):
+    logs.write_mcap(tmp_path / "a.mcap", RIG, picture, 6, kind)
+    done = replay(tmp_path / "a.mcap", "--world-frame", "odom")
+    assert (done.returncode, done.stderr) == (0, "")
+    wanted = {str(START + n * PERIOD): grid_of(n, ego_motion=motion(n)) for n in range(6)}
+    np.testing.assert_equal(grids(tmp_path), wanted)
+
+
+@pytest.fixture
+def lossy(tmp_path):
+    """The left camera lost its third image."""
+    logs.write_mcap(
+        tmp_path / "a.mcap", RIG, lambda *key: None if key == (2, "left") else picture(*key), 5
+    )
+    return tmp_path / "a.mcap"
+
+
+def test_a_lost_image_is_never_replaced_by_its_neighbour(replay, lossy, tmp_path):
+    done = replay(lossy, "--tolerance-ms", "500")
+    assert "1 frames lack a camera" in done.stderr
+    assert "2 of 14 images are in no frame" in done.stderr
+    assert sorted(grids(tmp_path)) == [str(START + n * PERIOD) for n in (0, 1, 3, 4)]
+
+
+def test_a_model_that_names_its_cameras_goes_without(replay, lossy, grid_of, tmp_path):
+    assert "1 warnings of missing_camera" in replay(lossy, model="named").stdout
+    wanted = grid_of(2, ["front", "right"], "named")
+    np.testing.assert_equal(grids(tmp_path)[str(START + 2 * PERIOD)], wanted)
+
+
+def test_what_is_wrong_with_an_mcap_log_is_named(replay, lossy, tmp_path):
+    assert "holds no frames" in replay(lossy, "--tolerance-ms", "30").stderr
+    assert "did you mean 'base_link'" in replay(lossy, "--ego-frame", "baselink").stderr
+    assert (
+        "did you mean '/left/image_raw/compressed'"
+        in replay(lossy, "--camera", "a=/left/image/compressed").stderr
+    )
+    whole = lossy.read_bytes()
+    lossy.write_bytes(whole[:5000] + bytes(99) + whole[5099:])
+    assert "it is damaged" in replay(lossy).stderr
+    lossy.write_bytes(b"#ROSBAG V2.0")
+    assert "not an MCAP file" in replay(lossy).stderr
+    lossy.write_bytes(whole[:9000])
+    assert "it has no" in replay(lossy).stderr
+    lossy.write_bytes(whole[:-300])
+    done = replay(lossy, "--camera", "eye=/right/image_raw/compressed")
+    assert ("cut short" in done.stderr, len(grids(tmp_path))) == (True, 5)
+
+
+def test_the_pods_of_the_example_job_share_a_log_between_them(server, tmp_path):
+    job = yaml.safe_load((ROOT / "deploy/replay-job.yaml").read_text())["spec"]
+    (container,) = job["template"]["spec"]["containers"]
+    write_folder(tmp_path / "log", 19)
+    here = "--target", server.target, "--model", "small"
+    for index in range(job["completions"]):
+        words = (
+            w.replace("$(SHARD)", str(index)).replace("/data", str(tmp_path))
+            for w in container["args"]
+        )
+        assert "0 already there, 0 failed" in bevtools(*words, *here).stdout
+    assert len(list((tmp_path / "results/grid").iterdir())) == 19
