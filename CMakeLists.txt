@@ -7,7 +7,7 @@ endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release or RelWithDebInfo")
 project(bevserve VERSION 0.1.0 LANGUAGES CXX CUDA)
 
-option(BEVSERVE_KERNELS_ONLY "Build only the kernel library, which needs just CUDA and Abseil" OFF)
+option(BEVSERVE_KERNELS_ONLY "Build only the kernel library, with just CUDA, Abseil and Highway" OFF)
 option(BEVSERVE_BUILD_TESTS "Build the tests and benchmarks" ON)
 option(BEVSERVE_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -28,6 +28,7 @@ add_compile_options(
 
 find_package(absl CONFIG REQUIRED)
 find_package(CUDAToolkit 13.0 REQUIRED)
+find_package(hwy CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 add_subdirectory(kernels)
 if(BEVSERVE_KERNELS_ONLY)

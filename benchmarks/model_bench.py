@@ -19,7 +19,17 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.io import decode_jpeg
 
-from scripts.example.detector import Detector, Sample, pillow_pixels, read_sample, resize_and_crop
+from benchmarks.echo import echo
+from scripts.example.detector import (
+    CELLS,
+    HEIGHT,
+    WIDTH,
+    Detector,
+    Sample,
+    pillow_pixels,
+    read_sample,
+    resize_and_crop,
+)
 from scripts.example.model import for_inference
 from scripts.lib.server import Server
 
@@ -87,6 +97,33 @@ def time_pytorch(label: str, run: Callable[[], Tensor], seconds: float) -> None:
     print(f"| PyTorch, {label} | 1 | {p50:.2f} | {p99:.2f} | {len(times) / sum(times):.0f} | | |")
 
 
+def time_floors(args: argparse.Namespace, entry: Any) -> None:
+    """What the server cannot beat: its encoder's file under a CUDA graph, and an echo."""
+    encoder = torch.jit.load(args.example / entry["encoder"]["path"])
+    for images in (6, 12, 18, 24, 48):
+        batch = torch.zeros(images, 3, HEIGHT, WIDTH, device="cuda").half().normal_()
+        for _ in range(4):
+            encoder(batch)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            encoder(batch)
+        start = time.perf_counter()
+        for _ in range(50):
+            graph.replay()
+        torch.cuda.synchronize()
+        each = (time.perf_counter() - start) / 50
+        print(
+            f"| the encoder alone, {images} images | | {1e3 * each:.2f} | | "
+            f"{images / 6 / each:.0f} | | |"
+        )
+    sent = sum(map(len, read_sample(args.sample).files))
+    floor = echo(sent, 2 * 80 * CELLS**2)
+    print(
+        f"| an echo of the same sizes | 1 | {floor['p50']:.2f} | {floor['p99']:.2f} | "
+        f"{floor['per_second']:.0f} | | |"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("example", type=Path)
@@ -105,6 +142,7 @@ def main() -> None:
     sample = read_sample(args.sample)
     detector = Detector(sample, "cuda")
     with torch.no_grad():
+        time_floors(args, next(e for e in on_gpu if e["name"] == "torchscript"))
         time_pytorch("Pillow, eager fp32", usual_way(detector, sample), args.seconds)
         time_pytorch("GPU decode, eager fp16", best_way(detector, sample, False), args.seconds)
         time_pytorch("GPU decode, fp16 graph", best_way(detector, sample, True), args.seconds)

@@ -1,11 +1,10 @@
-// Times the pool kernel against the plain one, and the plan builder. Prints a Markdown table, and
-// fails if the two kernels disagree.
+// Times both pool kernels and their plans against the plain kernel. Prints a line of JSON for each
+// preset and dtype, and fails if the kernels disagree.
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <format>
 #include <iostream>
-#include <map>
+#include <nlohmann/json.hpp>
 #include <span>
 
 #include "benchmarks/gpu_timer.h"
@@ -15,12 +14,14 @@
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/planar.h"
 #include "kernels/cuda/pool.h"
+#include "kernels/cuda/strip_plan.h"
 
 namespace bevserve::bench {
 namespace {
 
 using gpu::DeviceBuffer;
 using gpu::StreamContext;
+using Json = nlohmann::ordered_json;
 
 constexpr std::array kPresets{"bevdet-r50", "bevdet-depth", "bevfusion", "bevdet-hires",
                               "occupancy"};
@@ -76,11 +77,6 @@ absl::StatusOr<Baseline> MakeBaseline(const gpu::Plan& plan, StreamContext conte
 // One preset in one dtype.
 class Contest {
  public:
-  struct Times {
-    double plain = 0;
-    double ours = 0;
-  };
-
   Contest(const gpu::Plan& plan, const PlainPlan& plain, DType dtype, StreamContext context)
       : plan_(plan), plain_(plain), dtype_(dtype), context_(context) {}
 
@@ -95,13 +91,38 @@ class Contest {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Times> Run(Layout layout, const GpuTimer& timer) const {
+  // The other steps that a frame may need, and a copy that moves as many bytes as pooling must.
+  absl::Status TimeOthers(const GpuTimer& timer, Json& row) const {
+    const FrustumShape& shape = plan_.shape();
+    cudaStream_t stream = context_.stream;
+    BEV_ASSIGN_OR_RETURN(const DeviceBuffer spare,
+                         DeviceBuffer::AllocateAsync(
+                             2 * (depth_.bytes() + features_.bytes() + grid_.bytes()), context_));
+    BEV_ASSIGN_OR_RETURN(row["copy"], timer.TimeReplay([&] {
+      const int64_t half = spare.bytes() / 4;
+      return gpu::ToStatus(
+          cudaMemcpyAsync(spare.data(), spare.data() + 2 * half, half, cudaMemcpyDefault, stream),
+          "copying");
+    }));
+    BEV_ASSIGN_OR_RETURN(row["softmax"], timer.TimeReplay([&] {
+      return gpu::SoftmaxAsync(depth_.data(), dtype_, {shape.cameras, shape.depths, shape.pixels()},
+                               spare.data<float>(), stream);
+    }));
+    BEV_ASSIGN_OR_RETURN(row["transpose"], timer.TimeReplay([&] {
+      return gpu::ToChannelsLastAsync(features_.data(), dtype_,
+                                      {shape.cameras, kChannels, shape.pixels()}, spare.data(),
+                                      stream);
+    }));
+    return absl::OkStatus();
+  }
+
+  absl::Status TimePools(Layout layout, const GpuTimer& timer, gpu::StripPlanner& planner,
+                         gpu::StripPlan& strips, Json& times) const {
     const DepthView depth{depth_.data(), dtype_};
     const FeatureView features{features_.data(), dtype_, kChannels};
     const GridView grid{grid_.data(), dtype_, layout};
     cudaStream_t stream = context_.stream;
-    Times times;
-    BEV_ASSIGN_OR_RETURN(times.plain, timer.TimeReplay([&] {
+    BEV_ASSIGN_OR_RETURN(double plain, timer.TimeReplay([&] {
       return PlainPoolAsync(plain_, depth, features, grid, stream);
     }));
     if (layout == Layout::kChannelsFirst) {
@@ -113,12 +134,27 @@ class Contest {
                                         {1, plain_.cells_per_level, plain_.levels * kChannels},
                                         grid.data, stream);
       }));
-      times.plain = std::min(times.plain, transposed);
+      plain = std::min(plain, transposed);
     }
     BEV_ASSIGN_OR_RETURN(const std::vector<float> expected, TakeGrid());
-    BEV_ASSIGN_OR_RETURN(times.ours, timer.TimeReplay([&] {
-      return gpu::PoolAsync(plan_, depth, features, grid, stream);
-    }));
+    times["plain"] = plain;
+    const auto pool_strips = [&] { return gpu::PoolAsync(strips, depth, features, grid, stream); };
+    const auto plan_and_pool = [&] {
+      BEV_RETURN_IF_ERROR(planner.BuildAsync(strips, stream));
+      return pool_strips();
+    };
+    const auto gather = [&] { return gpu::PoolAsync(plan_, depth, features, grid, stream); };
+    for (const auto& [name, work] : {std::pair<const char*, GpuTimer::Enqueue>{"gather", gather},
+                                     {"strips_with_plan", plan_and_pool},
+                                     {"strips", pool_strips}}) {
+      BEV_ASSIGN_OR_RETURN(times[name], timer.TimeReplay(work));
+      BEV_RETURN_IF_ERROR(Within(absl::StrCat(name, ": "), CheckGrid(expected)));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status CheckGrid(const std::vector<float>& expected) const {
     BEV_ASSIGN_OR_RETURN(const std::vector<float> actual, TakeGrid());
     const float tolerance = dtype_ == DType::kFloat32 ? 1e-3F : 4e-3F;
     for (size_t i = 0; i < actual.size(); ++i) {
@@ -127,10 +163,9 @@ class Contest {
             absl::StrCat("value ", i, " is ", actual[i], ", not ", expected[i]));
       }
     }
-    return times;
+    return absl::OkStatus();
   }
 
- private:
   int64_t values() const { return plan_.grid().cells() * kChannels; }
 
   // Leaves NaN behind, so that the next kernel must write every value.
@@ -155,33 +190,36 @@ class Contest {
   DeviceBuffer scratch_;
 };
 
-// The sum of the logarithms of the speed-ups in each column.
-using LogRatios = std::map<std::pair<DType, Layout>, double>;
-
-const char* Name(DType dtype) { return dtype == DType::kFloat32 ? "fp32" : "fp16"; }
-
 absl::Status RunPreset(const char* preset, const std::filesystem::path& sample,
-                       StreamContext context, const GpuTimer& timer, LogRatios& log_ratios) {
+                       StreamContext context, const GpuTimer& timer) {
   BEV_ASSIGN_OR_RETURN(const Workload workload, LoadWorkload(preset, sample));
   BEV_ASSIGN_OR_RETURN(const Projection projection, MakeProjection(workload.view, workload.rig));
+  if (!gpu::CanPoolStrips(projection, kChannels))
+    return Invalid("this needs compute capability 8.0");
   BEV_ASSIGN_OR_RETURN(gpu::PlanBuilder builder, gpu::PlanBuilder::Create());
-  BEV_ASSIGN_OR_RETURN(const double plan_time, timer.TimeEager([&] {
+  BEV_ASSIGN_OR_RETURN(gpu::StripPlanner planner, gpu::StripPlanner::Create());
+  BEV_ASSIGN_OR_RETURN(const gpu::Plan plan, builder.Build(projection, context));
+  BEV_ASSIGN_OR_RETURN(gpu::StripPlan strips, gpu::StripPlan::AllocateAsync(projection, context));
+  BEV_ASSIGN_OR_RETURN(const Baseline baseline, MakeBaseline(plan, context));
+  planner.Stage(projection);
+  Json row{{"preset", preset},
+           {"points", baseline.points},
+           {"chosen", gpu::ShouldPoolStrips(projection, kChannels) ? "strips" : "gather"}};
+  BEV_ASSIGN_OR_RETURN(row["gather_plan"], timer.TimeEager([&] {
     return builder.Build(projection, context).status();
   }));
-  BEV_ASSIGN_OR_RETURN(const gpu::Plan plan, builder.Build(projection, context));
-  BEV_ASSIGN_OR_RETURN(const Baseline baseline, MakeBaseline(plan, context));
+  BEV_ASSIGN_OR_RETURN(row["strips_plan"],
+                       timer.TimeEager([&] { return planner.BuildAsync(strips, context.stream); }));
   for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
+    row["dtype"] = dtype == DType::kFloat32 ? "fp32" : "fp16";
     Contest contest(plan, baseline.plan, dtype, context);
     BEV_RETURN_IF_ERROR(contest.Prepare());
-    std::cout << std::format("| {} | {} | {:.0f} | {} |", preset, baseline.points, plan_time,
-                             Name(dtype));
-    for (const Layout layout : {Layout::kChannelsLast, Layout::kChannelsFirst}) {
-      BEV_ASSIGN_OR_RETURN(const Contest::Times times, contest.Run(layout, timer));
-      std::cout << std::format(" {:.1f} | {:.1f} | {:.1f}x |", times.plain, times.ours,
-                               times.plain / times.ours);
-      log_ratios[{dtype, layout}] += std::log(times.plain / times.ours);
-    }
-    std::cout << '\n';
+    BEV_RETURN_IF_ERROR(contest.TimeOthers(timer, row));
+    BEV_RETURN_IF_ERROR(
+        contest.TimePools(Layout::kChannelsLast, timer, planner, strips, row["last"]));
+    BEV_RETURN_IF_ERROR(
+        contest.TimePools(Layout::kChannelsFirst, timer, planner, strips, row["first"]));
+    std::cout << row.dump() << '\n';
   }
   return absl::OkStatus();
 }
@@ -191,20 +229,8 @@ absl::Status Run(const std::filesystem::path& sample) {
   BEV_ASSIGN_OR_RETURN(const gpu::Stream stream, gpu::MakeStream());
   const StreamContext context{stream.get(), pool.get()};
   BEV_ASSIGN_OR_RETURN(const GpuTimer timer, GpuTimer::Create(context));
-  std::cout << "| preset | points | plan | dtype | plain, last | ours, last | gain "
-               "| plain, first | ours, first | gain |\n|---|--:|--:|---|--:|--:|--:|--:|--:|--:|\n";
-  LogRatios log_ratios;
-  for (const char* preset : kPresets) {
-    BEV_RETURN_IF_ERROR(RunPreset(preset, sample, context, timer, log_ratios));
-  }
-  for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
-    const auto mean = [&](Layout layout) {
-      return std::exp(log_ratios[{dtype, layout}] / kPresets.size());
-    };
-    std::cout << std::format("| geometric mean | | | {} | | | {:.1f}x | | | {:.1f}x |\n",
-                             Name(dtype), mean(Layout::kChannelsLast),
-                             mean(Layout::kChannelsFirst));
-  }
+  for (const char* preset : kPresets)
+    BEV_RETURN_IF_ERROR(RunPreset(preset, sample, context, timer));
   return absl::OkStatus();
 }
 

@@ -14,12 +14,14 @@ target_compile_options(bevserve_geometry PUBLIC
     $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off>)
 
 add_library(bevserve_kernels
-    cpu/convert.cc cpu/image.cc cpu/plan.cc cpu/planar.cc cpu/pool.cc cpu/thread_pool.cc
+    cpu/convert.cc cpu/image.cc cpu/plan.cc cpu/planar.cc cpu/pool.cc cpu/sum_cells.cc
+    cpu/thread_pool.cc
     cuda/device_code.cu cuda/error.cc cuda/image.cu
     cuda/plan.cc cuda/plan_builder.cu cuda/plan_tasks.cu
-    cuda/planar.cu cuda/pool.cu cuda/resources.cc)
+    cuda/planar.cu cuda/pool.cu cuda/resources.cc cuda/strip_plan.cu cuda/strip_pool.cu)
 target_link_libraries(bevserve_kernels PUBLIC
-    bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads)
+    bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads
+    PRIVATE hwy::hwy)
 
 foreach(name IN ITEMS geometry kernels)
   set_target_properties(bevserve_${name} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
@@ -29,7 +31,7 @@ endforeach()
 install(TARGETS bevserve_geometry bevserve_kernels EXPORT bevserve_kernels
         ARCHIVE DESTINATION lib COMPONENT kernels)
 install(DIRECTORY ./ DESTINATION include/bevserve/kernels COMPONENT kernels
-        FILES_MATCHING PATTERN "*.h" PATTERN plan_layout.h EXCLUDE)
+        FILES_MATCHING PATTERN "*.h" PATTERN plan_layout.h EXCLUDE PATTERN sum_cells.h EXCLUDE)
 install(EXPORT bevserve_kernels NAMESPACE bevserve:: FILE bevserve_kernels-targets.cmake
         DESTINATION lib/cmake/bevserve_kernels COMPONENT kernels)
 install(FILES bevserve_kernels-config.cmake

@@ -1,5 +1,6 @@
 include(CMakeFindDependencyMacro)
 find_dependency(absl CONFIG)
 find_dependency(CUDAToolkit)
+find_dependency(hwy CONFIG)
 find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/bevserve_kernels-targets.cmake")

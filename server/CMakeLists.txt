@@ -9,16 +9,16 @@ find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 # Free of gRPC and protobuf, so that it can be tested alone and under ThreadSanitizer.
 add_library(bevserve_pipeline
     backend/compute.cc backend/cpu_backend.cc backend/cuda_backend.cc backend/cuda_kernels.cc
-    backend/cuda_slot.cc backend/hardware_jpeg.cc codec/huffman_scan.cc codec/jpeg.cc
-    codec/png.cc
+    backend/cuda_slot.cc backend/hardware_jpeg.cc backend/trace_range.cc
+    codec/huffman_scan.cc codec/jpeg.cc codec/png.cc
     network/network.cc network/session.cc network/tensor_spec.cc
     pipeline/budget.cc pipeline/frame.cc pipeline/frame_queue.cc
-    pipeline/output_pool.cc pipeline/pipeline.cc
+    pipeline/output_pool.cc pipeline/packing.cc pipeline/pipeline.cc
     pipeline/plan_cache.cc pipeline/self_test.cc pipeline/slot_runner.cc pipeline/staging.cc
-    pipeline/warnings.cc)
+    pipeline/warnings.cc sharing/regions.cc)
 target_link_libraries(bevserve_pipeline
     PUBLIC bevserve::kernels absl::any_invocable absl::cord
-    PRIVATE CUDA::nvjpeg JPEG::JPEG PNG::PNG ${CMAKE_DL_LIBS})
+    PRIVATE CUDA::nvjpeg CUDA::nvtx3 JPEG::JPEG PNG::PNG ${CMAKE_DL_LIBS})
 
 file(READ config/models.yaml presets_yaml)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS config/models.yaml)
@@ -42,7 +42,7 @@ add_library(bevserve_rpc
     rpc/access.cc rpc/batch_call.cc rpc/call_state.cc rpc/dense_reader.cc rpc/frame_reader.cc
     rpc/image_reader.cc rpc/input_reader.cc rpc/message_limits.cc rpc/open_calls.cc
     rpc/output_reader.cc rpc/pem.cc rpc/reply_writer.cc rpc/rpc_server.cc
-    rpc/service.cc rpc/stream_call.cc)
+    rpc/service.cc rpc/shared_reader.cc rpc/stream_call.cc)
 target_link_libraries(bevserve_rpc
     PUBLIC bevserve_messages bevserve_telemetry
     PRIVATE bevserve_service gRPC::grpc++_reflection OpenSSL::Crypto)

@@ -13,7 +13,9 @@ function(bevserve_test name)
 endfunction()
 
 bevserve_test(kernels_test
-    kernels/device.cc kernels/encode_test.cc kernels/geometry_test.cc kernels/pool_test.cc)
+    kernels/device.cc kernels/encode_test.cc kernels/geometry_test.cc kernels/pool_test.cc
+    kernels/strip_test.cc)
+target_link_libraries(kernels_test PRIVATE hwy::hwy)
 
 bevserve_test(server_test
     server/config_test.cc server/jpeg_test.cc server/memory_test.cc

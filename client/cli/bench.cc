@@ -21,6 +21,7 @@ Json Summarise(const LoadResult& load) {
                {"seconds", load.seconds},
                {"frames_per_second", static_cast<double>(load.completed) / load.seconds},
                {"cached_plans", load.cached_plans},
+               {"reply_bytes", load.reply_bytes},
                {"unsent", load.unsent},
                {"failures", load.failures}};
   for (const auto& [name, share] :

@@ -26,6 +26,10 @@ struct FrameFlags {
   std::string model;
   std::string dtype;  // empty: tensors as stored, and the grid in fp32
   bool channels_last = false;
+  bool sparse = false;
+  bool int8 = false;
+  std::vector<double> region;  // empty, or x from and to, and y from and to
+  int64_t shared_memory_mib = 0;
   std::vector<std::string> outputs{"grid"};
 };
 

@@ -10,6 +10,7 @@
 #include "client/cli/picture.h"
 #include "client/cli/request.h"
 #include "client/cli/write_file.h"
+#include "client/cpp/expand.h"
 #include "client/cpp/npy.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
@@ -79,14 +80,17 @@ absl::Status Infer(const InferFlags& flags) {
     return Invalid("--out and --png need grid among --outputs; --out-dir writes the others");
   }
   const client::Client client = Connect(flags.frame.server);
-  BEV_ASSIGN_OR_RETURN(const Request request, PrepareRequest(client, flags.frame));
+  BEV_ASSIGN_OR_RETURN(Request request, PrepareRequest(client, flags.frame));
+  BEV_ASSIGN_OR_RETURN(request, Shared(request, flags.frame));
   const auto start = std::chrono::steady_clock::now();
-  BEV_ASSIGN_OR_RETURN(const v1::FrameResult result,
+  BEV_ASSIGN_OR_RETURN(v1::FrameResult result,
                        client.InferFrame(flags.frame.model, request.frame, request.outputs));
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   if (result.outputs_size() != std::ssize(names))
     return absl::InternalError("the reply lacks an output");
   Report(result, elapsed.count());
+  if (request.memory) BEV_RETURN_IF_ERROR(request.memory->Resolve(result));
+  BEV_RETURN_IF_ERROR(client::Expand(result));
   if (!flags.out.empty()) BEV_RETURN_IF_ERROR(WriteNpy(flags.out, result.outputs(grid)));
   if (!flags.out_dir.empty()) BEV_RETURN_IF_ERROR(WriteEach(flags.out_dir, result));
   if (!flags.png.empty()) {

@@ -50,8 +50,10 @@ class Load {
     const std::unique_ptr<client::Stream> stream =
         flags_.stream ? client.OpenStream(settings) : nullptr;
     std::mt19937_64 random{std::random_device()()};
+    const absl::StatusOr<Request> own = Shared(request_, flags_.frame);
+    if (!own.ok()) return Record(own.status(), 0);
     while (Now() < end_) {
-      v1::Frame frame = request_.frame;
+      v1::Frame frame = own->frame;
       if (flags_.calibration == "moving") Move(*frame.mutable_rig(), random);
       const double due = flags_.rate > 0 ? static_cast<double>(tickets_++) / flags_.rate : Now();
       if (due >= end_) break;
@@ -85,6 +87,7 @@ class Load {
       return;
     }
     result_.latencies.push_back(latency);
+    result_.reply_bytes = static_cast<int64_t>(reply->ByteSizeLong());
     result_.server_times.push_back(reply->server_seconds());
     result_.cached_plans += reply->plan_cached() ? 1 : 0;
     for (const v1::StageTiming& timing : reply->timings()) {

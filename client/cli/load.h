@@ -21,6 +21,7 @@ struct LoadResult {
   std::vector<double> server_times;
   std::map<v1::Stage, std::vector<double>> stage_times;
   int64_t cached_plans = 0;
+  int64_t reply_bytes = 0;                  // of the last
   int64_t unsent = 0;                       // due, but every client was still busy at the end
   std::map<std::string, int64_t> failures;  // by status code
   absl::Status first_failure;

@@ -40,6 +40,17 @@ void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
   command.add_option("--dtype", flags.dtype, "For the tensors sent and the grid returned")
       ->check(CLI::IsMember({"fp32", "fp16"}));
   command.add_flag("--channels-last", flags.channels_last, "Ask for [rows,columns,Z*C]");
+  command.add_flag("--sparse", flags.sparse, "Have only the occupied cells sent");
+  command.add_flag("--int8", flags.int8,
+                   "Have the grid sent as bytes, with a scale for each channel");
+  command
+      .add_option("--region", flags.region, "X_LOW,X_HIGH,Y_LOW,Y_HIGH: just that part, in metres")
+      ->delimiter(',')
+      ->expected(4);
+  command
+      .add_option("--shared-memory-mib", flags.shared_memory_mib,
+                  "Pass payloads through this much shared memory")
+      ->check(CLI::Range(0, 1 << 20));
   command.add_option("--outputs", flags.outputs, "What to ask for, by name, with commas between")
       ->delimiter(',')
       ->allow_extra_args(false);

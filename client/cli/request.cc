@@ -46,15 +46,33 @@ absl::StatusOr<Request> PrepareRequest(const client::Client& client, const Frame
   if (!flags.dtype.empty()) {
     options.dtype = flags.dtype == "fp16" ? v1::DATA_TYPE_FP16 : v1::DATA_TYPE_FP32;
   }
-  Request request;
+  Request request{.shared_memory_socket = server.capabilities().shared_memory_socket()};
   BEV_ASSIGN_OR_RETURN(request.frame, client::LoadSample(flags.sample, options));
   for (const std::string& name : flags.outputs) {
     v1::OutputRequest& output = request.outputs.emplace_back();
     output.set_name(name);
     if (name != "grid") continue;
-    output.set_dtype(options.dtype);
+    output.set_dtype(flags.int8 ? v1::DATA_TYPE_INT8 : options.dtype);
+    if (flags.sparse) output.set_encoding(v1::ENCODING_SPARSE);
+    if (!flags.region.empty()) {
+      v1::RegionOfInterest& region = *output.mutable_region();
+      region.set_x_low(flags.region[0]);
+      region.set_x_high(flags.region[1]);
+      region.set_y_low(flags.region[2]);
+      region.set_y_high(flags.region[3]);
+    }
     if (flags.channels_last) output.set_layout(v1::LAYOUT_CHANNELS_LAST);
   }
+  return request;
+}
+
+absl::StatusOr<Request> Shared(Request request, const FrameFlags& flags) {
+  if (flags.shared_memory_mib == 0) return request;
+  BEV_ASSIGN_OR_RETURN(
+      client::SharedMemory memory,
+      client::SharedMemory::Open(request.shared_memory_socket, flags.shared_memory_mib << 20));
+  BEV_RETURN_IF_ERROR(memory.Adopt(request.frame));
+  request.memory = std::move(memory);
   return request;
 }
 

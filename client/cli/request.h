@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "client/cli/commands.h"
 #include "client/cpp/client.h"
+#include "client/cpp/shared_memory.h"
 
 namespace bevserve::cli {
 
@@ -19,7 +20,12 @@ absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
 struct Request {
   v1::Frame frame;
   std::vector<v1::OutputRequest> outputs;
+  std::string shared_memory_socket;
+  std::optional<client::SharedMemory> memory;
 };
+
+// The same request, with its payloads in a region of their own if the flags ask for that.
+absl::StatusOr<Request> Shared(Request request, const FrameFlags& flags);
 
 // Loads the sample, asking the server whether the model takes images.
 absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags);

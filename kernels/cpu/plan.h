@@ -12,6 +12,11 @@ namespace bevserve::cpu {
 // Which frustum points fall in which cell. Immutable, so threads may share it.
 class Plan {
  public:
+  struct Point {
+    uint32_t index;
+    uint32_t ray;
+  };
+
   Plan(const Projection& projection, ThreadPool& threads);
 
   const FrustumShape& shape() const { return shape_; }
@@ -24,11 +29,6 @@ class Plan {
 
  private:
   friend class RowPooler;
-
-  struct Point {
-    uint32_t index;
-    uint32_t ray;
-  };
 
   FrustumShape shape_;
   Grid grid_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/cpu/convert.h"
+#include "kernels/cpu/sum_cells.h"
 
 namespace bevserve::cpu {
 namespace {
@@ -46,9 +47,9 @@ class RowPooler {
   // `row` indexes [Z,rows].
   void Run(int64_t row) {
     std::vector<float> sums(columns_ * channels_);
-    for (int64_t column = 0; column < columns_; ++column) {
-      SumCell(row * columns_ + column, &sums[column * channels_]);
-    }
+    SumCells({&plan_.cell_starts_[row * columns_], columns_, plan_.points_.data(), depth_.data(),
+              features_.data(), channels_},
+             sums.data());
     Inspect(sums);
     Store(row, sums);
   }
@@ -56,20 +57,13 @@ class RowPooler {
   PoolFlags flags() const { return {non_finite_ ? 1 : 0, overflow_ ? 1 : 0}; }
 
  private:
-  void SumCell(int64_t cell, float* __restrict sum) const {
-    for (uint32_t i = plan_.cell_starts_[cell]; i < plan_.cell_starts_[cell + 1]; ++i) {
-      const Plan::Point point = plan_.points_[i];
-      const float weight = depth_.data() == nullptr ? 1.0F : depth_.data()[point.index];
-      const float* feature = features_.data() + point.ray * channels_;
-      for (int64_t c = 0; c < channels_; ++c) sum[c] += weight * feature[c];
-    }
-  }
-
   void Inspect(const std::vector<float>& sums) {
     const float limit =
         out_.dtype == DType::kFloat16 ? kFloat16Overflow : std::numeric_limits<float>::infinity();
     const auto unfit = [limit](float sum) { return !(std::abs(sum) < limit); };
-    if (std::ranges::count_if(sums, unfit) == 0) return;  // counting vectorises
+    int any = 0;  // a loop with no early exit vectorises
+    for (const float sum : sums) any |= unfit(sum) ? 1 : 0;
+    if (any == 0) return;
     for (const float sum : sums) {
       if (unfit(sum)) (std::isfinite(sum) ? overflow_ : non_finite_) = true;
     }

@@ -36,10 +36,6 @@ auto LauncherFor(FeatureView features) {
   return channels % 4 == 0 ? Launch<float, 4, 1> : Launch<float, 1, 1>;
 }
 
-bool Usable(const void* data) {
-  return data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0;
-}
-
 }  // namespace
 
 absl::Status PoolAsync(const Plan& plan, DepthView depth, FeatureView features, GridView grid,
@@ -47,9 +43,7 @@ absl::Status PoolAsync(const Plan& plan, DepthView depth, FeatureView features, 
   if (features.channels < 1 || features.channels > kMaxChannels) {
     return Invalid("features: ", features.channels, " channels; give 1 to ", kMaxChannels);
   }
-  if (!Usable(features.data) || !Usable(grid.data)) {
-    return Invalid("features and grid must be device memory aligned to 16 bytes");
-  }
+  BEV_RETURN_IF_ERROR(CheckAligned(features, grid));
   const Plan::Storage& storage = plan.storage();
   const PoolArguments arguments{storage.depths.data<RunDepths>(),
                                 storage.targets.data<RunTarget>(),

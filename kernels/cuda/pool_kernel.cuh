@@ -11,6 +11,7 @@
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/plan_layout.h"
+#include "kernels/cuda/pool_arguments.cuh"
 #include "kernels/views.h"
 
 namespace bevserve::gpu {
@@ -40,11 +41,6 @@ struct PoolArguments {
   FeatureView features;
   GridView grid;
   PoolFlags* flags;
-};
-
-template <typename T, int N>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
-  std::array<T, N> values;
 };
 
 struct alignas(8) StagedRun {
@@ -250,25 +246,6 @@ class BlockPooler {
     return cell;
   }
 
-  template <typename Out, int N>
-  __device__ Vector<Out, N> Narrow(Vector<float, N> sums) const {
-    constexpr float kLimit = sizeof(Out) == 2 ? kFloat16Overflow : INFINITY;
-    Vector<Out, N> out;
-    bool fits = true;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      out.values[i] = static_cast<Out>(sums.values[i]);
-      fits &= fabsf(sums.values[i]) < kLimit;
-    }
-    if (!fits && a_.flags != nullptr) {
-#pragma unroll
-      for (const float sum : sums.values) {
-        if (!(fabsf(sum) < kLimit)) (isfinite(sum) ? a_.flags->overflow : a_.flags->non_finite) = 1;
-      }
-    }
-    return out;
-  }
-
   template <typename Out>
   __device__ void Store(const Task& task) const {
     if (a_.grid.layout == Layout::kChannelsLast) {
@@ -290,7 +267,7 @@ class BlockPooler {
 #pragma unroll
       for (int load = 0; load < kLoads; ++load) {
         *reinterpret_cast<Vector<Out, kWidth>*>(out + Channel(load)) =
-            Narrow<Out>(TileAt(cell, load));
+            Narrow<Out>(TileAt(cell, load), a_.flags);
       }
     }
   }
@@ -309,7 +286,8 @@ class BlockPooler {
                (place.row * a_.columns + place.column);
     for (int c = thread_ / Tiling::kCells * kPlanes; c < channels_; c += kStep) {
       const Vector<Out, kPlanes> values = Narrow<Out>(
-          *reinterpret_cast<const Vector<float, kPlanes>*>(tile_ + cell * cell_stride_ + c));
+          *reinterpret_cast<const Vector<float, kPlanes>*>(tile_ + cell * cell_stride_ + c),
+          a_.flags);
 #pragma unroll
       for (int i = 0; i < kPlanes; ++i) out[(c + i) * plane] = values.values[i];
     }

@@ -31,6 +31,7 @@ class BackendPlan {
  public:
   virtual ~BackendPlan() = default;
   virtual int64_t bytes() const = 0;
+  // Once a Run() with it has succeeded.
   virtual const std::vector<int64_t>& points_per_camera() const = 0;
 };
 
@@ -66,10 +67,10 @@ class Slot {
   // nothing, and leave an earlier frame's pixels in the rest of the image.
   virtual bool DecodesJpeg(std::string_view file, ImageSize size) = 0;
 
-  // This slot may use the plan at once, and others once a Run() with it has succeeded. Another
-  // thread may make this call during the Run() that needs the plan.
-  virtual absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
-      const Projection& projection) = 0;
+  // For features of `channels`. This slot may use the plan at once, and others once a Run() with it
+  // has succeeded. Another thread may make this call during the Run() that needs the plan.
+  virtual absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(const Projection& projection,
+                                                                       int channels) = 0;
 
   // Fills the reply, and waits. Whatever it returns, the device has finished with `work`.
   virtual absl::StatusOr<Outcome> Run(const Work& work) = 0;
@@ -95,6 +96,10 @@ class Backend {
   virtual std::string jpeg_decoder() const = 0;
 
   virtual absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) = 0;
+  // Makes other memory as quick as a HostBuffer, for as long as the result lasts.
+  virtual absl::StatusOr<HostBuffer> Pin(std::span<std::byte> /*memory*/) {
+    return HostBuffer(nullptr, nullptr);
+  }
 
   // For a network that runs on the host, or on the GPU. It may outlive the back end.
   virtual absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host) = 0;
@@ -107,6 +112,7 @@ class Backend {
 struct BackendOptions {
   int64_t device_pool_bytes = 2048 * kMiB;
   bool hardware_jpeg = true;
+  bool strips = true;  // whether to pool on tensor cores where that is quicker
 };
 
 std::unique_ptr<Backend> MakeCpuBackend();
@@ -120,25 +126,5 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& o
 
 // One for each device that the server computes on, and all of one kind.
 using Backends = std::vector<std::unique_ptr<Backend>>;
-
-// Lets a kernel library's plan stand as a BackendPlan.
-template <typename Plan>
-class PlanHolder final : public BackendPlan {
- public:
-  explicit PlanHolder(Plan plan) : plan_(std::move(plan)) {}
-
-  static absl::StatusOr<const Plan*> Of(const Work& work) {
-    BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work.plan());
-    return &static_cast<const PlanHolder*>(plan)->plan_;
-  }
-
-  int64_t bytes() const override { return plan_.bytes(); }
-  const std::vector<int64_t>& points_per_camera() const override {
-    return plan_.points_per_camera();
-  }
-
- private:
-  Plan plan_;
-};
 
 }  // namespace bevserve

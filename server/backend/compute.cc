@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/status_macros.h"
+#include "server/backend/trace_range.h"
 
 namespace bevserve {
 namespace {
@@ -16,16 +17,21 @@ class Computation {
   }
 
   absl::StatusOr<Computed> Run(const StagedInputs& parts) && {
-    BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kEncode));
+    BEV_RETURN_IF_ERROR(Begin(Stage::kEncode));
     BEV_RETURN_IF_ERROR(std::visit([this](const auto& inputs) { return Encode(inputs); }, parts));
     BEV_RETURN_IF_ERROR(FlagPoolInputs());
-    BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kPool));
+    BEV_RETURN_IF_ERROR(Begin(Stage::kPool));
     BEV_RETURN_IF_ERROR(PoolGrid());
     if (Wanted(OutputKind::kHead) != nullptr) BEV_RETURN_IF_ERROR(RunHead(*work_.head));
     return std::move(result_);
   }
 
  private:
+  absl::Status Begin(Stage stage) {
+    range_.emplace(stage);
+    return kernels_.Begin(stage);
+  }
+
   const Output* Wanted(OutputKind kind) const {
     const auto found = std::ranges::find(work_.outputs, kind, &Output::kind);
     return found == work_.outputs.end() ? nullptr : &*found;
@@ -149,7 +155,7 @@ class Computation {
       grid_ = {memory, head.dtype, head.layout};
       BEV_RETURN_IF_ERROR(kernels_.Pool(depth_, features_, grid_));
     }
-    BEV_RETURN_IF_ERROR(kernels_.Begin(Stage::kHead));
+    BEV_RETURN_IF_ERROR(Begin(Stage::kHead));
     std::vector<std::byte*> outputs(head.outputs.size());
     for (const Output& output : work_.outputs) {
       if (output.kind != OutputKind::kHead) continue;
@@ -171,6 +177,7 @@ class Computation {
   FeatureView features_;
   GridView grid_;
   Computed result_;
+  std::optional<TraceRange> range_;
 };
 
 }  // namespace

@@ -33,6 +33,17 @@ class Arena {
   std::vector<HostBuffer> buffers_;
 };
 
+struct CpuPlan final : BackendPlan {
+  CpuPlan(const Projection& projection, cpu::ThreadPool& threads) : plan(projection, threads) {}
+
+  int64_t bytes() const override { return plan.bytes(); }
+  const std::vector<int64_t>& points_per_camera() const override {
+    return plan.points_per_camera();
+  }
+
+  cpu::Plan plan;
+};
+
 class CpuKernels final : public Kernels {
  public:
   CpuKernels(const Work& work, std::mutex& lane, cpu::ThreadPool& threads)
@@ -77,8 +88,9 @@ class CpuKernels final : public Kernels {
   }
 
   absl::Status Pool(DepthView depth, FeatureView features, GridView grid) override {
-    BEV_ASSIGN_OR_RETURN(const cpu::Plan* plan, PlanHolder<cpu::Plan>::Of(work_));
-    const PoolFlags flags = cpu::Pool(*plan, depth, features, grid, threads_);
+    BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work_.plan());
+    const PoolFlags flags =
+        cpu::Pool(static_cast<const CpuPlan*>(plan)->plan, depth, features, grid, threads_);
     outcome_.flags.pool.non_finite |= flags.non_finite;
     outcome_.flags.pool.overflow |= flags.overflow;
     return absl::OkStatus();
@@ -136,9 +148,9 @@ class CpuSlot final : public Slot {
   CpuSlot(std::shared_ptr<std::mutex> lane, cpu::ThreadPool& threads)
       : lane_(std::move(lane)), threads_(threads) {}
 
-  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
-      const Projection& projection) override {
-    return std::make_shared<PlanHolder<cpu::Plan>>(cpu::Plan(projection, threads_));
+  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(const Projection& projection,
+                                                               int /*channels*/) override {
+    return std::make_shared<CpuPlan>(projection, threads_);
   }
 
   bool DecodesJpeg(std::string_view /*file*/, ImageSize /*size*/) override { return false; }

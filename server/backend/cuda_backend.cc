@@ -59,12 +59,12 @@ class CudaWorkspace final : public Workspace {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int gpu, std::string device, gpu::MemoryPool pool, int64_t pool_limit,
+  CudaBackend(int gpu, std::string device, gpu::MemoryPool pool, const BackendOptions& options,
               gpu::Event epoch, absl::StatusOr<JpegEngine> jpeg)
       : gpu_(gpu),
         device_(std::move(device)),
         pool_(std::move(pool)),
-        pool_limit_(pool_limit),
+        options_(options),
         epoch_(std::move(epoch)),
         jpeg_(std::move(jpeg)) {}
 
@@ -77,7 +77,7 @@ class CudaBackend final : public Backend {
 
   DeviceMemory memory() const override {
     return {PoolBytes(cudaMemPoolAttrUsedMemCurrent), PoolBytes(cudaMemPoolAttrReservedMemCurrent),
-            pool_limit_};
+            options_.device_pool_bytes};
   }
 
   std::string jpeg_decoder() const override {
@@ -97,12 +97,22 @@ class CudaBackend final : public Backend {
                       [](std::byte* memory) { gpu::PinnedBuffer::deleter_type()(memory); });
   }
 
+  absl::StatusOr<HostBuffer> Pin(std::span<std::byte> memory) override {
+    BEV_RETURN_IF_ERROR(BindThread());
+    BEV_RETURN_IF_CUDA_ERROR(
+        cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterPortable),
+        "pinning shared memory");
+    return HostBuffer(memory.data(),
+                      [](std::byte* pinned) { gpu::Destroyer<cudaHostUnregister>()(pinned); });
+  }
+
   absl::StatusOr<std::vector<std::unique_ptr<Slot>>> CreateLane(
       int slots, cpu::ThreadPool& /*threads*/) override {
     const auto lane = std::make_shared<CudaLane>();
     lane->gpu = gpu_;
     lane->pool = pool_.get();
     lane->epoch = epoch_.get();
+    lane->strips = options_.strips;
     if (jpeg_.ok()) lane->jpeg_engine = jpeg_->get();
     BEV_ASSIGN_OR_RETURN(lane->stream, gpu::MakeStream());
     std::vector<std::unique_ptr<Slot>> made(slots);
@@ -123,7 +133,7 @@ class CudaBackend final : public Backend {
   int gpu_;
   std::string device_;
   gpu::MemoryPool pool_;
-  int64_t pool_limit_;
+  BackendOptions options_;
   gpu::Event epoch_;
   absl::StatusOr<JpegEngine> jpeg_;
 };
@@ -155,7 +165,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& o
   BEV_RETURN_IF_CUDA_ERROR(cudaEventRecord(epoch.get()), "starting the GPU's clock");
   BEV_RETURN_IF_ERROR(gpu::Wait(epoch));
   return std::make_unique<CudaBackend>(
-      gpu, properties.name, std::move(pool), options.device_pool_bytes, std::move(epoch),
+      gpu, properties.name, std::move(pool), options, std::move(epoch),
       options.hardware_jpeg ? OpenJpegEngine() : absl::NotFoundError("--jpeg-decoder is cpu"));
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/cuda/image.h"
 #include "kernels/cuda/planar.h"
 #include "kernels/cuda/pool.h"
+#include "server/backend/cuda_plan.h"
 
 namespace bevserve {
 
@@ -65,8 +66,11 @@ absl::Status CudaKernels::Softmax(DepthView logits, PlanarShape shape, std::byte
 }
 
 absl::Status CudaKernels::Pool(DepthView depth, FeatureView features, GridView grid) {
-  BEV_ASSIGN_OR_RETURN(const gpu::Plan* plan, PlanHolder<gpu::Plan>::Of(work_));
-  return gpu::PoolAsync(*plan, depth, features, grid, context().stream, &flags_->pool);
+  BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work_.plan());
+  const auto pool = [&](const auto& kind) {
+    return gpu::PoolAsync(kind, depth, features, grid, context().stream, &flags_->pool);
+  };
+  return std::visit(pool, static_cast<const CudaPlan*>(plan)->plan);
 }
 
 absl::Status CudaKernels::FlagNonFinite(const void* data, DType dtype, int64_t count,

@@ -7,23 +7,30 @@
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/plan.h"
 #include "server/backend/cuda_kernels.h"
+#include "server/backend/cuda_plan.h"
 #include "server/backend/hardware_jpeg.h"
+#include "server/backend/trace_range.h"
 
 namespace bevserve {
 namespace {
 
 // All that the GPU may still be using until a frame has ended, well or badly.
 struct FrameMemory {
-  gpu::DeviceBuffer input;
+  std::vector<gpu::DeviceBuffer> inputs;
   std::vector<gpu::DeviceBuffer> decoded;
   std::optional<CudaKernels> kernels;
 };
 
 // The same parts, where they are after the upload.
-StagedInputs Uploaded(const Work& work, const gpu::DeviceBuffer& input) {
+StagedInputs Uploaded(const Work& work, const std::vector<gpu::DeviceBuffer>& inputs) {
   const auto move = [&]<typename T>(const T*& part) {
-    if (part != nullptr)
-      part = input.data<const T>() + (part - reinterpret_cast<const T*>(work.input.data()));
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const uintptr_t offset =
+          reinterpret_cast<uintptr_t>(part) - reinterpret_cast<uintptr_t>(work.inputs[i].data());
+      if (offset >= work.inputs[i].size()) continue;
+      part = inputs[i].data<const T>() + offset;
+      return;
+    }
   };
   StagedInputs parts = work.parts;
   if (auto* tensors = std::get_if<StagedTensors>(&parts)) {
@@ -39,11 +46,13 @@ StagedInputs Uploaded(const Work& work, const gpu::DeviceBuffer& input) {
 class CudaSlot final : public Slot {
  public:
   CudaSlot(std::shared_ptr<CudaLane> lane, gpu::Stream stream, gpu::Stream plan_stream,
-           gpu::PlanBuilder builder, Marks marks, gpu::PinnedBuffer flags)
+           gpu::PlanBuilder builder, gpu::StripPlanner planner, Marks marks,
+           gpu::PinnedBuffer flags)
       : lane_(std::move(lane)),
         stream_(std::move(stream)),
         plan_stream_(std::move(plan_stream)),
         builder_(std::move(builder)),
+        planner_(std::move(planner)),
         marks_(std::move(marks)),
         flags_(std::move(flags)),
         jpeg_(lane_->jpeg_engine) {}
@@ -52,11 +61,11 @@ class CudaSlot final : public Slot {
     return lane_->jpeg_engine != nullptr && jpeg_.Accepts(file, size);
   }
 
-  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
-      const Projection& projection) override {
-    absl::StatusOr<gpu::Plan> plan = BuildTimed(projection);
+  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(const Projection& projection,
+                                                               int channels) override {
+    absl::StatusOr<std::shared_ptr<const BackendPlan>> plan = BuildTimed(projection, channels);
     if (!plan.ok()) return Recover(plan.status());
-    return std::make_shared<PlanHolder<gpu::Plan>>(*std::move(plan));
+    return plan;
   }
 
   absl::StatusOr<Outcome> Run(const Work& work) override {
@@ -70,13 +79,24 @@ class CudaSlot final : public Slot {
   gpu::StreamContext own() const { return {stream_.get(), lane_->pool}; }
   FrameFlags* flags() const { return reinterpret_cast<FrameFlags*>(flags_.get()); }
 
-  absl::StatusOr<gpu::Plan> BuildTimed(const Projection& projection) {
+  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildTimed(const Projection& projection,
+                                                                int channels) {
     BEV_RETURN_IF_CUDA_ERROR(cudaSetDevice(lane_->gpu), "choosing the GPU");  // any thread may plan
+    const gpu::StreamContext context{plan_stream_.get(), lane_->pool};
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kPlanning, plan_stream_));
-    BEV_ASSIGN_OR_RETURN(gpu::Plan plan,
-                         builder_.Build(projection, {plan_stream_.get(), lane_->pool}));
+    std::shared_ptr<const BackendPlan> built;
+    if (lane_->strips && gpu::ShouldPoolStrips(projection, channels)) {
+      BEV_ASSIGN_OR_RETURN(gpu::StripPlan plan, gpu::StripPlan::AllocateAsync(projection, context));
+      // If a failed frame's build is still running, it may read this. Nothing uses its plan.
+      planner_.Stage(projection);
+      BEV_RETURN_IF_ERROR(planner_.BuildAsync(plan, context.stream));
+      built = std::make_shared<CudaPlan>(std::move(plan));
+    } else {
+      BEV_ASSIGN_OR_RETURN(gpu::Plan plan, builder_.Build(projection, context));
+      built = std::make_shared<CudaPlan>(std::move(plan));
+    }
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kPlanned, plan_stream_));
-    return plan;
+    return built;
   }
 
   absl::Status DecodeAsync(StagedImages& staged, FrameMemory& memory) {
@@ -99,23 +119,30 @@ class CudaSlot final : public Slot {
 
   absl::StatusOr<Outcome> RunIn(FrameMemory& memory, const Work& work) {
     *flags() = {};
-    BEV_ASSIGN_OR_RETURN(memory.input,
-                         gpu::DeviceBuffer::AllocateAsync(std::ssize(work.input), own()));
-    StagedInputs parts = Uploaded(work, memory.input);
+    for (const std::span<const std::byte> input : work.inputs) {
+      BEV_ASSIGN_OR_RETURN(memory.inputs.emplace_back(),
+                           gpu::DeviceBuffer::AllocateAsync(std::ssize(input), own()));
+    }
+    StagedInputs parts = Uploaded(work, memory.inputs);
+    std::optional<TraceRange> range(Stage::kUpload);
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kDecoding, stream_));
     if (auto* images = std::get_if<StagedImages>(&parts))
       BEV_RETURN_IF_ERROR(DecodeAsync(*images, memory));
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kUploading, stream_));
-    BEV_RETURN_IF_ERROR(CopyAsync(memory.input.data(), work.input.data(), work.input.size(),
-                                  cudaMemcpyHostToDevice));
+    for (size_t i = 0; i < work.inputs.size(); ++i) {
+      BEV_RETURN_IF_ERROR(CopyAsync(memory.inputs[i].data(), work.inputs[i].data(),
+                                    work.inputs[i].size(), cudaMemcpyHostToDevice));
+    }
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kUploaded, stream_));
     // Decoding takes a while, and the lane's other frame should not queue behind it.
     if (!memory.decoded.empty()) BEV_RETURN_IF_ERROR(gpu::Wait(marks_[Marks::kUploaded]));
 
+    range.reset();
     CudaKernels& kernels = memory.kernels.emplace(*lane_, marks_, work, flags());
     BEV_ASSIGN_OR_RETURN(const Computed computed, Compute(work, parts, kernels));
     BEV_RETURN_IF_ERROR(kernels.Finish());
 
+    range.emplace(Stage::kDownload);
     BEV_RETURN_IF_ERROR(marks_.OrderAfter(Marks::kComputed, stream_));
     for (size_t i = 0; i < work.outputs.size(); ++i) {
       BEV_RETURN_IF_ERROR(CopyAsync(&work.reply[work.outputs[i].offset], computed.outputs[i],
@@ -124,6 +151,10 @@ class CudaSlot final : public Slot {
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kDownloaded, stream_));
     BEV_RETURN_IF_ERROR(gpu::Wait(marks_[Marks::kDownloaded]));
     BEV_ASSIGN_OR_RETURN(Outcome outcome, ReadTimes(work.plan_is_new, kernels.ran_head()));
+    if (work.plan_is_new) {
+      BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work.plan());
+      static_cast<const CudaPlan*>(plan)->counted = planner_.points_per_camera();
+    }
     outcome.flags = *flags();
     outcome.encoder_batch_frames = computed.encoder_batch_frames;
     return outcome;
@@ -177,6 +208,7 @@ class CudaSlot final : public Slot {
   gpu::Stream stream_;
   gpu::Stream plan_stream_;
   gpu::PlanBuilder builder_;
+  gpu::StripPlanner planner_;
   Marks marks_;
   gpu::PinnedBuffer flags_;
   HardwareJpegDecoder jpeg_;
@@ -188,10 +220,12 @@ absl::StatusOr<std::unique_ptr<Slot>> MakeCudaSlot(std::shared_ptr<CudaLane> lan
   BEV_ASSIGN_OR_RETURN(gpu::Stream stream, gpu::MakeStream());
   BEV_ASSIGN_OR_RETURN(gpu::Stream plan_stream, gpu::MakeStream());
   BEV_ASSIGN_OR_RETURN(gpu::PlanBuilder builder, gpu::PlanBuilder::Create());
+  BEV_ASSIGN_OR_RETURN(gpu::StripPlanner planner, gpu::StripPlanner::Create());
   BEV_ASSIGN_OR_RETURN(gpu::PinnedBuffer flags, gpu::MakePinned(sizeof(FrameFlags)));
   BEV_ASSIGN_OR_RETURN(Marks marks, Marks::Create());
   return std::make_unique<CudaSlot>(std::move(lane), std::move(stream), std::move(plan_stream),
-                                    std::move(builder), std::move(marks), std::move(flags));
+                                    std::move(builder), std::move(planner), std::move(marks),
+                                    std::move(flags));
 }
 
 }  // namespace bevserve

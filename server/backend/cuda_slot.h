@@ -17,6 +17,7 @@ struct CudaLane {
   cudaMemPool_t pool = nullptr;          // the back end's
   cudaEvent_t epoch = nullptr;           // the back end's; recorded as it started
   nvjpegHandle_t jpeg_engine = nullptr;  // the back end's, if it has one
+  bool strips = true;
   gpu::Stream stream;
   std::mutex enqueuing;  // keeps one frame's kernels together on `stream`
 };

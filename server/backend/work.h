@@ -28,7 +28,7 @@ struct TensorFormat {
   int channels = 0;
 };
 
-// The parts of Work::input. Pointers lie within it; tensors are aligned to 16 bytes from its start.
+// Pointers lie within Work::inputs, and tensors are aligned to 16 bytes from the start of theirs.
 struct StagedTensors {
   TensorFormat format;
   const std::byte* depth = nullptr;
@@ -67,14 +67,14 @@ struct FrameFlags {
   int32_t head = 0;
 };
 
-// `input` and `reply` are in HostBuffers.
+// `inputs` and `reply` are in HostBuffers, or pinned.
 struct Work {
   // Waits for the plan, which may be in the making, so call it as late as can be.
   absl::FunctionRef<absl::StatusOr<const BackendPlan*>()> plan;
   bool plan_is_new = false;  // this slot builds it
   FrustumShape shape;
-  size_t device = 0;  // which copy of each network is this slot's
-  std::span<const std::byte> input;
+  size_t device = 0;                               // which copy of each network is this slot's
+  std::vector<std::span<const std::byte>> inputs;  // they do not overlap
   StagedInputs parts;
   const HeadNetwork* head = nullptr;
   std::span<const Output> outputs;

@@ -1,6 +1,7 @@
 #include "server/config/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "server/config/build_info.h"
@@ -57,6 +58,15 @@ void AddRpcFlags(CLI::App& app, RpcOptions& rpc) {
   AddMiB(app, "--max-message-mib", rpc.max_message_bytes, "The largest request", 1, 2047);
   AddMiB(app, "--receive-mib", rpc.receive_bytes,
          "All requests in memory, whole or not; 0 is --queue-mib and four of the largest", 0);
+  const auto absolute = [](const std::string& path) {
+    return path.empty() ? path : std::filesystem::absolute(path).string();
+  };
+  app.add_option("--unix-socket", rpc.unix_socket, "Also serve gRPC at this path")
+      ->transform(absolute);
+  app.add_option("--shared-memory-socket", rpc.shared_memory_socket,
+                 "Offer shared memory to whoever can write to this path")
+      ->transform(absolute);
+  AddMiB(app, "--shared-memory-mib", rpc.shared_memory_bytes, "Pinned memory shared with clients");
   app.add_option("--max-streams", rpc.max_streams, "Streams open at once")
       ->check(CLI::Range(1, 1 << 16));
   app.add_option("--stall-seconds", rpc.stall_seconds,
@@ -109,6 +119,12 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
          [&](const std::string& word) { flags.backend_options.hardware_jpeg = word == "auto"; },
          "auto uses the GPU's JPEG engines where it has them; cpu gives Pillow's pixels")
       ->check(CLI::IsMember({"auto", "cpu"}))
+      ->default_str("auto");
+  app.add_option_function<std::string>(
+         "--pool-kernel",
+         [&](const std::string& word) { flags.backend_options.strips = word == "auto"; },
+         "auto uses tensor cores where they are quicker; gather never does")
+      ->check(CLI::IsMember({"auto", "gather"}))
       ->default_str("auto");
   app.add_option("--log-format", flags.log_format, "The log goes to standard error")
       ->check(CLI::IsMember({"text", "json"}));

@@ -17,6 +17,9 @@ struct AccessOptions {
 struct RpcOptions {
   int64_t max_message_bytes = int64_t{256} << 20;
   int64_t receive_bytes = 0;  // 0: the queue's bytes, and four of the largest messages
+  std::string unix_socket;
+  std::string shared_memory_socket;
+  int64_t shared_memory_bytes = int64_t{1024} << 20;
   int max_streams = 256;
   double stall_seconds = 30;
   double grace_seconds = 20;

@@ -1,12 +1,14 @@
 #include "server/pipeline/frame.h"
 
+#include <algorithm>
+
 #include "server/config/network_settings.h"
 #include "server/pipeline/size_class.h"
 
 namespace bevserve {
 
 void Frame::AddOutput(Output output) {
-  output.offset = Padded(reply_bytes());
+  output.offset = Padded(output_bytes());
   outputs.push_back(std::move(output));
 }
 
@@ -26,6 +28,13 @@ int Frame::channels() const {
 }
 
 int64_t Frame::reply_bytes() const {
+  if (!packing) return output_bytes();
+  const Output& grid = *std::ranges::find(outputs, OutputKind::kGrid, &Output::kind);
+  return Padded(output_bytes()) + MostPackedBytes(*packing, projection.grid, channels(),
+                                                  grid.spec.dtype().value_or(DType::kFloat32));
+}
+
+int64_t Frame::output_bytes() const {
   return outputs.empty() ? 0 : outputs.back().offset + outputs.back().spec.bytes();
 }
 

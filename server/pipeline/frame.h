@@ -11,6 +11,7 @@
 #include "absl/strings/cord.h"
 #include "kernels/geometry/projection.h"
 #include "server/backend/backend.h"
+#include "server/pipeline/packing.h"
 
 namespace bevserve {
 
@@ -49,6 +50,12 @@ struct OutputFormat {
   Layout layout = Layout::kChannelsFirst;
 };
 
+// Pinned bytes that a client can reach too, and so may change at any time.
+struct SharedBytes {
+  std::span<std::byte> bytes;
+  std::shared_ptr<const void> region;  // keeps them mapped
+};
+
 // In the order of the API's WarningCode enum, which says what each means.
 enum class WarningKind : uint8_t {
   kEmptyGrid,
@@ -75,7 +82,10 @@ struct Frame {
   std::variant<TensorInputs, ImageInputs> inputs;
   const HeadNetwork* head = nullptr;
   std::vector<Output> outputs;
-  std::vector<Warning> warnings;  // from reading it
+  std::vector<Warning> warnings;           // from reading it
+  std::optional<Packing> packing;          // of the grid, into the reply after the outputs
+  std::vector<SharedBytes> shared_inputs;  // which need no staging; they do not overlap
+  std::optional<SharedBytes> shared_reply;
 
   // Gives the output its place in the reply.
   void AddOutput(Output output);
@@ -84,7 +94,8 @@ struct Frame {
 
   int channels() const;
   int64_t payload_bytes() const;  // as received
-  int64_t reply_bytes() const;
+  int64_t output_bytes() const;
+  int64_t reply_bytes() const;  // with room for packing
 };
 
 struct CameraPoints {
@@ -94,7 +105,9 @@ struct CameraPoints {
 
 struct OutputTensor {
   Output output;
-  absl::Cord data;  // borrows from the output pool until its last copy is gone
+  // Borrows from the output pool until its last copy is gone. Empty in a shared reply.
+  absl::Cord data;
+  std::optional<Packed> packed;
 };
 
 struct FrameResult {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "server/backend/backend.h"
+#include "server/backend/trace_range.h"
 #include "server/pipeline/plan_cache.h"
 
 namespace bevserve {
@@ -13,10 +14,10 @@ namespace bevserve {
 // One frame's plan: from the cache, or else built by whichever thread first calls Get().
 class FramePlan {
  public:
-  FramePlan(const Projection& projection, PlanCache& cache, Slot& slot)
-      : projection_(projection), cache_(cache), slot_(slot) {
+  FramePlan(const Projection& projection, int channels, PlanCache& cache, Slot& slot)
+      : projection_(projection), channels_(channels), cache_(cache), slot_(slot) {
     const Clock::time_point start = Clock::now();
-    key_ = ExactKey(projection);
+    key_ = absl::StrCat(channels, " ", ExactKey(projection));  // they may choose the kind of plan
     if (auto found = cache.Find(key_)) plan_ = std::move(found);
     cached_ = plan_.ok();
     seconds_ = SecondsSince(start);
@@ -27,7 +28,8 @@ class FramePlan {
     std::call_once(built_, [this] {
       if (cached_) return;
       const Clock::time_point start = Clock::now();
-      plan_ = slot_.BuildPlan(projection_);
+      const TraceRange range(Stage::kPlan);
+      plan_ = slot_.BuildPlan(projection_, channels_);
       seconds_ += SecondsSince(start);
     });
     if (!plan_.ok()) return plan_.status();
@@ -44,6 +46,7 @@ class FramePlan {
 
  private:
   const Projection& projection_;
+  int channels_;
   PlanCache& cache_;
   Slot& slot_;
   std::string key_;

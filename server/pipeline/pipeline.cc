@@ -90,7 +90,9 @@ absl::Status Pipeline::CheckBytes(int64_t input_bytes, std::span<const int64_t> 
 }
 
 absl::Status Pipeline::CheckFits(const Frame& frame) const {
-  if (const int64_t bytes = StagedBytes(frame); bytes > kMaxFrameBytes) {
+  int64_t bytes = StagedBytes(frame);
+  for (const SharedBytes& shared : frame.shared_inputs) bytes += std::ssize(shared.bytes);
+  if (bytes > kMaxFrameBytes) {
     return Invalid("inputs: they take ", bytes, " bytes once decoded; the limit is ",
                    kMaxFrameBytes);
   }

@@ -48,7 +48,8 @@ absl::StatusOr<FrameResult> SlotRunner::RunInto(const Job& job, OutputLease outp
   // It can fail only if the device has, since it did not at start-up.
   if (const absl::Status bound = backend_.BindThread(); !bound.ok())
     return absl::UnavailableError(absl::StrCat("the GPU has failed: ", bound.message()));
-  BEV_ASSIGN_OR_RETURN(std::byte* const buffer, output.Acquire());
+  BEV_ASSIGN_OR_RETURN(std::byte* const buffer,
+                       frame.shared_reply ? frame.shared_reply->bytes.data() : output.Acquire());
   const std::span reply(buffer, frame.reply_bytes());
   absl::StatusOr<FrameResult> result = CountImages(frame, ImageEncoding::kJpeg) > 0
                                            ? Run(job, WithDeviceJpegs(frame, *slot_), reply, plans)
@@ -56,9 +57,17 @@ absl::StatusOr<FrameResult> SlotRunner::RunInto(const Job& job, OutputLease outp
   // The host's decoder either reads the files after all, or says which one is bad and why.
   if (absl::IsDataLoss(result.status())) result = Run(job, frame, reply, plans);
   BEV_RETURN_IF_ERROR(result.status());
-  const absl::Cord whole = std::move(output).IntoCord();
+  const absl::Cord whole = frame.shared_reply ? absl::Cord() : std::move(output).IntoCord();
   for (const Output& part : frame.outputs) {
-    result->outputs.push_back({part, whole.Subcord(part.offset, part.spec.bytes())});
+    OutputTensor& tensor =
+        result->outputs.emplace_back(part, whole.Subcord(part.offset, part.spec.bytes()));
+    if (part.kind != OutputKind::kGrid || !frame.packing) continue;
+    const GridView dense{&reply[part.offset], part.spec.dtype().value_or(DType::kFloat32),
+                         part.layout.value_or(Layout::kChannelsFirst)};
+    const int64_t offset = Padded(frame.output_bytes());
+    tensor.packed = Pack(*frame.packing, frame.projection.grid, frame.channels(), dense,
+                         &reply[offset], threads_);
+    tensor.data = whole.Subcord(offset, tensor.packed->bytes);
   }
   return result;
 }
@@ -68,24 +77,26 @@ absl::StatusOr<FrameResult> SlotRunner::Run(const Job& job, const Frame& frame,
   const int64_t input_bytes = StagedBytes(frame);
   BEV_RETURN_IF_ERROR(GrowInput(input_bytes));
 
-  FramePlan plan(frame.projection, plans, *slot_);
-  // A GPU sorts the plan's points while this thread fills the input, or a helper builds the plan
+  FramePlan plan(frame.projection, frame.channels(), plans, *slot_);
+  // A GPU works on the plan while this thread fills the input, or a helper builds the plan
   // while the GPU decodes.
   const bool device_decodes = CountImages(frame, ImageEncoding::kDeviceJpeg) > 0;
   if (!device_decodes) BEV_RETURN_IF_ERROR(plan.Get().status());
 
   const Clock::time_point start = Clock::now();
-  BEV_ASSIGN_OR_RETURN(StagedInputs parts, StageInputs(frame, input_.get(), threads_));
+  BEV_ASSIGN_OR_RETURN(const StagedInputs parts, StageInputs(frame, input_.get(), threads_));
   const double decode_seconds = SecondsSince(start);
   BEV_RETURN_IF_ERROR(job.CheckWanted());
 
+  std::vector<std::span<const std::byte>> inputs{{input_.get(), static_cast<size_t>(input_bytes)}};
+  for (const SharedBytes& shared : frame.shared_inputs) inputs.emplace_back(shared.bytes);
   const auto get_plan = [&] { return plan.Get(); };
   const Work work{.plan = get_plan,
                   .plan_is_new = !plan.cached(),
                   .shape = frame.projection.shape,
                   .device = device_,
-                  .input = {input_.get(), static_cast<size_t>(input_bytes)},
-                  .parts = std::move(parts),
+                  .inputs = inputs,
+                  .parts = parts,
                   .head = frame.head,
                   .outputs = frame.outputs,
                   .reply = reply};

@@ -4,18 +4,30 @@
 
 #include "kernels/cpu/convert.h"
 #include "kernels/status_macros.h"
+#include "server/backend/trace_range.h"
 #include "server/codec/decode.h"
 #include "server/pipeline/size_class.h"
 
 namespace bevserve {
 namespace {
 
-int64_t Room(const absl::Cord& data) { return Padded(static_cast<int64_t>(data.size())); }
+// Null unless the device can read `data` where it is.
+const std::byte* InPlace(const Frame& frame, const absl::Cord& data) {
+  const void* start = data.TryFlat().value_or("").data();
+  for (const SharedBytes& shared : frame.shared_inputs) {
+    if (shared.bytes.data() == start) return shared.bytes.data();
+  }
+  return nullptr;
+}
 
-int64_t Room(const ImageInput& image) {
+int64_t Room(const Frame& frame, const absl::Cord& data) {
+  return InPlace(frame, data) == nullptr ? Padded(static_cast<int64_t>(data.size())) : 0;
+}
+
+int64_t Room(const Frame& frame, const ImageInput& image) {
   if (image.encoding == ImageEncoding::kDeviceJpeg) return 0;
   const ImageView& view = image.decoded.view;
-  return image.encoding == ImageEncoding::kRaw ? Room(image.data)
+  return image.encoding == ImageEncoding::kRaw ? Room(frame, image.data)
                                                : Padded(view.row_stride * view.rows());
 }
 
@@ -61,11 +73,13 @@ absl::StatusOr<StagedInputs> StageImages(const Frame& frame, const ImageInputs& 
   std::vector<std::pair<size_t, uint8_t*>> on_host;
   for (const ImageInput& image : inputs.images) {
     const bool on_device = image.encoding == ImageEncoding::kDeviceJpeg;
-    auto* pixels = on_device ? nullptr : reinterpret_cast<uint8_t*>(buffer);
-    if (!on_device) on_host.emplace_back(staged.images.size(), pixels);
+    const auto* pixels = reinterpret_cast<const uint8_t*>(InPlace(frame, image.data));
+    if (!on_device && pixels == nullptr)
+      pixels =
+          on_host.emplace_back(staged.images.size(), reinterpret_cast<uint8_t*>(buffer)).second;
     staged.images.emplace_back(image.decoded).view.pixels = pixels;
     staged.jpegs.push_back(on_device ? image.data.TryFlat().value_or("") : "");
-    buffer += Room(image);
+    buffer += Room(frame, image);
   }
   std::vector<absl::Status> statuses(inputs.images.size());
   threads.ParallelFor(std::ssize(on_host), [&](int64_t i) {
@@ -84,24 +98,29 @@ absl::StatusOr<StagedInputs> StageImages(const Frame& frame, const ImageInputs& 
 
 int64_t StagedBytes(const Frame& frame) {
   if (const auto* tensors = std::get_if<TensorInputs>(&frame.inputs)) {
-    return Room(tensors->depth) + Room(tensors->features);
+    return Room(frame, tensors->depth) + Room(frame, tensors->features);
   }
   int64_t bytes = 0;
-  for (const ImageInput& image : std::get<ImageInputs>(frame.inputs).images) bytes += Room(image);
+  for (const ImageInput& image : std::get<ImageInputs>(frame.inputs).images)
+    bytes += Room(frame, image);
   for (const ExtraTensor& extra : std::get<ImageInputs>(frame.inputs).extras) bytes += Room(extra);
   return bytes;
 }
 
 absl::StatusOr<StagedInputs> StageInputs(const Frame& frame, std::byte* buffer,
                                          cpu::ThreadPool& threads) {
+  const TraceRange range(Stage::kDecode);
   if (const auto* images = std::get_if<ImageInputs>(&frame.inputs)) {
     return StageImages(frame, *images, buffer, threads);
   }
   const auto& tensors = std::get<TensorInputs>(frame.inputs);
-  std::byte* features = buffer + Room(tensors.depth);
-  Gather(tensors.depth, buffer);
-  Gather(tensors.features, features);
-  return StagedTensors{tensors.format, buffer, features};
+  const auto place = [&](const absl::Cord& data, std::byte* room) -> const std::byte* {
+    if (const std::byte* shared = InPlace(frame, data)) return shared;
+    Gather(data, room);
+    return room;
+  };
+  return StagedTensors{tensors.format, place(tensors.depth, buffer),
+                       place(tensors.features, buffer + Room(frame, tensors.depth))};
 }
 
 }  // namespace bevserve

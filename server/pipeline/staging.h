@@ -1,4 +1,5 @@
-// Lays a frame's inputs out in one buffer, so that they reach the device in one copy.
+// Lays a frame's inputs out in one buffer, so that they reach the device in one copy. Those in
+// shared memory stay where they are.
 #pragma once
 
 #include <cstddef>

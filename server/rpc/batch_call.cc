@@ -37,7 +37,7 @@ class BatchCall final : public Reactor, public WatchedCall {
       return Invalid("frames: got ", request.frames_size(), "; a batch has 1 to ", most);
     }
     std::vector<Job> jobs;
-    for (const v1::Frame& frame : request.frames()) {
+    for (v1::Frame& frame : *request.mutable_frames()) {
       // Elements of a repeated field stay in place, and each job writes only its own.
       v1::FrameResult& reply = *response_.add_results();
       absl::StatusOr<Job> job = state_.MakeJob(frame, received, reply);

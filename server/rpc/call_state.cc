@@ -33,16 +33,21 @@ absl::Status CallState::Open(std::string_view model,
                              const google::protobuf::RepeatedPtrField<v1::OutputRequest>& outputs) {
   BEV_ASSIGN_OR_RETURN(model_, Within("model: ", FindModel(parts_.models, model)));
   BEV_ASSIGN_OR_RETURN(std::vector<OutputChoice> choices, ReadOutputs(outputs, *model_));
-  reader_ = std::make_unique<FrameReader>(*model_, std::move(choices));
+  reader_ = std::make_unique<FrameReader>(*model_, std::move(choices), parts_.regions);
   return absl::OkStatus();
 }
 
-absl::StatusOr<Job> CallState::MakeJob(const v1::Frame& message, Clock::time_point received,
+absl::StatusOr<Job> CallState::MakeJob(v1::Frame& message, Clock::time_point received,
                                        v1::FrameResult& reply) {
   reply.set_id(message.id());
   reply.set_timestamp_ns(message.timestamp_ns());
   BEV_ASSIGN_OR_RETURN(Frame frame, reader_->Read(message));
   BEV_RETURN_IF_ERROR(parts_.pipeline.CheckFits(frame));
+  for (size_t i = 0; frame.shared_reply && i < frame.outputs.size(); ++i) {
+    v1::SharedRange& range = *reply.add_outputs()->mutable_shared() = message.reply_to();
+    range.set_offset(range.offset() + frame.outputs[i].offset);
+    range.set_size(frame.outputs[i].spec.bytes());
+  }
   return Job{std::move(frame), received, deadline_, cancelled_};
 }
 

@@ -22,6 +22,7 @@ struct ServerParts {
   Pipeline& pipeline;
   Metrics& metrics;
   OpenCalls& calls;
+  const SharedRegions* regions = nullptr;  // null if it offers none
 };
 
 // What a batch and a stream have in common: the way from a frame's message to a job, and from its
@@ -35,8 +36,8 @@ class CallState {
   absl::Status Open(std::string_view model,
                     const google::protobuf::RepeatedPtrField<v1::OutputRequest>& outputs);
 
-  // Copies the frame's id and timestamp to `reply`. The job lacks only its `done`.
-  absl::StatusOr<Job> MakeJob(const v1::Frame& message, Clock::time_point received,
+  // Starts `reply` with what it takes from the frame. The job lacks only its `done`.
+  absl::StatusOr<Job> MakeJob(v1::Frame& message, Clock::time_point received,
                               v1::FrameResult& reply);
 
   // Completes `reply`, and counts and logs the frame.

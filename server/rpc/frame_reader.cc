@@ -7,6 +7,7 @@
 #include "kernels/status_macros.h"
 #include "proto/rig_reader.h"
 #include "server/rpc/input_reader.h"
+#include "server/rpc/shared_reader.h"
 
 namespace bevserve {
 namespace {
@@ -49,7 +50,7 @@ absl::Status CheckCameras(const ModelSettings& settings, Frame& frame) {
 
 }  // namespace
 
-absl::StatusOr<Frame> FrameReader::Read(const v1::Frame& message) {
+absl::StatusOr<Frame> FrameReader::Read(v1::Frame& message) {
   if (message.has_rig()) {
     rig_ = Within("rig.", ReadRig(message.rig()));
     if (absl::Status invalid = rig_.status(); !invalid.ok()) {
@@ -70,8 +71,10 @@ absl::StatusOr<Frame> FrameReader::Read(const v1::Frame& message) {
         Within("ego_motion.", ApplyEgoMotion(message.ego_motion(), frame.rig, dropped)));
   }
   BEV_ASSIGN_OR_RETURN(frame.projection, Within("rig.", MakeProjection(model_->view, frame.rig)));
+  BEV_ASSIGN_OR_RETURN(frame.shared_inputs, ResolveInputs(regions_, message));
   BEV_ASSIGN_OR_RETURN(frame.inputs, ReadInputs(message, *model_, frame.rig));
   BEV_RETURN_IF_ERROR(AddOutputs(outputs_, *model_, frame));
+  BEV_RETURN_IF_ERROR(ResolveReply(regions_, message, frame));
   return frame;
 }
 

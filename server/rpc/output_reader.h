@@ -14,7 +14,8 @@ struct OutputChoice {
   OutputKind kind = OutputKind::kGrid;
   std::string name{kGridName};
   size_t head_index = 0;
-  OutputFormat grid_format;
+  OutputFormat grid_format;  // as it is pooled
+  std::optional<Packing> packing;
 };
 
 // Every output that the model has.

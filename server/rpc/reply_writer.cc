@@ -39,9 +39,33 @@ void WriteSpec(const TensorSpec& spec, v1::Tensor& out) {
   out.mutable_shape()->Add(spec.shape.begin(), spec.shape.end());
 }
 
+// The part of `grid` in `window`.
+Grid Cropped(Grid grid, const Window& window) {
+  const auto crop = [](Axis& axis, int first, int cells) {
+    axis = {axis.low + first * axis.step, axis.step, cells};
+  };
+  const bool yx = grid.axes == Axes::kYX;
+  crop(yx ? grid.y : grid.x, window.first_row, window.rows);
+  crop(yx ? grid.x : grid.y, window.first_column, window.columns);
+  // Only the whole grid's first cell reaches below its origin.
+  if (window.first_row + window.first_column > 0) grid.rounding = Rounding::kFloor;
+  return grid;
+}
+
+void WritePacked(const Packed& packed, int64_t channels, v1::Tensor& out) {
+  const auto& [window, sparse, int8, layout] = packed.packing;
+  const std::vector<int64_t> shape = ImageShape(1, channels, window.rows, window.columns, layout);
+  out.mutable_shape()->Assign(shape.begin() + 1, shape.end());
+  if (sparse) out.set_encoding(v1::ENCODING_SPARSE);
+  if (int8) out.set_dtype(v1::DATA_TYPE_INT8);
+  out.mutable_scales()->Add(packed.scales.begin(), packed.scales.end());
+  out.set_occupied(packed.occupied);
+}
+
 void WriteTensor(const OutputTensor& tensor, v1::Tensor& out) {
   WriteSpec(tensor.output.spec, out);
-  if (const std::optional<Layout> layout = tensor.output.layout) {
+  if (const std::optional<Layout> layout =
+          tensor.packed ? tensor.packed->packing.layout : tensor.output.layout) {
     out.set_layout(*layout == Layout::kChannelsFirst ? v1::LAYOUT_CHANNELS_FIRST
                                                      : v1::LAYOUT_CHANNELS_LAST);
   }
@@ -102,9 +126,18 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
                  v1::FrameResult& out) {
   out.mutable_status()->set_code(result.status().raw_code());
   out.mutable_status()->set_message(result.status().message());
-  if (!result.ok()) return;
-  for (const OutputTensor& tensor : result->outputs) WriteTensor(tensor, *out.add_outputs());
-  WriteGrid(model.view.grid, result->channels,
+  if (!result.ok()) return out.clear_outputs();
+  Grid grid = model.view.grid;
+  for (int i = 0; const OutputTensor& tensor : result->outputs) {
+    // One in shared memory has its place already.
+    v1::Tensor& message = i < out.outputs_size() ? *out.mutable_outputs(i) : *out.add_outputs();
+    ++i;
+    WriteTensor(tensor, message);
+    if (!tensor.packed) continue;
+    WritePacked(*tensor.packed, int64_t{grid.levels()} * result->channels, message);
+    grid = Cropped(grid, tensor.packed->packing.window);
+  }
+  WriteGrid(grid, result->channels,
             result->is_colour ? v1::CHANNEL_KIND_COLOUR : v1::CHANNEL_KIND_FEATURES,
             *out.mutable_grid());
   for (const CameraPoints& camera : result->cameras) {
@@ -131,7 +164,7 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
 }
 
 v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pipeline& pipeline,
-                                      int64_t max_message_bytes) {
+                                      const RpcOptions& options) {
   v1::ListModelsResponse out;
   for (const Model& model : models) WriteModel(model, *out.add_models());
 
@@ -145,11 +178,13 @@ v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pi
     capabilities.add_image_encodings(encoding);
   }
   capabilities.add_output_encodings(v1::ENCODING_DENSE);
+  capabilities.add_output_encodings(v1::ENCODING_SPARSE);
+  capabilities.set_shared_memory_socket(options.shared_memory_socket);
   capabilities.add_data_types(v1::DATA_TYPE_FP32);
   capabilities.add_data_types(v1::DATA_TYPE_FP16);
 
   v1::Limits& limits = *capabilities.mutable_limits();
-  limits.set_message_bytes(max_message_bytes);
+  limits.set_message_bytes(options.max_message_bytes);
   limits.set_batch_frames(pipeline.options().queue.frames);
   limits.set_cameras(kMaxCameras);
   limits.set_image_side(kMaxImageSide);

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "bevserve/v1/service.pb.h"
 #include "server/config/model.h"
+#include "server/config/rpc_options.h"
 #include "server/pipeline/pipeline.h"
 
 namespace bevserve {
@@ -15,6 +16,6 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
                  v1::FrameResult& out);
 
 v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pipeline& pipeline,
-                                      int64_t max_message_bytes);
+                                      const RpcOptions& options);
 
 }  // namespace bevserve

@@ -12,6 +12,7 @@
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 #include "server/rpc/service.h"
+#include "server/sharing/regions.h"
 
 namespace bevserve {
 namespace {
@@ -77,7 +78,16 @@ class RpcServer::Running {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     int port = 0;
-    builder.AddListeningPort(address.ToString(), std::move(credentials), &port);
+    builder.AddListeningPort(address.ToString(), credentials, &port);
+    if (!options_.unix_socket.empty()) {
+      // gRPC would take the path from a server that still has it, and say little of a bad one.
+      BEV_RETURN_IF_ERROR(
+          Within("--unix-socket: ", ClearSocketPath(options_.unix_socket, SOCK_STREAM)));
+      BEV_RETURN_IF_ERROR(Within("--unix-socket: ",
+                                 OpenUnixSocket(options_.unix_socket, SOCK_STREAM, bind).status()));
+      builder.AddListeningPort("unix:" + options_.unix_socket, credentials);
+    }
+    BEV_RETURN_IF_ERROR(Within("--shared-memory-socket: ", ShareMemory()));
     service_ = Service::Register(builder, parts_, options_, access_);
     SetLimits(builder, options_, parts_.pipeline.options().queue.input_bytes);
     server_ = builder.BuildAndStart();
@@ -108,6 +118,16 @@ class RpcServer::Running {
   double grace_seconds() const { return options_.grace_seconds; }
 
  private:
+  absl::Status ShareMemory() {
+    if (options_.shared_memory_socket.empty()) return absl::OkStatus();
+    const auto count = [this](int64_t bytes) { parts_.metrics.SetSharedBytes(bytes); };
+    BEV_ASSIGN_OR_RETURN(regions_, SharedRegions::Start({options_.shared_memory_socket,
+                                                         options_.shared_memory_bytes, count},
+                                                        *parts_.pipeline.backends()[0]));
+    parts_.regions = regions_.get();
+    return absl::OkStatus();
+  }
+
   absl::Status Use(const TlsFiles& files) {
     if (!files.client_authority.empty())
       BEV_RETURN_IF_ERROR(certificates_->UpdateRoot(files.client_authority));
@@ -150,7 +170,8 @@ class RpcServer::Running {
 
   const RpcOptions options_;
   OpenCalls calls_;
-  const ServerParts parts_;
+  ServerParts parts_;
+  std::unique_ptr<SharedRegions> regions_;
   const std::shared_ptr<tls::InMemoryCertificateProvider> certificates_ =
       std::make_shared<tls::InMemoryCertificateProvider>();
   Access access_;

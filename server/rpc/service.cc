@@ -45,7 +45,7 @@ class Methods final : public bevserve::Service,
       : parts_(parts),
         access_(access),
         streams_(options.max_streams),
-        description_(DescribeServer(parts.models, parts.pipeline, options.max_message_bytes)) {}
+        description_(DescribeServer(parts.models, parts.pipeline, options)) {}
 
   Reactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
     const std::optional<Method> method = MethodAt(context->method());

@@ -155,7 +155,7 @@ class StreamCall final : public Reactor,
     Reply& reply = replies_.emplace_back();
     reply.message.set_sequence(frames_++);
     absl::StatusOr<Job> job =
-        state_.MakeJob(request_.frame(), reply.received, *reply.message.mutable_result());
+        state_.MakeJob(*request_.mutable_frame(), reply.received, *reply.message.mutable_result());
     if (!job.ok()) {
       Complete(reply, job.status());
       return absl::OkStatus();

@@ -81,6 +81,11 @@ struct Metrics::Series {
       MakeCounters(registry, "bevserve_stalled_calls_total",
                    "Calls cancelled because their client stopped sending or reading.")
           .Add({});
+  prometheus::Gauge& shared_bytes = prometheus::BuildGauge()
+                                        .Name("bevserve_shared_memory_bytes")
+                                        .Help("Pinned memory that is shared with clients.")
+                                        .Register(registry)
+                                        .Add({});
   Counters& reloads =
       MakeCounters(registry, "bevserve_credential_reloads_total",
                    "Changes to the TLS or token files, by whether they could be used.");
@@ -183,6 +188,10 @@ void Metrics::RecordFrame(const Model& model, const absl::StatusOr<FrameResult>&
 
 void Metrics::CountOpenCall(Method method, int change) {
   series_->open_calls_of[static_cast<size_t>(method)]->Increment(change);
+}
+
+void Metrics::SetSharedBytes(int64_t bytes) {
+  series_->shared_bytes.Set(static_cast<double>(bytes));
 }
 
 void Metrics::RecordStall() { series_->stalls.Increment(); }

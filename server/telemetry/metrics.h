@@ -28,6 +28,7 @@ class Metrics {
 
   // For as long as a call is open: +1 and then -1.
   void CountOpenCall(Method method, int change);
+  void SetSharedBytes(int64_t bytes);
   void RecordStall();
   void RecordReload(bool succeeded);
 

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import bevserve
+from scripts.lib.server import Server
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.wire import Client, grid_of, pb, points_in, read_rig, tensor_frame
 
@@ -82,3 +84,17 @@ def test_fp16_throughout_stays_close(server, golden, reference, tmp_path):
     assert np.load(out).dtype == np.float16
     agrees, summary = reference.check(np.load(out), golden.expected.astype(float), 3e-3)
     assert agrees, summary
+
+
+def test_both_pool_kernels_give_the_checkpoints_grid(backend, samples):
+    """The gather kernel is also what a GPU of compute capability 7.5 runs."""
+    golden, grids = samples / "bevdet-golden", {}
+    for kernel in ("auto", "gather"):
+        with Server("--backend", backend, "--pool-kernel", kernel) as server:
+            result = bevserve.Client(server.target).infer_frame(
+                "bevdet-r50", bevserve.load_sample(golden)
+            )
+        np.testing.assert_allclose(result, np.load(golden / "expected.npy"), atol=2e-4, rtol=0)
+        assert sum(result.points_in_grid.values()) == 179442
+        grids[kernel] = result.array
+    assert np.array_equal(grids["auto"], grids["gather"]) == (backend == "cpu")

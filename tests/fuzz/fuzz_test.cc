@@ -102,7 +102,7 @@ class RequestFuzz : public testing::TestWithParam<std::string> {
   }
 
   // What passes validation is run too, since only running shows that it should not have.
-  absl::Status Serve(const v1::Frame& message) {
+  absl::Status Serve(v1::Frame message) {
     std::vector<Job> jobs(1);
     BEV_ASSIGN_OR_RETURN(jobs[0].frame, FrameReader(models_[0], {OutputChoice()}).Read(message));
     std::promise<absl::Status> promise;

@@ -9,6 +9,7 @@
 #include "kernels/cuda/image.h"
 #include "kernels/cuda/planar.h"
 #include "kernels/cuda/pool.h"
+#include "kernels/cuda/strip_plan.h"
 #include "tests/support/status.h"
 
 namespace bevserve {
@@ -71,20 +72,34 @@ void Check(cudaError_t error) { Must(gpu::ToStatus(error, "a test's CUDA call"))
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(bool capture) : capture_(capture) {}
+  CudaDevice(bool capture, bool strips) : capture_(capture), strips_(strips) {}
 
   Pooled Pool(const PoolInputs& in) override {
-    const gpu::Plan plan = Must(builder_.Build(in.projection, context()));
     const gpu::DeviceBuffer depth = Upload(in.depth.bytes);
     const gpu::DeviceBuffer features = Upload(in.features.bytes);
     const gpu::DeviceBuffer grid = Upload(Poison(in.grid_bytes()));
     auto* flags = new (flags_.get()) PoolFlags;
-    Enqueue([&] {
+    const auto pool = [&](const auto& plan) {
       Must(gpu::PoolAsync(plan, {depth.data(), in.depth.dtype},
                           {features.data(), in.features.dtype, in.channels()},
                           {grid.data(), in.dtype, in.layout}, stream_.get(), flags));
+    };
+    if (!strips_) {
+      const gpu::Plan plan = Must(builder_.Build(in.projection, context()));
+      Enqueue([&] { pool(plan); });
+      return {Must(plan.Entries(stream_.get())), plan.points_per_camera(), Download(grid), *flags};
+    }
+    gpu::StripPlan plan = Must(gpu::StripPlan::AllocateAsync(in.projection, context()));
+    Projection other = in.projection;
+    if (capture_) other.cameras[0].camera_to_grid = {};
+    planner_.Stage(other);
+    Enqueue([&] {
+      Must(planner_.BuildAsync(plan, stream_.get()));
+      pool(plan);
+      if (capture_) planner_.Stage(in.projection);
     });
-    return {Must(plan.Entries(stream_.get())), plan.points_per_camera(), Download(grid), *flags};
+    return {Must(plan.Entries(stream_.get())), planner_.points_per_camera(), Download(grid),
+            *flags};
   }
 
   std::vector<float> Softmax(const Values& logits, PlanarShape shape) override {
@@ -151,9 +166,11 @@ class CudaDevice final : public Device {
   }
 
   bool capture_;
+  bool strips_;
   gpu::MemoryPool pool_ = Must(gpu::MakeMemoryPool(int64_t{1} << 30));
   gpu::Stream stream_ = Must(gpu::MakeStream());
   gpu::PlanBuilder builder_ = Must(gpu::PlanBuilder::Create());
+  gpu::StripPlanner planner_ = Must(gpu::StripPlanner::Create());
   gpu::PinnedBuffer flags_ = Must(gpu::MakePinned(sizeof(PoolFlags)));
 };
 
@@ -161,7 +178,10 @@ class CudaDevice final : public Device {
 
 std::unique_ptr<Device> MakeCpuDevice(int threads) { return std::make_unique<CpuDevice>(threads); }
 std::unique_ptr<Device> MakeCudaDevice(bool capture) {
-  return std::make_unique<CudaDevice>(capture);
+  return std::make_unique<CudaDevice>(capture, /*strips=*/false);
+}
+std::unique_ptr<Device> MakeStripDevice(bool capture) {
+  return std::make_unique<CudaDevice>(capture, /*strips=*/true);
 }
 
 }  // namespace bevserve

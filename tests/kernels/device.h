@@ -52,6 +52,9 @@ class Device {
 std::unique_ptr<Device> MakeCpuDevice(int threads = 3);
 // With `capture`, pooling is recorded in a CUDA graph and replayed.
 std::unique_ptr<Device> MakeCudaDevice(bool capture = false);
+// Pools by strips, whatever the rig. With `capture`, the graph builds the plan too, and is recorded
+// for another calibration than it is replayed for.
+std::unique_ptr<Device> MakeStripDevice(bool capture = false);
 
 class OnEachDevice : public testing::TestWithParam<std::string> {
  protected:

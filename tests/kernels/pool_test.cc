@@ -1,3 +1,5 @@
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -5,67 +7,11 @@
 
 #include "kernels/cuda/resources.h"
 #include "tests/kernels/device.h"
+#include "tests/kernels/pool_cases.h"
 #include "tests/support/status.h"
 
 namespace bevserve {
 namespace {
-
-constexpr DType kFloat = DType::kFloat32;
-constexpr DType kHalf = DType::kFloat16;
-
-DType RandomDType(Random& random) { return random.Coin() ? kFloat : kHalf; }
-
-PoolInputs RandomInputs(Random& random, int cameras, int channels, DType feature_dtype) {
-  const ViewTransform view = RandomView(random);
-  const Projection projection = Must(MakeProjection(view, RandomRig(random, cameras)));
-  const FrustumShape& shape = projection.shape;
-  return {projection, Values::Draw(random, shape.points(), RandomDType(random), 0, 1),
-          Values::Draw(random, int64_t{shape.rays()} * channels, feature_dtype, -1, 1),
-          RandomDType(random), random.Coin() ? Layout::kChannelsFirst : Layout::kChannelsLast};
-}
-
-// Sums the plan's own entries in float64, and allows each value only the rounding of its terms.
-testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& pooled) {
-  const FrustumShape& shape = in.projection.shape;
-  const int64_t levels = in.projection.grid.levels();
-  const int64_t plane = in.projection.grid.cells() / levels;
-  const int64_t channels = in.channels();
-  std::vector<double> sums(levels * plane * channels);
-  std::vector<double> sizes(sums.size());
-  for (const PlanEntry& entry : pooled.entries) {
-    const int64_t camera = entry.point / (shape.depths * shape.pixels());
-    const int64_t ray = camera * shape.pixels() + entry.point % shape.pixels();
-    const double weight = in.depth.floats.empty() ? 1 : in.depth.floats[entry.point];
-    for (int64_t c = 0; c < channels; ++c) {
-      const int64_t channel = entry.cell / plane * channels + c;
-      const int64_t index = in.layout == Layout::kChannelsFirst
-                                ? channel * plane + entry.cell % plane
-                                : entry.cell % plane * levels * channels + channel;
-      const double term = weight * in.features.floats[ray * channels + c];
-      sums[index] += term;
-      sizes[index] += std::abs(term);
-    }
-  }
-  const std::vector<float> grid = Widen(pooled.grid, in.dtype);
-  for (size_t i = 0; i < sums.size(); ++i) {
-    const double narrowing =
-        in.dtype == kHalf && sizes[i] > 0 ? 5e-4 * std::abs(sums[i]) + 6e-8 : 0;
-    if (!(std::abs(grid[i] - sums[i]) <= 2e-6 * sizes[i] + narrowing)) {
-      return testing::AssertionFailure()
-             << "value " << i << " is " << grid[i] << ", not " << sums[i];
-    }
-  }
-  return testing::AssertionSuccess();
-}
-
-// Every one of 64 x 64 rays has its single point in cell 1 of 2.
-PoolInputs OneCrowdedCell(float feature, DType dtype, int channels = 8) {
-  ViewTransform view{.input = {64, 64}, .depths = {5}};
-  view.grid = Must(MakeGrid({-10, 10, 10}, {-10, 10, 20}, {-10, 10, 20}));
-  return {Must(MakeProjection(view, AxisRig(view.input))),
-          Values(std::vector<float>(4096, 1), dtype),
-          Values(std::vector<float>(4096UL * channels, feature), dtype), dtype};
-}
 
 using PoolTest = OnEachDevice;
 INSTANTIATE_FOR_CPU_AND_CUDA(PoolTest);
@@ -169,6 +115,20 @@ TEST(CpuPoolTest, GivesTheSameBytesOnAnyNumberOfThreads) {
   Random random(6);
   const PoolInputs inputs = RandomInputs(random, 6, 16, kFloat);
   EXPECT_TRUE(MakeCpuDevice(1)->Pool(inputs).grid == MakeCpuDevice(7)->Pool(inputs).grid);
+}
+
+TEST(CpuPoolTest, GivesTheSameBytesWithEachInstructionSet) {
+  Random random(8);
+  for (const int channels : {3, 64, 80, 103}) {
+    const PoolInputs inputs = RandomInputs(random, 3, channels, kFloat);
+    const Pooled expected = MakeCpuDevice()->Pool(inputs);
+    EXPECT_TRUE(IsExactSum(inputs, expected));
+    for (const int64_t wider : {HWY_AVX2 - 1, HWY_SSE2 - 1}) {  // better targets have lower bits
+      hwy::DisableTargets(wider);
+      EXPECT_TRUE(MakeCpuDevice()->Pool(inputs).grid == expected.grid) << channels;
+    }
+    hwy::DisableTargets(0);
+  }
 }
 
 TEST(CudaPoolTest, GivesTheSameBytesFromAGraph) {

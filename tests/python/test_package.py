@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -98,6 +99,15 @@ def run_page(page, desk, installed, server):
 def test_the_examples_of_python_and_replay(desk, installed, preset_server):
     run_page("python.md", desk, installed, preset_server)
     assert run_page("replay.md", desk, installed, preset_server).count(" 0 failed") == 3
+
+
+def test_the_examples_of_transport(desk, installed):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server("--backend", "cpu", "--shared-memory-socket", f"{folder}/memory") as server,
+    ):
+        run_page("transport.md", desk, installed, server)
+        assert server.metrics()['bevserve_frames_total{code="OK",model="bevdet-r50"}'] == 1
 
 
 def test_the_examples_of_calibration(desk, installed, preset_server, calibrations):

@@ -12,9 +12,9 @@ class GatedSlot final : public Slot {
  public:
   GatedSlot(std::unique_ptr<Slot> real, Gate& gate) : real_(std::move(real)), gate_(gate) {}
 
-  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(
-      const Projection& projection) override {
-    return real_->BuildPlan(projection);
+  absl::StatusOr<std::shared_ptr<const BackendPlan>> BuildPlan(const Projection& projection,
+                                                               int channels) override {
+    return real_->BuildPlan(projection, channels);
   }
 
   bool DecodesJpeg(std::string_view file, ImageSize size) override {

@@ -12,6 +12,7 @@ from bevserve.model import Model, Preprocessing
 from bevserve.result import FrameWarning, Result
 from bevserve.rig import Camera, Distortion, EgoMotion, Rig
 from bevserve.sample import load_sample
+from bevserve.shared import SharedMemory
 
 __all__ = [
     "AsyncClient",
@@ -31,6 +32,7 @@ __all__ = [
     "Result",
     "Rig",
     "ServerError",
+    "SharedMemory",
     "Tls",
     "load_sample",
     "rig_from_bevdet",

@@ -17,6 +17,10 @@ class OutputOptions(TypedDict, total=False):
     # and the grid is fp32.
     dtype: Literal["fp32", "fp16"]
     channels_last: bool  # [rows,columns,Z*C] in place of [Z*C,rows,columns]
+    # These send fewer bytes. The result is a dense array all the same: fp32, after `int8`.
+    sparse: bool
+    int8: bool
+    region: tuple[float, float, float, float]  # x from and to, and y from and to, in metres
 
 
 class InferOptions(FrameFields, OutputOptions, total=False):
@@ -45,6 +49,12 @@ def _output_requests(options: OutputOptions) -> list[Any]:
         grid.dtype = getattr(pb, "DATA_TYPE_" + dtype.upper())
     if options.get("channels_last"):
         grid.layout = pb.LAYOUT_CHANNELS_LAST
+    if options.get("sparse"):
+        grid.encoding = pb.ENCODING_SPARSE
+    if options.get("int8"):
+        grid.dtype = pb.DATA_TYPE_INT8
+    if (region := options.get("region")) is not None:
+        grid.region.x_low, grid.region.x_high, grid.region.y_low, grid.region.y_high = region
     names = options.get("outputs", "grid")
     names = [names] if isinstance(names, str) else names
     return [grid if name == "grid" else pb.OutputRequest(name=name) for name in names]

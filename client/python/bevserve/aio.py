@@ -22,9 +22,10 @@ from bevserve._connection import Connection, PathLike, Retries, Tls
 from bevserve.errors import ServerError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ImageLike
-from bevserve.model import Model, read_models
+from bevserve.model import Model, read_models, read_shared_memory_socket
 from bevserve.result import Result
 from bevserve.rig import RigLike
+from bevserve.shared import SharedMemory
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -66,6 +67,9 @@ class AsyncClient:
 
     async def models(self) -> dict[str, Model]:
         return await self._call("list_models", b"", read_models)
+
+    async def shared_memory(self, size: int) -> SharedMemory:
+        return SharedMemory(await self._call("list_models", b"", read_shared_memory_socket), size)
 
     def stream(
         self,

@@ -15,9 +15,10 @@ from bevserve._connection import Connection, PathLike, Retries, Tls
 from bevserve.errors import ServerError, unknown
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ImageLike
-from bevserve.model import Model, read_models
+from bevserve.model import Model, read_models, read_shared_memory_socket
 from bevserve.result import Result
 from bevserve.rig import RigLike
+from bevserve.shared import SharedMemory
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -54,7 +55,7 @@ class Client:
         images: Mapping[str, ImageLike] | Sequence[ImageLike] | None = None,
         **options: Unpack[_calls.InferOptions],
     ) -> Result:
-        """Takes Frame's fields, and `outputs`, `dtype` and `channels_last`."""
+        """Takes Frame's fields, and those of OutputOptions."""
         fields, outputs = _calls.split_options(options)
         return self.infer_frame(model, Frame(rig, images, **fields), **outputs)
 
@@ -71,6 +72,10 @@ class Client:
         if name not in models:
             raise unknown("model", name, models)
         return models[name]
+
+    def shared_memory(self, size: int) -> SharedMemory:
+        """A region of `size` bytes, for a target that is one server on this host."""
+        return SharedMemory(self._call("list_models", b"", read_shared_memory_socket), size)
 
     def stream(
         self,

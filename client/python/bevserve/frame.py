@@ -11,6 +11,7 @@ from bevserve._wire import Buffer, as_field, pb
 from bevserve.errors import InputError, unknown, within
 from bevserve.images import ImageLike, encode_image
 from bevserve.rig import EgoMotion, Rig, RigLike, to_rig
+from bevserve.shared import range_of
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Frame:
     ego_motion: EgoMotion | None = None
     id: str = ""  # comes back in the result, as does the timestamp
     timestamp_ns: int = 0
+    reply_to: Array | None = None  # from SharedMemory.array(); the outputs are then views of it
 
 
 class FrameFields(TypedDict, total=False):
@@ -40,6 +42,7 @@ class FrameFields(TypedDict, total=False):
     ego_motion: EgoMotion
     id: str
     timestamp_ns: int
+    reply_to: Array
 
 
 Tensors = Iterator[tuple[Any, Buffer]]  # each a Tensor message without its data, and the data
@@ -137,10 +140,20 @@ def encode_frame(frame: Frame, dtype: str | None) -> list[Buffer]:
     _write_rig(rig, message.rig)
     if frame.ego_motion:
         _write_motion(frame.ego_motion, message.ego_motion)
+    if frame.reply_to is not None:
+        room = frame.reply_to.flags.c_contiguous and range_of(
+            frame.reply_to.reshape(-1).view(np.uint8).data
+        )
+        if not room:
+            raise InputError("reply_to: give an array from SharedMemory.array()")
+        message.reply_to.CopyFrom(room)
     images = [] if frame.images is None else _images(frame.images, rig)
     pieces: list[Buffer] = [message.SerializeToString()]
     for header, data in [*images, *_tensors(frame, dtype)]:
-        tensor = [header.SerializeToString(), *as_field(pb.Tensor.DATA_FIELD_NUMBER, [data])]
+        if shared := range_of(data):
+            header.shared.CopyFrom(shared)
+        payload = [] if shared else as_field(pb.Tensor.DATA_FIELD_NUMBER, [data])
+        tensor = [header.SerializeToString(), *payload]
         pieces += as_field(pb.Frame.INPUTS_FIELD_NUMBER, tensor)
     return pieces
 

@@ -62,3 +62,7 @@ def _read_model(message: Any) -> Model:
 
 def read_models(reply: bytes) -> dict[str, Model]:
     return {m.name: _read_model(m) for m in pb.ListModelsResponse.FromString(reply).models}
+
+
+def read_shared_memory_socket(reply: bytes) -> str:
+    return str(pb.ListModelsResponse.FromString(reply).capabilities.shared_memory_socket)

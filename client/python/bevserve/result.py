@@ -11,6 +11,7 @@ from bevserve._arrays import Array
 from bevserve._wire import pb, take_fields, word_for
 from bevserve.errors import ServerError
 from bevserve.grid import Grid, read_grid
+from bevserve.shared import bytes_at
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 _DTYPES = {
@@ -20,6 +21,7 @@ _DTYPES = {
     pb.DATA_TYPE_INT64: "<i8",
     pb.DATA_TYPE_UINT8: "u1",
     pb.DATA_TYPE_BOOL: "?",
+    pb.DATA_TYPE_INT8: "i1",
 }
 
 
@@ -30,12 +32,40 @@ class FrameWarning:
     camera: str
 
 
-def _read_tensor(encoded: memoryview) -> tuple[str, Array]:
+def _scatter(header: Any, values: Array, levels: int) -> Array:
+    """A sparse grid, made dense."""
+    last = header.layout == pb.LAYOUT_CHANNELS_LAST
+    dense = np.zeros(header.shape, values.dtype)
+    if last:
+        cells = dense.reshape(*header.shape[:2], levels, -1).transpose(2, 0, 1, 3)
+    else:
+        cells = dense.reshape(levels, -1, *header.shape[1:]).transpose(0, 2, 3, 1)
+    bits = np.unpackbits(
+        np.frombuffer(header.occupied, np.uint8), count=cells[..., 0].size, bitorder="little"
+    )
+    cells[bits.view(bool).reshape(cells.shape[:3])] = values.reshape(-1, cells.shape[3])
+    return dense
+
+
+def _read_tensor(encoded: memoryview, levels: int) -> tuple[str, Array]:
     data, rest = take_fields(encoded, pb.Tensor.DATA_FIELD_NUMBER)
     header = pb.Tensor.FromString(rest)
+    if header.HasField("shared"):
+        return header.name, np.frombuffer(bytes_at(header.shared), _DTYPES[header.dtype]).reshape(
+            header.shape
+        )
     values = np.frombuffer(data[-1] if data else b"", _DTYPES[header.dtype])
-    # The copy is aligned and writable, which the reply's own bytes are not.
-    return header.name, values.reshape(header.shape).copy()
+    if header.encoding == pb.ENCODING_SPARSE:
+        values = _scatter(header, values, levels)
+    else:
+        # The copy is aligned and writable, which the reply's own bytes are not.
+        values = values.reshape(header.shape).copy()
+    if header.dtype == pb.DATA_TYPE_INT8:
+        scales = np.array(header.scales, np.float32)
+        values = values * (
+            scales if header.layout == pb.LAYOUT_CHANNELS_LAST else scales[:, None, None]
+        )
+    return header.name, values
 
 
 class Result:
@@ -48,7 +78,7 @@ class Result:
     def __init__(self, encoded: memoryview) -> None:
         tensors, rest = take_fields(encoded, pb.FrameResult.OUTPUTS_FIELD_NUMBER)
         self._message = message = pb.FrameResult.FromString(rest)
-        self._outputs = dict(map(_read_tensor, tensors))
+        self._outputs = dict(_read_tensor(tensor, message.grid.z.cells) for tensor in tensors)
         self.id: str = message.id
         self.timestamp_ns: int = message.timestamp_ns
         self.model_hash: str = message.model_hash

@@ -1,0 +1,85 @@
+#include "client/cpp/shared_memory.h"
+
+#include <sys/mman.h>
+
+#include "proto/unix_socket.h"
+
+namespace bevserve::client {
+
+struct SharedMemory::Mapping {
+  Mapping(Descriptor socket, std::string region, std::span<std::byte> mapped)
+      : connection(std::move(socket)), name(std::move(region)), bytes(mapped) {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { munmap(bytes.data(), bytes.size()); }
+
+  Descriptor connection;
+  std::string name;
+  std::span<std::byte> bytes;
+};
+
+absl::StatusOr<SharedMemory> SharedMemory::Open(const std::string& socket, int64_t bytes) {
+  if (socket.empty())
+    return absl::FailedPreconditionError("the server has no --shared-memory-socket");
+  BEV_ASSIGN_OR_RETURN(
+      Descriptor connection,
+      Within("is the server on this host? ", OpenUnixSocket(socket, SOCK_SEQPACKET, connect)));
+  Send(connection, {absl::StrCat(bytes)});
+  Parcel answer = Receive(connection, /*wants_descriptor=*/true);
+  if (!answer.enclosed)
+    return absl::FailedPreconditionError("the server gave no shared memory: " +
+                                         Printable(answer.text));
+  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                      answer.enclosed.get(), 0);
+  if (mapped == MAP_FAILED) return absl::ErrnoToStatus(errno, "mapping shared memory");
+  return SharedMemory(std::make_shared<Mapping>(std::move(connection), std::move(answer.text),
+                                                std::span(static_cast<std::byte*>(mapped), bytes)));
+}
+
+std::span<std::byte> SharedMemory::bytes() const { return mapping_->bytes; }
+
+v1::SharedRange SharedMemory::Range(int64_t offset, int64_t size) const {
+  v1::SharedRange range;
+  range.set_region(mapping_->name);
+  range.set_offset(offset);
+  range.set_size(size);
+  return range;
+}
+
+absl::Status SharedMemory::Adopt(v1::Frame& frame) const {
+  const auto room = [](const v1::Tensor& tensor) {
+    return static_cast<int64_t>(tensor.data().size() + 255) / 256 * 256;
+  };
+  int64_t end = 0;
+  for (const v1::Tensor& tensor : frame.inputs()) end += room(tensor);
+  if (end >= std::ssize(bytes()))
+    return Invalid("the inputs take ", end, " bytes, and the shared memory has ", bytes().size());
+  *frame.mutable_reply_to() = Range(end, std::ssize(bytes()) - end);
+  int64_t offset = 0;
+  for (v1::Tensor& tensor : *frame.mutable_inputs()) {
+    if (tensor.data().empty()) continue;
+    std::byte* out = &bytes()[offset];
+    for (const std::string_view chunk : tensor.data().Chunks())
+      out = static_cast<std::byte*>(mempcpy(out, chunk.data(), chunk.size()));
+    *tensor.mutable_shared() = Range(offset, static_cast<int64_t>(tensor.data().size()));
+    offset += room(tensor);
+    tensor.clear_data();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SharedMemory::Resolve(v1::FrameResult& result) const {
+  for (v1::Tensor& tensor : *result.mutable_outputs()) {
+    const v1::SharedRange& range = tensor.shared();
+    if (range.region() != mapping_->name) continue;
+    if (range.offset() < 0 || range.size() < 0 ||
+        range.size() > std::ssize(bytes()) - range.offset())
+      return absl::InternalError("an output lies outside the shared memory");
+    const std::string_view data(reinterpret_cast<const char*>(bytes().data()) + range.offset(),
+                                range.size());
+    tensor.set_data(absl::MakeCordFromExternal(data, [mapping = mapping_] {}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bevserve::client

@@ -1,0 +1,87 @@
+"""Memory that a server on this host reads and writes too, with no copy on the CPU."""
+
+import mmap
+import os
+import socket
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bevserve._arrays import Array
+from bevserve._wire import Buffer, pb
+from bevserve.errors import InputError, printable
+
+_ALIGNMENT = 256
+
+
+class _Region(mmap.mmap):
+    """Arrays keep it alive, and it keeps the connection that the server's region lasts for."""
+
+    name: str
+    address: int
+
+
+_REGIONS: "weakref.WeakValueDictionary[str, _Region]" = weakref.WeakValueDictionary()
+
+
+def _address_of(data: Buffer | mmap.mmap) -> int:
+    return int(np.frombuffer(data, np.uint8).__array_interface__["data"][0])
+
+
+class SharedMemory:
+    """A region, from Client.shared_memory(). It is given back once it and its arrays are gone.
+
+    Its arrays are sent by reference, as a frame's inputs or its `reply_to`. Leave them alone until
+    the frame is answered. After a call that timed out, the server may still write its reply.
+    """
+
+    def __init__(self, path: str, size: int) -> None:
+        if not path:
+            raise InputError("the server has no --shared-memory-socket")
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+            try:
+                connection.connect(path)
+                connection.send(str(size).encode())
+                text, files, _, _ = socket.recv_fds(connection, 512, 1)
+            except OSError as error:
+                raise InputError(
+                    f"is the server on this host? {printable(path)}: {error}"
+                ) from None
+            if not files:
+                raise InputError(f"the server gave no shared memory: {printable(text.decode())}")
+            try:
+                self._region = region = _Region(files[0], size)
+            finally:
+                os.close(files[0])
+            weakref.finalize(region, os.close, connection.detach())
+        region.name, region.address = text.decode(), _address_of(region)
+        _REGIONS[region.name] = region
+        self._used = 0
+
+    def array(self, shape: int | Sequence[int], dtype: DTypeLike = np.uint8) -> Array:
+        """The next free part of the region. Make each array once, and fill it for each frame."""
+        count, free = int(np.prod(shape)), max(len(self._region) - self._used, 0)
+        if (size := count * np.dtype(dtype).itemsize) > free:
+            raise InputError(f"the array takes {size} bytes, and the region has {free} left")
+        array = np.frombuffer(self._region, dtype, count, self._used).reshape(shape)
+        self._used += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return array
+
+
+def range_of(data: Buffer) -> Any:
+    """The SharedRange message for these bytes, or None if they are in no region."""
+    for reference in _REGIONS.valuerefs():
+        region = reference()
+        if region is not None and 0 <= (offset := _address_of(data) - region.address) < len(region):
+            return pb.SharedRange(region=region.name, offset=offset, size=len(data))
+    return None
+
+
+def bytes_at(shared: Any) -> memoryview:
+    """Of a SharedRange message."""
+    if (region := _REGIONS.get(shared.region)) is None:
+        raise InputError("the reply went to shared memory that has been given back since")
+    return memoryview(region)[shared.offset : shared.offset + shared.size]

@@ -1,0 +1,76 @@
+// Pooling on tensor cores, with a plan that needs no sort and no wait on the host.
+//
+// A strip is 16 pixels of one column of a camera's features. On an upright camera their rays cross
+// nearly the same cells, so a strip's share of a tile of cells is one small matrix product.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/resources.h"
+#include "kernels/geometry/projection.h"
+#include "kernels/views.h"
+
+namespace bevserve::gpu {
+
+// Whether the current device and this build can pool these by strips. The result is then right for
+// any rig. It needs compute capability 8.0, and 64 or 80 channels.
+bool CanPoolStrips(const Projection& projection, int channels);
+
+// Whether they also beat Plan, in building and pooling together: on upright cameras, over a grid of
+// one level.
+bool ShouldPoolStrips(const Projection& projection, int channels);
+
+// Device memory for the plan of any calibration with one shape and grid. Its lifetime is as Plan's.
+class StripPlan {
+ public:
+  struct Storage;
+
+  static absl::StatusOr<StripPlan> AllocateAsync(const Projection& projection,
+                                                 StreamContext context);
+
+  StripPlan(StripPlan&&) noexcept;
+  StripPlan& operator=(StripPlan&&) noexcept;
+  ~StripPlan();
+
+  int64_t bytes() const;
+  const Storage& storage() const { return *storage_; }
+
+  // As Plan::Entries(). Waits on `stream`.
+  absl::StatusOr<std::vector<PlanEntry>> Entries(cudaStream_t stream) const;
+
+ private:
+  StripPlan();
+
+  std::unique_ptr<Storage> storage_;
+};
+
+// Carries calibration to the GPU, and counts back. For one thread at a time; keep it, since it owns
+// pinned memory.
+class StripPlanner {
+ public:
+  static absl::StatusOr<StripPlanner> Create();
+
+  // Sets the calibration that builds will read when they run. It must have the plan's shape.
+  void Stage(const Projection& projection);
+
+  // Neither allocates nor waits. In a graph, each replay builds for what was last staged.
+  absl::Status BuildAsync(StripPlan& plan, cudaStream_t stream);
+
+  // Of the last build, once it has run.
+  std::vector<int64_t> points_per_camera() const;
+
+ private:
+  explicit StripPlanner(PinnedBuffer mailbox) : mailbox_(std::move(mailbox)) {}
+
+  PinnedBuffer mailbox_;
+  int cameras_ = 0;
+};
+
+// As for a Plan, whose result it matches to rounding. `depth` must be given.
+absl::Status PoolAsync(const StripPlan& plan, DepthView depth, FeatureView features, GridView grid,
+                       cudaStream_t stream, PoolFlags* flags = nullptr);
+
+}  // namespace bevserve::gpu

@@ -1,0 +1,95 @@
+// What both ends need of the socket that hands out shared memory.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "kernels/quote.h"
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+
+// Owns a file descriptor, or -1.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// Makes a socket of `type`, and calls bind or connect on it.
+template <typename Attach>
+absl::StatusOr<Descriptor> OpenUnixSocket(const std::string& path, int type, Attach attach) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof(address.sun_path))
+    return Invalid(Printable(path), ": a socket's path has up to ", sizeof(address.sun_path) - 1,
+                   " bytes");
+  path.copy(address.sun_path, path.size());
+  Descriptor opened(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+  if (opened &&
+      attach(opened.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0)
+    return opened;
+  return absl::ErrnoToStatus(errno, Printable(path));
+}
+
+// One message: some text, and perhaps a descriptor.
+struct Parcel {
+  std::string text;
+  Descriptor enclosed;
+};
+
+inline bool Send(const Descriptor& socket, Parcel parcel) {
+  iovec text{parcel.text.data(), parcel.text.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{.msg_iov = &text, .msg_iovlen = 1};
+  if (parcel.enclosed) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    auto* header = new (control.data()) cmsghdr{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    const int number = parcel.enclosed.get();
+    std::memcpy(CMSG_DATA(header), &number, sizeof(number));
+  }
+  return sendmsg(socket.get(), &message, MSG_NOSIGNAL) >= 0;
+}
+
+// The text is empty if the other end has gone. The kernel drops a descriptor that is not wanted.
+inline Parcel Receive(const Descriptor& socket, bool wants_descriptor) {
+  Parcel parcel{.text = std::string(512, '\0')};
+  iovec text{parcel.text.data(), parcel.text.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{.msg_iov = &text,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = wants_descriptor ? control.size() : 0};
+  const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC));
+  parcel.text.resize(size < 0 ? 0 : size);
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
+      size > 0 && header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(header), sizeof(number));
+    parcel.enclosed = Descriptor(number);
+  }
+  return parcel;
+}
+
+}  // namespace bevserve

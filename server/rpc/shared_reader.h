@@ -1,0 +1,18 @@
+// A frame's references to shared memory. `regions` is null on a server that offers none.
+#pragma once
+
+#include "absl/status/status.h"
+#include "bevserve/v1/frame.pb.h"
+#include "server/pipeline/frame.h"
+#include "server/sharing/regions.h"
+
+namespace bevserve {
+
+// Gives each input that is in shared memory its `data`, and returns those that are not copies.
+absl::StatusOr<std::vector<SharedBytes>> ResolveInputs(const SharedRegions* regions,
+                                                       v1::Frame& message);
+
+// For a frame whose outputs are set.
+absl::Status ResolveReply(const SharedRegions* regions, const v1::Frame& message, Frame& frame);
+
+}  // namespace bevserve
