@@ -40,8 +40,9 @@ class Echo final : public v1::BevService::CallbackService {
                                   const v1::InferRequest* /*request*/,
                                   v1::InferResponse* response) override {
     response->add_results()->add_outputs()->set_data(reply_);
-    context->DefaultReactor()->Finish(grpc::Status::OK);
-    return context->DefaultReactor();
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(grpc::Status::OK);
+    return reactor;
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "kernels/cpu/sum_cells.h"
 
 #include <algorithm>
+#include <array>
 
 // Highway includes this file again for each instruction set. The others add nothing for floats.
 #ifndef HWY_DISABLED_TARGETS
@@ -24,8 +25,7 @@ template <int kVectors, typename Tag>
 HWY_INLINE int64_t SumBlocks(Tag tag, const CellRow& row, int64_t cell, int64_t first, float* out) {
   constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
   for (; first + kVectors * kLanes <= row.channels; first += kVectors * kLanes) {
-    hn::Vec<Tag>
-        sums[kVectors];  // NOLINT(modernize-avoid-c-arrays): it must keep the vectors' attributes
+    std::array<hn::Vec<Tag>, kVectors> sums;
     for (auto& sum : sums) sum = hn::Zero(tag);
     for (uint32_t i = row.starts[cell]; i < row.starts[cell + 1]; ++i) {
       const Plan::Point point = row.points[i];

@@ -56,8 +56,8 @@ Building LayOut(const StripPlan::Storage& storage, std::byte* memory) {
   const StripOrder& order = storage.order;
   auto next = reinterpret_cast<uintptr_t>(memory);
   const auto take = [&](auto*& array, int64_t count) {
-    array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(
-        next);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): adding to a null pointer is undefined
+    array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(next);
     next += CeilDiv<uintptr_t>(count * sizeof(*array), 128) * 128;
   };
   // A small frame is bound by latency, so its warps get little each.
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(Strips::kThreads) Reserve(const __grid_constan
   __shared__ Patch patch;
   const unsigned lane = threadIdx.x % kWarpSize;
   const unsigned warp = threadIdx.x / kWarpSize;
-  const int words = b.order.words();
+  const uint32_t words = b.order.words();
   const uint32_t row = (blockIdx.x * Strips::kTiles + warp) * words;
   const auto for_each_word = [&](auto visit) {
     uint32_t total = 0;
@@ -229,10 +229,12 @@ constexpr int kMostWarps = Strips::kTiles * Strips::kTiles;  // for one patch
 // Three jobs in one launch.
 __global__ void __launch_bounds__(kStripThreads)
     Finish(const __grid_constant__ Building b, Mailbox* mailbox) {
-  if (blockIdx.x == 0 && threadIdx.x < b.order.shape.cameras)
-    mailbox->points[threadIdx.x] = b.counts->points[threadIdx.x];
-  if (blockIdx.x < b.order.strips()) return WriteCrossings(b, blockIdx.x);
-  const uint32_t i = (blockIdx.x - b.order.strips()) * kStripThreads + threadIdx.x;
+  const auto block = static_cast<int>(blockIdx.x);
+  const auto thread = static_cast<int>(threadIdx.x);
+  if (block == 0 && thread < b.order.shape.cameras)
+    mailbox->points[thread] = b.counts->points[thread];
+  if (block < b.order.strips()) return WriteCrossings(b, block);
+  const int i = (block - b.order.strips()) * kStripThreads + thread;
   if (i / kMostWarps < b.order.patches()) WritePiece(b, i / kMostWarps, i % kMostWarps);
 }
 

@@ -20,7 +20,7 @@ namespace bevserve::gpu {
 bool CanPoolStrips(const Projection& projection, int channels);
 
 // Whether they also beat Plan, in building and pooling together: on upright cameras, over a grid of
-// one level.
+// few levels.
 bool ShouldPoolStrips(const Projection& projection, int channels);
 
 // Device memory for the plan of any calibration with one shape and grid. Its lifetime is as Plan's.

@@ -19,6 +19,8 @@ struct StripTuning {
   static constexpr int kSpareBlocks = 400;
   // The sine of a camera's lean. Beyond it a strip's rays part, and cross tiles one by one.
   static constexpr double kUpright = 0.15;
+  // Levels part them too. At this many the quicker plan still makes up for it.
+  static constexpr int kMostLevels = 8;
 };
 
 struct StripArguments {
@@ -299,11 +301,11 @@ template <typename Pooler>
 __global__ void __launch_bounds__(Strips::kThreads, 1)
     StripKernel(const __grid_constant__ StripArguments a) {
   extern __shared__ float4 shared[];  // NOLINT(modernize-avoid-c-arrays): CUDA's own syntax
-  for (uint32_t block = blockIdx.x; block < a.order.tiles(); block += gridDim.x) {
+  const uint32_t most = a.order.tiles();
+  for (uint32_t block = blockIdx.x; block < most; block += gridDim.x) {
     const Piece* pieces = a.pieces + block * Strips::kTiles;
     const Piece piece = pieces[threadIdx.x / kWarpSize];
-    const bool last =
-        block + gridDim.x >= a.order.tiles() || pieces[gridDim.x * Strips::kTiles].used == 0;
+    const bool last = block + gridDim.x >= most || pieces[gridDim.x * Strips::kTiles].used == 0;
     if (piece.used == 0) return;
     Pooler(a, reinterpret_cast<float*>(shared)).Run(pieces, piece);
     if (last) return;
@@ -342,7 +344,7 @@ bool ShouldPoolStrips(const Projection& projection, int channels) {
     return camera.lens.model != LensModel::kEquidistant &&
            std::hypot(down.x, down.y) < StripTuning::kUpright * std::abs(down.z);
   };
-  return projection.grid.levels() == 1 &&
+  return projection.grid.levels() <= StripTuning::kMostLevels &&
          std::all_of(projection.cameras.begin(), projection.cameras.end(), upright) &&
          CanPoolStrips(projection, channels);
 }

@@ -119,7 +119,7 @@ class TileSums {
   using Operand = std::array<uint32_t, 4>;
   using Sums = std::array<float, 4>;
 
-  __device__ static uint32_t BitsOf(__half2 pair) {
+  __device__ static uint32_t BitsOf(const __half2& pair) {
     const __half2_raw raw = pair;
     uint32_t bits = 0;
     memcpy(&bits, &raw, sizeof(bits));

@@ -49,7 +49,8 @@ TEST_F(CudaStripTest, RandomRigsLensesAndGridsGiveTheCpusCellsAndTheExactSum) {
 TEST_F(CudaStripTest, CrowdedTilesGiveTheExactSumInEachLayout) {
   Random random(1);
   for (const DType dtype : {kHalf, kFloat}) {
-    PoolInputs inputs = CarInputs(random, dtype, dtype == kHalf ? 0.01 : 1.5);
+    PoolInputs inputs =
+        CarInputs(random, dtype, dtype == kHalf ? 0.01 : 1.5, {-5, 3, dtype == kHalf ? 8.0 : 1.0});
     for (const Layout layout : {Layout::kChannelsFirst, Layout::kChannelsLast}) {
       inputs.layout = layout;
       EXPECT_TRUE(IsExactSum(inputs, MakeStripDevice()->Pool(inputs)));
@@ -99,12 +100,12 @@ TEST_F(CudaStripTest, SumsInFloatAndFlagsOverflow) {
   EXPECT_EQ(MakeStripDevice()->Pool(OneCrowdedCell(16, kHalf, 64)).flags.overflow, 1);
 }
 
-TEST_F(CudaStripTest, IsChosenForUprightCamerasOverOneLevel) {
+TEST_F(CudaStripTest, IsChosenForUprightCamerasOverFewLevels) {
   Random random(5);
   EXPECT_TRUE(gpu::ShouldPoolStrips(CarInputs(random, kHalf).projection, 80));
   EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf).projection, 48));
   EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf, 0.5).projection, 80));
-  EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf, 0, {-5, 3, 1}).projection, 80));
+  EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf, 0, {-5, 3, 0.5}).projection, 80));
 }
 
 }  // namespace

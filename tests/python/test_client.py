@@ -59,6 +59,16 @@ def test_the_grid_in_other_forms(client, expected):
     np.testing.assert_allclose(half["grid"], expected.transpose(1, 2, 0), atol=0.05)
 
 
+def test_a_view_outlives_its_result_and_later_calls(client, expected):
+    def call(gain):
+        return client.infer("bevdet-r50", RIG, depth=DEPTH, features=gain * FEATURES)
+
+    view, tensor = call(1)[1:].T, torch.from_numpy(call(1).array)
+    assert [call(0).array.any() for _ in range(6)] == [False] * 6
+    np.testing.assert_array_equal(view, expected[1:].T)
+    np.testing.assert_array_equal(tensor, expected)
+
+
 def test_a_reply_of_41_mb_needs_no_setting(preset_server):
     depth, features = random_tensors(1, 80, (118, 32, 88))
     result = Client(preset_server.target).infer(

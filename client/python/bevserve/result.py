@@ -1,5 +1,7 @@
 """The answer to one frame."""
 
+import weakref
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +16,7 @@ from bevserve.grid import Grid, read_grid
 from bevserve.shared import bytes_at
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
+_SPARE: deque[bytearray] = deque(maxlen=4)
 _DTYPES = {
     pb.DATA_TYPE_FP32: "<f4",
     pb.DATA_TYPE_FP16: "<f2",
@@ -30,6 +33,24 @@ class FrameWarning:
     code: str  # such as "camera_outside_grid"
     message: str
     camera: str
+
+
+def _copy(values: Array) -> Array:
+    """Aligned and writable, as the reply's own bytes are not.
+
+    It takes the memory of a result that is gone, if it can: new pages cost more than the copy.
+    """
+    try:
+        memory = _SPARE.pop()
+    except IndexError:
+        memory = bytearray()
+    if not values.nbytes <= len(memory) <= 2 * values.nbytes:
+        memory = bytearray(values.nbytes)
+    # Every view of this array keeps it alive.
+    copy = np.frombuffer(memory, values.dtype, values.size)
+    weakref.finalize(copy, _SPARE.append, memory).atexit = False
+    copy[:] = values
+    return copy
 
 
 def _scatter(header: Any, values: Array, levels: int) -> Array:
@@ -58,8 +79,7 @@ def _read_tensor(encoded: memoryview, levels: int) -> tuple[str, Array]:
     if header.encoding == pb.ENCODING_SPARSE:
         values = _scatter(header, values, levels)
     else:
-        # The copy is aligned and writable, which the reply's own bytes are not.
-        values = values.reshape(header.shape).copy()
+        values = _copy(values).reshape(header.shape)
     if header.dtype == pb.DATA_TYPE_INT8:
         scales = np.array(header.scales, np.float32)
         values = values * (
