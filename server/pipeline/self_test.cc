@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,14 @@ std::vector<Case> Cases(bool with_jpeg) {
       {plain, features, 0.25, 0.75},
       {from_network, features, 0.5, 0.5},
       image_case(ImageEncoding::kRaw, PixelFormat::kGrey, std::string(kImage.pixels(), kGrey))};
+  // As many channels as BEVDet has, which a GPU may pool with another kernel.
+  std::vector<float> wide(80);
+  std::iota(wide.begin(), wide.end(), -40.0F);
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
+    const TensorFormat format{.depth_dtype = dtype, .feature_dtype = dtype, .channels = 80};
+    cases.push_back(
+        {TensorInputs{format, Pack({0.25, 0.75}, dtype), Pack(wide, dtype)}, wide, 0.25, 0.75});
+  }
   if (with_jpeg) {
     cases.push_back(
         image_case(ImageEncoding::kJpeg, PixelFormat::kRgb, MakeGreyJpeg(kImage, kGrey)));

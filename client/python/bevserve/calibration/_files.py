@@ -33,7 +33,10 @@ def parse_yaml(text: str) -> Any:
 
 
 def read_yaml(path: Path) -> Any:
-    return parse_yaml(read_text(path))
+    content = parse_yaml(read_text(path))
+    if not isinstance(content, dict):
+        raise InputError("it is empty, or not a YAML mapping")
+    return content
 
 
 def need_size(size: Size | None, hint: str = "") -> Size:
