@@ -97,8 +97,10 @@ def test_the_sources_error_follows_the_results_before_it(server, stream):
     assert values(itertools.islice(results, 2)) == [(1, 1), (2, 2)]
     with pytest.raises(InputError, match="neither a JPEG"):
         next(results)
-    with pytest.raises(ServerError, match="is not among"):
-        list(stream(server.target, "nope", [frame(1)]))
+    # The refusal races with the frames that follow the settings.
+    for _ in range(20):
+        with pytest.raises(ServerError, match="is not among"):
+            list(stream(server.target, "nope", map(frame, range(8))))
 
 
 def test_it_moves_to_another_server(stream):

@@ -54,6 +54,7 @@ class Methods:
 
     infer: Any
     stream: Any
+    empty_stream: Any  # takes just the settings
     list_models: Any
 
 
@@ -115,6 +116,7 @@ class Connection:
         return Methods(
             channel.unary_unary("/bevserve.v1.BevService/Infer"),
             channel.stream_stream("/bevserve.v1.BevService/InferStream"),
+            channel.unary_stream("/bevserve.v1.BevService/InferStream"),
             channel.unary_unary("/bevserve.v1.BevService/ListModels"),
         )
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 T = TypeVar("T")
+_LOST_STATUS = "Internal error from Core"
 
 
 class AsyncClient:
@@ -146,6 +147,20 @@ class _Stream:
                 await self._added.wait()
             request = self._backlog.take(call)
 
+    async def _unmasked(self, ending: Any) -> Any:
+        """When a write meets a call that has just ended, grpc.aio loses the status for its own.
+
+        A stream with no frames finds out whether the server refuses it, or the call only broke.
+        """
+        if not isinstance(ending, grpc.RpcError) or ending.details() != _LOST_STATUS:
+            return ending
+        method = self._connection.methods().empty_stream
+        try:
+            await method(self._settings, metadata=self._connection.metadata()).read()
+        except grpc.RpcError as error:
+            return error
+        return ServerError(grpc.StatusCode.UNAVAILABLE, "the stream broke")
+
     async def results(self, requests: AsyncIterator[bytes]) -> AsyncGenerator[Result, None]:
         backlog, connection = self._backlog, self._connection
         filler = asyncio.create_task(self._fill(requests))
@@ -162,7 +177,7 @@ class _Stream:
                     ending = error
                 finally:
                     call.cancel()
-                pause = backlog.end_call(ending)
+                pause = backlog.end_call(await self._unmasked(ending))
                 self._added.set()
                 await asyncio.sleep(pause)
         finally:
