@@ -48,7 +48,7 @@ def _copy(values: Array) -> Array:
         memory = bytearray(values.nbytes)
     # Every view of this array keeps it alive.
     copy = np.frombuffer(memory, values.dtype, values.size)
-    weakref.finalize(copy, _SPARE.append, memory).atexit = False
+    weakref.finalize(copy, _SPARE.append, memory)
     copy[:] = values
     return copy
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bevserve._arrays import Matrix, load_npy, to_numbers
+from bevserve._arrays import Matrix, load_npy, to_array, to_numbers
 from bevserve.comparison.measures import softmax
 from bevserve.errors import InputError, unknown, within
 from bevserve.model import Model
@@ -51,9 +51,8 @@ def load(path: Path, model: Model) -> dict[str, Matrix]:
             if name not in known:
                 raise unknown("tensor", str(name), known)
             with within(name):
-                array = to_numbers(
-                    np.multiply(value, 1) if isinstance(value, np.ndarray) else value
-                )
+                array = to_array(value)
+                array = to_numbers(array.astype(np.uint8) if array.dtype == bool else array)
                 if not np.isfinite(array).all():
                     raise InputError("it holds NaN or infinity")
             dump[name] = array

@@ -1,8 +1,6 @@
 """An MCAP log of compressed images, camera info and tf."""
 
-import json
 import os
-import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +13,7 @@ from bevserve.errors import InputError, unknown, within
 from bevserve.frame import Frame
 from bevserve.logs.log import Entry
 from bevserve.logs.mcap_file import Item, McapFile, frame_of, info_of, links_of, stamp_of
+from bevserve.logs.timeline import Timeline
 from bevserve.logs.transforms import Transforms
 from bevserve.rig import Camera, EgoMotion, Rig
 
@@ -53,10 +52,8 @@ class McapLog:
     ) -> None:
         self._file, self._options = McapFile(path), options
         self._tolerance = round(options.tolerance_ms * 1e6)
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.execute("CREATE TABLE items(topic, time, content, PRIMARY KEY(topic, time))")
-        self._db.execute("CREATE TABLE frames(time PRIMARY KEY, images)")
-        self._transforms = Transforms(self._db, self._tolerance)
+        self._items, self._frames = Timeline(), Timeline()  # by topic; and all under ""
+        self._transforms = Transforms(self._tolerance)
         self._frames_of: dict[str, dict[str, str]] = {"image": {}, "info": {}}  # by topic
         self.notes: list[str] = []
         with reading(path, "a log of ROS or Foxglove messages"):
@@ -78,9 +75,8 @@ class McapLog:
                 self._transforms.add(*link, static=item.topic.endswith("tf_static"))
             return False
         self._frames_of[item.kind][item.topic] = frame_of(item.message)
-        content = json.dumps(item.place if item.kind == "image" else info_of(item.message))
-        row = item.topic, stamp_of(item.message) or item.log_time, content
-        added = self._db.execute("INSERT OR IGNORE INTO items VALUES (?, ?, ?)", row).rowcount
+        content = item.place if item.kind == "image" else info_of(item.message)
+        added = self._items.add(item.topic, stamp_of(item.message) or item.log_time, content)
         return item.kind == "image" and not added
 
     def _find_sources(self) -> list[_Source]:
@@ -113,51 +109,42 @@ class McapLog:
             self._camera(source, 0, posed=False)
         return sources
 
-    def _around(self, topic: str, time: int) -> list[tuple[int, str]]:
-        """The last item at or before `time`, and the first after it, if there are such."""
-        query = "SELECT time, content FROM items WHERE topic = ? AND time {} LIMIT 1"
-        sides = ("<= ? ORDER BY time DESC", "> ? ORDER BY time")
-        return [
-            row for side in sides for row in self._db.execute(query.format(side), (topic, time))
-        ]
-
-    def _nearest(self, topic: str, time: int) -> tuple[int, str]:
-        return min(self._around(topic, time), key=lambda row: abs(row[0] - time))
-
     def _match(self) -> None:
         first, used, partial_frames = self._sources[0].images, 0, 0
-        for (time,) in self._db.execute("SELECT time FROM items WHERE topic = ?", (first,)):
+        for time, _ in self._items.each(first):
             images = {}
             for source in self._sources:
-                own, place = self._nearest(source.images, time)
+                own, place = self._items.nearest(source.images, time)
                 # Each must be the other's nearest, so no image serves two frames.
-                if abs(own - time) <= self._tolerance and self._nearest(first, own)[0] == time:
-                    images[source.name] = own, json.loads(place)
+                if (
+                    abs(own - time) <= self._tolerance
+                    and self._items.nearest(first, own)[0] == time
+                ):
+                    images[source.name] = own, place
             if len(images) < len(self._sources) and not self._options.allow_missing:
                 partial_frames += 1
                 continue
             used += len(images)
-            self._db.execute("INSERT INTO frames VALUES (?, ?)", (time, json.dumps(images)))
-        count = "SELECT count(*) FROM items WHERE topic = ?"
-        total = sum(self._db.execute(count, (s.images,)).fetchone()[0] for s in self._sources)
+            self._frames.add("", time, images)
+        total = sum(self._items.count(source.images) for source in self._sources)
         if partial_frames:
             self.notes.append(f"{partial_frames} frames lack a camera within --tolerance-ms")
         if used < total:
             self.notes.append(f"{total - used} of {total} images are in no frame")
 
     def __len__(self) -> int:
-        return int(self._db.execute("SELECT count(*) FROM frames").fetchone()[0])
+        return self._frames.count("")
 
     def __iter__(self) -> Iterator[Entry]:
-        for time, images in self._db.execute("SELECT time, images FROM frames ORDER BY time"):
-            yield Entry(str(time), partial(self._load, time, json.loads(images)))
+        for time, images in self._frames.each(""):
+            yield Entry(str(time), partial(self._load, time, images))
 
     def _camera(self, source: _Source, time: int, posed: bool = True) -> Camera:
         """Unposed, it serves to find a fault in the camera info before any frame is sent."""
         target = self._options.ego_frame if posed else source.frame
         pose = self._transforms.lookup(source.frame, target, time)
         with within(source.info):
-            info = json.loads(self._around(source.info, time)[0][1])
+            info = self._items.around(source.info, time)[0][1]
             return ros.from_info(source.name, info, pose, self._options.images)
 
     def _load(self, time: int, images: dict[str, Any]) -> Frame:

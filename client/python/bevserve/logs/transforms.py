@@ -1,24 +1,21 @@
 """A log's tree of frames, at any time."""
 
-import json
-import sqlite3
-
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
 from bevserve._arrays import Matrix
 from bevserve.calibration.poses import from_xyzw, invert, make_pose
 from bevserve.errors import InputError, unknown
+from bevserve.logs.timeline import Timeline
 
 
 class Transforms:
     """A moving link is interpolated, or held for `patience` nanoseconds beyond its ends."""
 
-    def __init__(self, db: sqlite3.Connection, patience: int) -> None:
-        self._db, self._patience = db, patience
+    def __init__(self, patience: int) -> None:
+        self._links, self._patience = Timeline(), patience
         self._parents: dict[str, str] = {}
         self._fixed: dict[str, list[float] | None] = {}  # None for a link that moves
-        db.execute("CREATE TABLE links(child, time, numbers, PRIMARY KEY(child, time))")
 
     def add(self, child: str, parent: str, time: int, numbers: list[float], static: bool) -> None:
         if self._parents.setdefault(child, parent) != parent:
@@ -28,19 +25,13 @@ class Transforms:
         # A link that never changes holds at all times, on whichever topic it came.
         if static or self._fixed.setdefault(child, numbers) != numbers:
             self._fixed[child] = numbers if static else None
-        self._db.execute(
-            "INSERT OR REPLACE INTO links VALUES (?, ?, ?)", (child, time, json.dumps(numbers))
-        )
+        self._links.add(child, time, numbers)
 
     def _link(self, child: str, time: int) -> Matrix:
         if numbers := self._fixed[child]:
             return from_xyzw(numbers[3:], numbers[:3])
-        query = "SELECT time, numbers FROM links WHERE child = ? AND time {} LIMIT 1"
-        sides = ("<= ? ORDER BY time DESC", "> ? ORDER BY time")
-        near = [
-            row for side in sides for row in self._db.execute(query.format(side), (child, time))
-        ]
-        times, values = [row[0] for row in near], np.array([json.loads(row[1]) for row in near])
+        near = self._links.around(child, time)
+        times, values = [item[0] for item in near], np.array([item[1] for item in near])
         if len(near) == 2:
             share = (time - times[0]) / (times[1] - times[0])
             turn = Slerp([0, 1], Rotation.from_quat(values[:, 3:]))(share).as_matrix()

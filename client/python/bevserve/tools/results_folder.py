@@ -40,10 +40,9 @@ class ResultsFolder:
         self._scratch = root / f".partial-{shard}"
         manifest = root / "replay.json"
         wanted = json.loads(json.dumps({"format": FORMAT, "outputs": outputs, **settings}))
-        if manifest.exists():
-            self._check(manifest, wanted)
-        elif any(folder.is_dir() and any(folder.iterdir()) for folder in self._folders.values()):
-            # Another shard may have started since the first look.
+        # In this order, since another shard may be starting: its manifest comes before its results.
+        in_use = any(folder.is_dir() and any(folder.iterdir()) for folder in self._folders.values())
+        if in_use or manifest.exists():
             self._check(manifest, wanted)
         shutil.rmtree(self._scratch, ignore_errors=True)
         for folder in (self._scratch, *self._folders.values()):
