@@ -20,8 +20,9 @@ def main() -> None:
     args = parser.parse_args()
     common = ["--model", args.model, "--dtype", "fp16", "--seconds", args.seconds]
 
-    print("| load | offered/s | served/s | of the peak | p50 ms | longest ms | queue's bound ms |")
-    print("|---|" + "--:|" * 6)
+    print("| load | offered/s | served/s | of the peak | p50 ms | longest ms | ", end="")
+    print("longest in the server ms | queue's bound ms |")
+    print("|---|" + "--:|" * 7)
     with Server("--config", args.config) as server:
         runs = {
             f"{n} clients": server.bench(args.sample, *common, "--clients", str(n)) for n in (8, 16)
@@ -44,7 +45,7 @@ def main() -> None:
         offered = (run["frames"] + sum(run["failures"].values())) / run["seconds"]
         print(
             f"| {label} | {offered:.0f} | {served:.0f} | {served / peak:.0%} | "
-            f"{latency['p50']:.0f} | {latency['max']:.0f} | "
+            f"{latency['p50']:.0f} | {latency['max']:.0f} | {run['longest_in_server_ms']:.0f} | "
             f"{1e3 * (QUEUE_FRAMES + SLOTS) / served:.0f} |"
         )
 

@@ -28,6 +28,7 @@ Json Summarise(const LoadResult& load) {
        {std::pair{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"max", 1.0}}) {
     summary["latency_ms"][name] = 1e3 * Percentile(load.latencies, share);
   }
+  summary["longest_in_server_ms"] = 1e3 * Percentile(load.server_times, 1);
   summary["median_ms"]["server"] = 1e3 * Percentile(load.server_times, 0.5);
   for (const auto& [stage, times] : load.stage_times) {
     summary["median_ms"][StageName(stage)] = 1e3 * Percentile(times, 0.5);
