@@ -26,6 +26,8 @@ add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
 
+# A dependency caches this. Left to it, the second configure would change every compile command.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(absl CONFIG REQUIRED)
 find_package(CUDAToolkit 13.0 REQUIRED)
 find_package(hwy CONFIG REQUIRED)
