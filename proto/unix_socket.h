@@ -1,6 +1,7 @@
 // What both ends need of the socket that hands out shared memory.
 #pragma once
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -8,6 +9,8 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <memory>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -35,6 +38,29 @@ class Descriptor {
 
  private:
   int number_ = -1;
+};
+
+// Owns the shared mapping of a file's first bytes.
+class Mapping {
+ public:
+  static absl::StatusOr<Mapping> Of(const Descriptor& file, size_t size) {
+    void* mapped =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file.get(), 0);
+    if (mapped == MAP_FAILED) return absl::ErrnoToStatus(errno, "mapping shared memory");
+    return Mapping(static_cast<std::byte*>(mapped), size);
+  }
+
+  std::span<std::byte> bytes() const { return {start_.get(), start_.get_deleter().size}; }
+
+ private:
+  struct Unmap {
+    size_t size;
+    void operator()(std::byte* start) const { munmap(start, size); }
+  };
+
+  Mapping(std::byte* start, size_t size) : start_(start, Unmap{size}) {}
+
+  std::unique_ptr<std::byte, Unmap> start_;
 };
 
 // Makes a socket of `type`, and calls bind or connect on it.

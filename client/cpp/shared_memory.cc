@@ -1,21 +1,13 @@
 #include "client/cpp/shared_memory.h"
 
-#include <sys/mman.h>
-
 #include "proto/unix_socket.h"
 
 namespace bevserve::client {
 
-struct SharedMemory::Mapping {
-  Mapping(Descriptor socket, std::string region, std::span<std::byte> mapped)
-      : connection(std::move(socket)), name(std::move(region)), bytes(mapped) {}
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() { munmap(bytes.data(), bytes.size()); }
-
+struct SharedMemory::Region {
   Descriptor connection;
   std::string name;
-  std::span<std::byte> bytes;
+  Mapping mapping;
 };
 
 absl::StatusOr<SharedMemory> SharedMemory::Open(const std::string& socket, int64_t bytes) {
@@ -29,18 +21,16 @@ absl::StatusOr<SharedMemory> SharedMemory::Open(const std::string& socket, int64
   if (!answer.enclosed)
     return absl::FailedPreconditionError("the server gave no shared memory: " +
                                          Printable(answer.text));
-  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
-                      answer.enclosed.get(), 0);
-  if (mapped == MAP_FAILED) return absl::ErrnoToStatus(errno, "mapping shared memory");
-  return SharedMemory(std::make_shared<Mapping>(std::move(connection), std::move(answer.text),
-                                                std::span(static_cast<std::byte*>(mapped), bytes)));
+  BEV_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Of(answer.enclosed, bytes));
+  return SharedMemory(std::make_shared<Region>(
+      Region{std::move(connection), std::move(answer.text), std::move(mapping)}));
 }
 
-std::span<std::byte> SharedMemory::bytes() const { return mapping_->bytes; }
+std::span<std::byte> SharedMemory::bytes() const { return region_->mapping.bytes(); }
 
 v1::SharedRange SharedMemory::Range(int64_t offset, int64_t size) const {
   v1::SharedRange range;
-  range.set_region(mapping_->name);
+  range.set_region(region_->name);
   range.set_offset(offset);
   range.set_size(size);
   return range;
@@ -71,13 +61,13 @@ absl::Status SharedMemory::Adopt(v1::Frame& frame) const {
 absl::Status SharedMemory::Resolve(v1::FrameResult& result) const {
   for (v1::Tensor& tensor : *result.mutable_outputs()) {
     const v1::SharedRange& range = tensor.shared();
-    if (range.region() != mapping_->name) continue;
+    if (range.region() != region_->name) continue;
     if (range.offset() < 0 || range.size() < 0 ||
         range.size() > std::ssize(bytes()) - range.offset())
       return absl::InternalError("an output lies outside the shared memory");
     const std::string_view data(reinterpret_cast<const char*>(bytes().data()) + range.offset(),
                                 range.size());
-    tensor.set_data(absl::MakeCordFromExternal(data, [mapping = mapping_] {}));
+    tensor.set_data(absl::MakeCordFromExternal(data, [region = region_] {}));
   }
   return absl::OkStatus();
 }

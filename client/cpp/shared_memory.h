@@ -33,10 +33,10 @@ class SharedMemory {
   absl::Status Resolve(v1::FrameResult& result) const;
 
  private:
-  struct Mapping;
-  explicit SharedMemory(std::shared_ptr<const Mapping> mapping) : mapping_(std::move(mapping)) {}
+  struct Region;
+  explicit SharedMemory(std::shared_ptr<const Region> region) : region_(std::move(region)) {}
 
-  std::shared_ptr<const Mapping> mapping_;
+  std::shared_ptr<const Region> region_;
 };
 
 }  // namespace bevserve::client

@@ -33,16 +33,8 @@ absl::StatusOr<std::string> RandomName() {
 }  // namespace
 
 struct SharedRegions::Region {
-  explicit Region(std::span<std::byte> mapped) : bytes(mapped) {}
-  Region(const Region&) = delete;
-  Region& operator=(const Region&) = delete;
-  ~Region() {
-    pinned.reset();
-    munmap(bytes.data(), bytes.size());
-  }
-
-  std::span<std::byte> bytes;
-  HostBuffer pinned{nullptr, nullptr};
+  Mapping mapping;
+  HostBuffer pinned;  // released first
 };
 
 absl::Status ClearSocketPath(const std::string& path, int type) {
@@ -89,7 +81,7 @@ absl::StatusOr<SharedBytes> SharedRegions::Find(std::string_view region, int64_t
     return absl::FailedPreconditionError(
         "region: this server has none of that name; was it closed, or opened on another?");
   }
-  const std::span<std::byte> bytes = found->second->bytes;
+  const std::span<std::byte> bytes = found->second->mapping.bytes();
   if (offset < 0 || offset % kAlignment != 0)
     return Invalid("offset: ", offset, " is not 0, or a multiple of ", kAlignment, " above it");
   if (size < 1 || size > std::ssize(bytes) - offset)
@@ -155,11 +147,9 @@ absl::StatusOr<Parcel> SharedRegions::Make(std::string_view request) {
   if (!file || ftruncate(file.get(), size) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     return Failed("making a region");
-  void* mapped =
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file.get(), 0);
-  if (mapped == MAP_FAILED) return Failed("mapping a region");
-  auto region = std::make_shared<Region>(std::span(static_cast<std::byte*>(mapped), size));
-  BEV_ASSIGN_OR_RETURN(region->pinned, backend_.Pin(region->bytes));
+  BEV_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Of(file, size));
+  BEV_ASSIGN_OR_RETURN(HostBuffer pinned, backend_.Pin(mapping.bytes()));
+  auto region = std::make_shared<Region>(Region{std::move(mapping), std::move(pinned)});
   options_.on_change(bytes_ += size);
   const std::scoped_lock lock(mutex_);
   regions_.emplace(name, std::move(region));
@@ -174,7 +164,7 @@ void SharedRegions::Drop(const std::string& region) {
 void SharedRegions::FreeUnused() {
   std::erase_if(dropped_, [this](const std::shared_ptr<const Region>& region) {
     if (region.use_count() > 1) return false;
-    options_.on_change(bytes_ -= std::ssize(region->bytes));
+    options_.on_change(bytes_ -= std::ssize(region->mapping.bytes()));
     return true;
   });
 }
