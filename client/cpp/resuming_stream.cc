@@ -13,6 +13,8 @@ namespace {
 
 // Between calls, Write() takes this many frames, so that a thread that also reads gets to Read().
 constexpr size_t kFramesBetweenCalls = 64;
+// A frame this small, as in shared memory, fits any flow-control window.
+constexpr size_t kSmallFrameBytes = 16 << 10;
 // A call that lasted this long was a success, even if nothing was sent on it.
 constexpr std::chrono::seconds kSettled{1};
 
@@ -38,8 +40,12 @@ class ResumingStream final : public Stream {
              (sending_ ? sent_ == unanswered_.size() : unanswered_.size() < kFramesBetweenCalls);
     });
     if (closed_) return false;
+    // The server is reading if it has answered everything, so this need not wake the sender.
+    const bool direct =
+        sending_ && !writing_ && unanswered_.empty() && frame.ByteSizeLong() <= kSmallFrameBytes;
     unanswered_.push_back(std::move(frame));
-    changed_.notify_all();
+    if (direct) TransmitNext(lock);
+    if (!direct || !sending_ || closed_ || sent_ < unanswered_.size()) changed_.notify_all();
     return true;
   }
 
@@ -82,6 +88,8 @@ class ResumingStream final : public Stream {
     const std::scoped_lock lock(mutex_);
     sent_ = 0;
     sending_ = true;
+    writing_ = true;  // the settings
+    first_ = true;
     sender_ = std::thread([this] { Send(); });
   }
 
@@ -120,27 +128,42 @@ class ResumingStream final : public Stream {
     if (unanswered_.front().has_rig()) rig_ = std::move(*unanswered_.front().mutable_rig());
     unanswered_.pop_front();
     --sent_;
-    changed_.notify_all();
+    if (!sending_) changed_.notify_all();
     return absl::OkStatus();
   }
 
-  void Send() {
+  void Transmit(const v1::InferStreamRequest& request, std::unique_lock<std::mutex>& lock) {
+    writing_ = true;
+    lock.unlock();
+    const bool written = call_->Write(request);
+    lock.lock();
+    writing_ = false;
+    if (!written) sending_ = false;
+  }
+
+  void TransmitNext(std::unique_lock<std::mutex>& lock) {
     v1::InferStreamRequest request;
-    *request.mutable_settings() = settings_;
-    for (bool first = true; call_->Write(request); first = false) {
-      request.Clear();
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [&] { return !sending_ || closed_ || sent_ < unanswered_.size(); });
+    v1::Frame& frame = *request.mutable_frame() = unanswered_[sent_++];
+    if (std::exchange(first_, false) && rig_ && !frame.has_rig()) *frame.mutable_rig() = *rig_;
+    Transmit(request, lock);
+  }
+
+  // It outlasts any direct write, so that the call does too.
+  void Send() {
+    v1::InferStreamRequest opening;
+    *opening.mutable_settings() = settings_;
+    std::unique_lock lock(mutex_);
+    Transmit(opening, lock);
+    while (true) {
+      changed_.wait(
+          lock, [&] { return !writing_ && (!sending_ || closed_ || sent_ < unanswered_.size()); });
+      changed_.notify_all();  // a blocked Write() looks again once the lock is free
       if (!sending_) return;
-      if (sent_ == unanswered_.size()) {
-        lock.unlock();
-        return call_->WritesDone();
-      }
-      v1::Frame& frame = *request.mutable_frame() = unanswered_[sent_++];
-      if (first && rig_ && !frame.has_rig()) *frame.mutable_rig() = *rig_;
-      changed_.notify_all();
+      if (sent_ == unanswered_.size()) break;
+      TransmitNext(lock);
     }
-    StopSending();
+    lock.unlock();
+    call_->WritesDone();
   }
 
   const std::shared_ptr<const Channel> channel_;
@@ -159,7 +182,9 @@ class ResumingStream final : public Stream {
   std::deque<v1::Frame> unanswered_;
   size_t sent_ = 0;             // of those, on this call
   std::optional<v1::Rig> rig_;  // in force after the last frame that was answered
+  bool first_ = false;          // no frame has been sent on this call
   bool sending_ = false;
+  bool writing_ = false;  // a thread is in the call's Write()
   bool closed_ = false;
 };
 
