@@ -91,9 +91,8 @@ class Contest {
     return absl::OkStatus();
   }
 
-  // The other steps that a frame may need, and a copy that moves as many bytes as pooling must.
-  absl::Status TimeOthers(const GpuTimer& timer, Json& row) const {
-    const FrustumShape& shape = plan_.shape();
+  // A copy that moves as many bytes as pooling must.
+  absl::Status TimeCopy(const GpuTimer& timer, Json& row) const {
     cudaStream_t stream = context_.stream;
     BEV_ASSIGN_OR_RETURN(const DeviceBuffer spare,
                          DeviceBuffer::AllocateAsync(
@@ -103,15 +102,6 @@ class Contest {
       return gpu::ToStatus(
           cudaMemcpyAsync(spare.data(), spare.data() + 2 * half, half, cudaMemcpyDefault, stream),
           "copying");
-    }));
-    BEV_ASSIGN_OR_RETURN(row["softmax"], timer.TimeReplay([&] {
-      return gpu::SoftmaxAsync(depth_.data(), dtype_, {shape.cameras, shape.depths, shape.pixels()},
-                               spare.data<float>(), stream);
-    }));
-    BEV_ASSIGN_OR_RETURN(row["transpose"], timer.TimeReplay([&] {
-      return gpu::ToChannelsLastAsync(features_.data(), dtype_,
-                                      {shape.cameras, kChannels, shape.pixels()}, spare.data(),
-                                      stream);
     }));
     return absl::OkStatus();
   }
@@ -138,7 +128,14 @@ class Contest {
     }
     BEV_ASSIGN_OR_RETURN(const std::vector<float> expected, TakeGrid());
     times["plain"] = plain;
-    const auto pool_strips = [&] { return gpu::PoolAsync(strips, depth, features, grid, stream); };
+    const auto dense = EncodedView::Dense(plan_.shape(), depth, features);
+    auto raw = EncodedView::Dense(plan_.shape(), depth, features, Layout::kChannelsFirst);
+    raw.depth_is_logits = true;
+    BEV_ASSIGN_OR_RETURN(const DeviceBuffer scratch,
+                         DeviceBuffer::AllocateAsync(gpu::ScratchBytes(strips, raw), context_));
+    const auto pool_strips = [&] {
+      return gpu::PoolAsync(strips, dense, grid, scratch.data(), stream);
+    };
     const auto plan_and_pool = [&] {
       BEV_RETURN_IF_ERROR(planner.BuildAsync(strips, stream));
       return pool_strips();
@@ -150,7 +147,24 @@ class Contest {
       BEV_ASSIGN_OR_RETURN(times[name], timer.TimeReplay(work));
       BEV_RETURN_IF_ERROR(Within(absl::StrCat(name, ": "), CheckGrid(expected)));
     }
-    return absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(const DeviceBuffer weights,
+                         gpu::AllocateArrayAsync<float>(plan_.shape().points(), context_));
+    BEV_ASSIGN_OR_RETURN(times["gather_from_logits"], timer.TimeReplay([&] {
+      const FrustumShape& shape = plan_.shape();
+      BEV_RETURN_IF_ERROR(gpu::SoftmaxAsync(depth.data, dtype_,
+                                            {shape.cameras, shape.depths, shape.pixels()},
+                                            weights.data<float>(), stream));
+      BEV_RETURN_IF_ERROR(gpu::ToChannelsLastAsync(features.data, dtype_,
+                                                   {shape.cameras, kChannels, shape.pixels()},
+                                                   scratch.data(), stream));
+      return gpu::PoolAsync(plan_, {weights.data(), DType::kFloat32},
+                            {scratch.data(), dtype_, kChannels}, grid, stream);
+    }));
+    BEV_ASSIGN_OR_RETURN(const std::vector<float> from_logits, TakeGrid());
+    BEV_ASSIGN_OR_RETURN(times["strips_from_logits"], timer.TimeReplay([&] {
+      return gpu::PoolAsync(strips, raw, grid, scratch.data(), stream);
+    }));
+    return Within("strips from logits: ", CheckGrid(from_logits));
   }
 
  private:
@@ -214,7 +228,7 @@ absl::Status RunPreset(const char* preset, const std::filesystem::path& sample,
     row["dtype"] = dtype == DType::kFloat32 ? "fp32" : "fp16";
     Contest contest(plan, baseline.plan, dtype, context);
     BEV_RETURN_IF_ERROR(contest.Prepare());
-    BEV_RETURN_IF_ERROR(contest.TimeOthers(timer, row));
+    BEV_RETURN_IF_ERROR(contest.TimeCopy(timer, row));
     BEV_RETURN_IF_ERROR(
         contest.TimePools(Layout::kChannelsLast, timer, planner, strips, row["last"]));
     BEV_RETURN_IF_ERROR(

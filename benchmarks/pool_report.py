@@ -120,13 +120,18 @@ def main() -> None:
     )
     print(
         "| preset | dtype | copy | plain | gather | strips | best gain | "
-        "gather, first | strips, first | softmax | transpose |"
+        "gather, first | strips, first | gather, logits | strips, logits |"
     )
     print("|---|---|" + "--:|" * 9)
     for row in rows:
         last, first = row["last"], row["first"]
         times = [row["copy"], last["plain"], last["gather"], last["strips"]]
-        others = [first["gather"], first["strips"], row["softmax"], row["transpose"]]
+        others = [
+            first["gather"],
+            first["strips"],
+            last["gather_from_logits"],
+            last["strips_from_logits"],
+        ]
         cells = [
             *(f"{t:.1f}" for t in times),
             f"{times[1] / min(times[2:]):.1f}x",

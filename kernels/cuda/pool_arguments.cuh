@@ -15,11 +15,12 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   std::array<T, N> values;
 };
 
+inline bool IsAligned(const void* data) {
+  return data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0;
+}
+
 inline absl::Status CheckAligned(FeatureView features, GridView grid) {
-  const auto usable = [](const void* data) {
-    return data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0;
-  };
-  if (usable(features.data) && usable(grid.data)) return absl::OkStatus();
+  if (IsAligned(features.data) && IsAligned(grid.data)) return absl::OkStatus();
   return Invalid("features and grid must be device memory aligned to 16 bytes");
 }
 

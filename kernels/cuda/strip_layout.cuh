@@ -16,18 +16,25 @@ struct Strips {
   static constexpr int kRays = 16;
   static constexpr int kSide = 4;
   static constexpr int kCells = kSide * kSide;
-  // A block has a warp for each tile of a patch. Four across fill a 32-byte sector, channels first.
-  // Sixteen warps in all, since the tile under the vehicle needs as many as a block can have.
-  static constexpr int kAcross = 4;
-  static constexpr int kDown = 4;
+  // A block has a warp for each tile of a patch, whose features it mostly finds in L1. With
+  // channels first, eight across leave few sectors part written.
+  static constexpr int kAcross = 8;
+  static constexpr int kDown = 2;
   static constexpr int kTiles = kAcross * kDown;
   static constexpr int kThreads = kTiles * kWarpSize;
   // A crossing names its strip in 16 bits.
   static constexpr int kMostStrips = 1 << 16;
-  static constexpr uint32_t kOutside = ~0U;
+  // The depths of a segment. With more, a label could be fp16's NaN, and labels are compared as
+  // fp16.
+  static constexpr int kSpan = 124;
+  static constexpr uint16_t kOutside = 0xFFFF;
+  // A warp's load is at least this share of all crossings, which bounds the blocks and the parts.
+  static constexpr int kShares = 4096;
+  static constexpr int kMostParts = 2 * kShares / kTiles;
 };
 
-// How strips, tiles and cells are numbered. A cell's rank is its tile's number, and 4 bits more.
+// How strips, tiles and cells are numbered. A step is a strip's 16 points at one depth, and a
+// segment is up to kSpan of its steps. A cell's rank is its tile's number, and 4 bits more.
 struct StripOrder {
   FrustumShape shape;
   int levels;
@@ -46,31 +53,26 @@ struct StripOrder {
 
   constexpr int bands() const { return CeilDiv(shape.height, int{Strips::kRays}); }
   constexpr int strips() const { return shape.cameras * bands() * shape.width; }
-  constexpr int words() const { return CeilDiv(strips(), 32); }  // of a tile's bit for each strip
+  constexpr int spans() const { return CeilDiv(shape.depths, int{Strips::kSpan}); }
+  constexpr int segments() const { return strips() * spans(); }
+  constexpr int words() const { return CeilDiv(segments(), 32); }  // of a tile's bit for each
   constexpr int patches() const { return levels * down * across; }
   constexpr int tiles() const { return patches() * Strips::kTiles; }
-  constexpr int64_t ranks() const { return int64_t{strips()} * shape.depths * Strips::kRays; }
+  constexpr int64_t points() const { return int64_t{strips()} * shape.depths * Strips::kRays; }
 
+  // Of a strip's top ray. The lowest strips may reach below the image.
   struct Place {
     int camera;
-    int pixel;      // of its top ray
-    int first_row;  // the rows above this belong to the strip above
+    int row;
+    int column;
   };
 
-  // Neighbouring strips are neighbouring columns, whose depths share sectors. The lowest strip ends
-  // at the image's foot, so that all of its rows can be loaded.
   constexpr Place PlaceOf(uint32_t strip) const {
     const uint32_t band = strip / shape.width;
     const uint32_t camera = band / bands();
-    const auto own_top = static_cast<int>(band - camera * bands()) * Strips::kRays;
-    const int top = std::max(0, std::min(own_top, shape.height - Strips::kRays));
-    return {static_cast<int>(camera),
-            top * shape.width + static_cast<int>(strip - band * shape.width), own_top - top};
+    return {static_cast<int>(camera), static_cast<int>(band - camera * bands()) * Strips::kRays,
+            static_cast<int>(strip - band * shape.width)};
   }
-
-  // Pixels from a strip's top ray to this row's. In an image of under 16 rows, the last stands for
-  // those beyond it, which have no weight.
-  constexpr int Down(int row) const { return std::min(row, shape.height - 1) * shape.width; }
 
   constexpr uint32_t RankOf(Cell cell) const {
     const unsigned row = cell.row;
@@ -98,46 +100,84 @@ struct StripOrder {
             corner.column +
                 static_cast<int>(tile % Strips::kAcross * Strips::kSide + cell % Strips::kSide)};
   }
+
+  constexpr bool Holds(Cell cell) const { return cell.row < rows && cell.column < columns; }
 };
 
-// The depths over which one strip has points in one tile. Both halves grow by atomicMax.
+// The steps over which one segment has points in one tile. Those points have the labels from
+// `label` to `label` + 15, by their cells.
 struct alignas(8) Crossing {
-  uint32_t strip_and_first;  // the first depth is inverted
-  uint32_t end;
-
-  static constexpr uint32_t Pack(uint32_t strip, uint32_t depth) {
-    return strip << 16 | (~depth & 0xFFFF);
-  }
-  constexpr uint32_t strip() const { return strip_and_first >> 16; }
-  constexpr int first() const { return static_cast<int>(~strip_and_first & 0xFFFF); }
-  constexpr int steps() const { return static_cast<int>(end) - first(); }
+  uint32_t first_step : 24;
+  uint32_t steps : 8;
+  uint32_t strip : 16;
+  uint32_t label : 16;
 };
 
-// A warp's work: some consecutive crossings of one tile. A crowded patch takes several blocks, each
-// of which gives 1 << split warps to a tile.
+// A tile's crossings, and who takes them.
+struct alignas(16) TileWork {
+  uint32_t first;
+  uint32_t end;
+  uint32_t place : 20;  // of its first block, within the bucket
+  uint32_t bucket : 8;
+  uint32_t split : 4;  // it has 1 << split warps of a block
+  uint16_t parts;      // and this many blocks, which leave their sums from this slot on
+  uint16_t slot;
+};
+
+// A warp's work: some consecutive crossings of one tile. All of a block's pieces have one split.
 struct alignas(16) Piece {
   uint32_t first;
   uint32_t end;
-  uint32_t tile;
-  uint16_t split;
-  uint16_t used;  // 0 past the last block
+  uint16_t row;  // of the patch's corner
+  uint16_t column;
+  uint32_t level : 13;
+  uint32_t tile : 4;  // within the patch
+  uint32_t split : 3;
+  uint32_t shared : 1;  // whether the tile has other blocks
+  uint32_t part : 11;
+
+  constexpr Cell corner() const { return {static_cast<int>(level), row, column}; }
 };
 
 struct StripPlan::Storage {
   StripOrder order;
   Grid grid;
   ImageSize input;
+  cudaMemPool_t pool;
   DeviceBuffer memory;            // holds all below, and the planner's scratch
-  uint32_t* ranks = nullptr;      // [strips,D,16]
-  Crossing* crossings = nullptr;  // each tile's together, in the order of strips
-  Piece* pieces = nullptr;        // [tiles,kTiles], roughly the longest blocks first
+  uint16_t* labels = nullptr;     // [strips,D,16]
+  Crossing* crossings = nullptr;  // each tile's together, in the order of segments
+  TileWork* tiles = nullptr;
+  Piece* pieces = nullptr;  // [blocks,kTiles], the longest blocks first
+  uint32_t* blocks = nullptr;
 };
 
-// A plan has room for the worst calibration, which these keep to about 130 MB.
+// A plan has room for the worst calibration, which these keep to about 150 MB.
 inline bool FitsStrips(const Projection& projection) {
   const StripOrder order(projection.shape, projection.grid);
-  return order.strips() <= Strips::kMostStrips && order.ranks() <= 1 << 23 &&
-         int64_t{order.tiles()} * (order.words() + 2 * int64_t{Strips::kTiles}) <= 1 << 22;
+  return order.strips() <= Strips::kMostStrips && order.points() <= 1 << 23 &&
+         int64_t{order.tiles()} * (CeilDiv(order.strips(), 32) + 32) <= 1 << 22;
 }
+
+// Lays arrays out one after another, from an address that may be null to measure them.
+class Arena {
+ public:
+  explicit Arena(void* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
+
+  template <typename T>
+  void Take(T*& array, int64_t count) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): adding to a null pointer is undefined
+    array = reinterpret_cast<T*>(start_ + bytes_);
+    bytes_ += CeilDiv<int64_t>(count * sizeof(T), 128) * 128;
+  }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  uintptr_t start_;
+  int64_t bytes_ = 0;
+};
+
+// Gives `storage` its arrays within `memory`, and returns the bytes that they take.
+int64_t LayOutPlan(StripPlan::Storage& storage, std::byte* memory);
 
 }  // namespace bevserve::gpu

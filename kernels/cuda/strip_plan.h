@@ -9,18 +9,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/cuda/kernel_chain.h"
 #include "kernels/cuda/resources.h"
+#include "kernels/encoded_view.h"
 #include "kernels/geometry/projection.h"
 #include "kernels/views.h"
 
 namespace bevserve::gpu {
 
 // Whether the current device and this build can pool these by strips. The result is then right for
-// any rig. It needs compute capability 8.0, and 64 or 80 channels.
+// any rig. It needs compute capability 8.0, a multiple of 8 channels, and up to 8 million points.
 bool CanPoolStrips(const Projection& projection, int channels);
 
-// Whether they also beat Plan, in building and pooling together: on upright cameras, over a grid of
-// few levels.
+// Whether they also beat Plan, in building and pooling together. On an H100 they do wherever they
+// can, even with the cameras on their sides.
 bool ShouldPoolStrips(const Projection& projection, int channels);
 
 // Device memory for the plan of any calibration with one shape and grid. Its lifetime is as Plan's.
@@ -56,7 +58,8 @@ class StripPlanner {
   // Sets the calibration that builds will read when they run. It must have the plan's shape.
   void Stage(const Projection& projection);
 
-  // Neither allocates nor waits. In a graph, each replay builds for what was last staged.
+  // Does not wait. It launches a graph of its own, unless the stream is being captured: each replay
+  // of that then builds for what was last staged.
   absl::Status BuildAsync(StripPlan& plan, cudaStream_t stream);
 
   // Of the last build, once it has run.
@@ -66,10 +69,26 @@ class StripPlanner {
   explicit StripPlanner(PinnedBuffer mailbox) : mailbox_(std::move(mailbox)) {}
 
   PinnedBuffer mailbox_;
+  KernelChain chain_;
   int cameras_ = 0;
 };
 
-// As for a Plan, whose result it matches to rounding. `depth` must be given.
+// Each may be null. The last two are set to 1 if a weight, or a feature, is NaN or infinite.
+struct StripFlags {
+  PoolFlags* pool = nullptr;
+  int32_t* depth = nullptr;
+  int32_t* features = nullptr;
+};
+
+int64_t ScratchBytes(const StripPlan& plan, const EncodedView& inputs);
+
+// As for a Plan, whose result it matches to rounding. The pass that puts the inputs in the order of
+// strips also takes the softmax. With logits and fp16 features, weights under 1e-12 count as 0.
+// `scratch` is device memory of ScratchBytes(), aligned to 16 bytes, which the work overwrites.
+absl::Status PoolAsync(const StripPlan& plan, const EncodedView& inputs, GridView grid,
+                       void* scratch, cudaStream_t stream, StripFlags flags = {});
+
+// The same for dense inputs, with scratch from the plan's memory pool. `depth` must be given.
 absl::Status PoolAsync(const StripPlan& plan, DepthView depth, FeatureView features, GridView grid,
                        cudaStream_t stream, PoolFlags* flags = nullptr);
 

@@ -1,8 +1,8 @@
 // A warp's sums for 16 cells, to which it adds weights[16 cells, 16 rays] x features[16 rays, C].
 //
-// Lane 4g + t has rays 4t to 4t + 3: their weights in cells g and g + 8, and their channels 8g to
-// 8g + 7, with 64 + 2g and the next if C is 80. The instructions do not mind which ray or channel
-// stands where, and this choice makes every load and store a wide one.
+// Lane 4g + t has rays 4t to 4t + 3: their weights in cells g and g + 8, and their features in the
+// channels that ChannelOf() gives. The instructions do not mind which ray or channel stands where,
+// and this choice leaves each lane with runs of channels that it can store as vectors.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -12,35 +12,46 @@
 #include <cstring>
 
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/pool_arguments.cuh"
 
 namespace bevserve::gpu {
 
 using LaneWeights = std::array<float, 8>;  // cell g's rays, then cell g + 8's
 
-// One lane's channels of one ray, as 32-bit words.
-template <typename T, int kChannels>
-struct LaneFeatures {
-  static constexpr int kWide = 8 * sizeof(T) / 4;
-  std::array<uint32_t, kChannels / 8 * sizeof(T) / 4> words;
+// The channel that lanes 4g to 4g + 3 give to instruction j.
+constexpr unsigned ChannelOf(unsigned j, unsigned g) {
+  return j < 8 ? j / 4 * 32 + 4 * g + j % 4 : 64 + 2 * g + j % 2;
+}
 
-  __device__ void Load(const T* row, unsigned g) {
+// One lane's share of a strip's features: four rays for each instruction in turn.
+template <typename T, int kChannels>
+struct StripFeatures {
+  static constexpr int kVectors = kChannels * sizeof(T) / kWarpSize;
+  std::array<uint32_t, 4 * kVectors> words;
+
+  // From [kVectors,32].
+  __device__ void Load(const uint4* strip, unsigned lane) {
 #pragma unroll
-    for (int i = 0; i < kWide; i += 4) {
-      const uint4 loaded = __ldg(reinterpret_cast<const uint4*>(row + 8 * g) + i / 4);
-      words[i] = loaded.x, words[i + 1] = loaded.y, words[i + 2] = loaded.z,
-      words[i + 3] = loaded.w;
-    }
-    if constexpr (kChannels == 80 && sizeof(T) == 2) {
-      words[kWide] = __ldg(reinterpret_cast<const uint32_t*>(row + 64) + g);
-    } else if constexpr (kChannels == 80) {
-      const uint2 loaded = __ldg(reinterpret_cast<const uint2*>(row + 64) + g);
-      words[kWide] = loaded.x, words[kWide + 1] = loaded.y;
+    for (int i = 0; i < kVectors; ++i) {
+      const uint4 loaded = strip[i * kWarpSize + lane];
+      words[4 * i] = loaded.x, words[4 * i + 1] = loaded.y, words[4 * i + 2] = loaded.z,
+                words[4 * i + 3] = loaded.w;
     }
   }
 
-  __device__ float At(int j) const {
-    if constexpr (sizeof(T) == 2) return __half2float(__ushort_as_half(words[j / 2] >> j % 2 * 16));
-    return __uint_as_float(words[j]);
+  __device__ float At(int j, int ray) const {
+    if constexpr (sizeof(T) == 2)
+      return __half2float(__ushort_as_half(words[2 * j + ray / 2] >> ray % 2 * 16));
+    return __uint_as_float(words[4 * j + ray]);
+  }
+
+  // The same value straight from memory, for any lane.
+  __device__ static float Fetch(const uint4* strip, unsigned channel, unsigned ray) {
+    constexpr unsigned kEach = 4 / sizeof(T);
+    const unsigned j = channel < 64 ? channel / 32 * 4 + channel % 4 : 8 + channel % 2;
+    const unsigned g = channel < 64 ? channel % 32 / 4 : (channel - 64) / 2;
+    const uint4* vector = strip + j / kEach * kWarpSize + 4 * g + ray / 4;
+    return reinterpret_cast<const T*>(vector)[j % kEach * 4 + ray % 4];
   }
 };
 
@@ -50,7 +61,7 @@ class TileSums {
   // For weights that are sums of fp16 values. What of a weight does not fit one fp16 goes through
   // as a second, which is seldom needed. One beyond fp16's range makes the sums NaN.
   __device__ void AddHalves(const LaneWeights& weights,
-                            const std::array<LaneFeatures<__half, kChannels>, 4>& rays) {
+                            const StripFeatures<__half, kChannels>& features) {
     Operand high;
     Operand low;
 #pragma unroll
@@ -60,23 +71,17 @@ class TileSums {
       high[i] = BitsOf(near);
       low[i] = BitsOf(__floats2half2_rn(pair.x - __low2float(near), pair.y - __high2float(near)));
     }
-    std::array<std::array<uint32_t, 2>, kChannels / 8> b;
+    const auto& b = features.words;
 #pragma unroll
-    for (int j = 0; j < kChannels / 8; ++j) {
-      const unsigned half = j % 2 == 0 ? 0x5410 : 0x7632;
-      b[j] = {__byte_perm(rays[0].words[j / 2], rays[1].words[j / 2], half),
-              __byte_perm(rays[2].words[j / 2], rays[3].words[j / 2], half)};
-      MultiplyHalves(sums_[j], high, b[j][0], b[j][1]);
-    }
+    for (int j = 0; j < kChannels / 8; ++j) MultiplyHalves(sums_[j], high, b[2 * j], b[2 * j + 1]);
     if (!__any_sync(kWholeWarp, (low[0] | low[1] | low[2] | low[3]) != 0)) return;
 #pragma unroll
-    for (int j = 0; j < kChannels / 8; ++j) MultiplyHalves(sums_[j], low, b[j][0], b[j][1]);
+    for (int j = 0; j < kChannels / 8; ++j) MultiplyHalves(sums_[j], low, b[2 * j], b[2 * j + 1]);
   }
 
   // For any weights. tf32 has fp32's range and 11 bits, so each operand that has more goes as two.
   template <typename T>
-  __device__ void Add(const LaneWeights& weights,
-                      const std::array<LaneFeatures<T, kChannels>, 4>& rays) {
+  __device__ void Add(const LaneWeights& weights, const StripFeatures<T, kChannels>& features) {
 #pragma unroll
     for (int k = 0; k < 4; k += 2) {
       Operand high;
@@ -85,12 +90,12 @@ class TileSums {
       for (int i = 0; i < 4; ++i) Split(weights[i % 2 * 4 + k + i / 2], high[i], low[i]);
 #pragma unroll
       for (int j = 0; j < kChannels / 8; ++j) {
-        std::array<uint32_t, 2> b{__float_as_uint(rays[k].At(j)),
-                                  __float_as_uint(rays[k + 1].At(j))};
+        std::array<uint32_t, 2> b{__float_as_uint(features.At(j, k)),
+                                  __float_as_uint(features.At(j, k + 1))};
         if constexpr (sizeof(T) == 4) {
           std::array<uint32_t, 2> rest;
-          Split(rays[k].At(j), b[0], rest[0]);
-          Split(rays[k + 1].At(j), b[1], rest[1]);
+          Split(features.At(j, k), b[0], rest[0]);
+          Split(features.At(j, k + 1), b[1], rest[1]);
           MultiplyTf32(sums_[j], high, rest[0], rest[1]);
         }
         MultiplyTf32(sums_[j], low, b[0], b[1]);
@@ -99,20 +104,27 @@ class TileSums {
     }
   }
 
-  // To cells[16][stride].
-  __device__ void Store(float* cells, int stride, unsigned g, unsigned t) const {
+  __device__ void Scale(float factor) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      float* cell = cells + (g + i / 2 * 8) * stride;
-      auto* out = reinterpret_cast<float4*>(cell + 16 * t + i % 2 * 8);
-      out[0] = {sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
-      out[1] = {sums_[4][i], sums_[5][i], sums_[6][i], sums_[7][i]};
-      if constexpr (kChannels == 80) {
-        if (i % 2 == 0)
-          *reinterpret_cast<float4*>(cell + 64 + 4 * t) = {sums_[8][i], sums_[9][i],
-                                                           sums_[8][i + 1], sums_[9][i + 1]};
-      }
+    for (Sums& sums : sums_) {
+#pragma unroll
+      for (float& sum : sums) sum *= factor;
     }
+  }
+
+  // Calls visit(channel, values) for each of this lane's runs of channels in cell g + 8 * half.
+  template <typename Visit>
+  __device__ void ForEachRun(int half, unsigned t, Visit visit) const {
+    const int i = 2 * half;
+#pragma unroll
+    for (int j = 0; j < 8; j += 4) {
+      const Sums* s = &sums_[j];
+      visit(8 * j + 8 * t, Vector<float, 8>{s[0][i], s[1][i], s[2][i], s[3][i], s[0][i + 1],
+                                            s[1][i + 1], s[2][i + 1], s[3][i + 1]});
+    }
+    if constexpr (kChannels == 80)
+      visit(64 + 4 * t,
+            Vector<float, 4>{sums_[8][i], sums_[9][i], sums_[8][i + 1], sums_[9][i + 1]});
   }
 
  private:

@@ -19,7 +19,10 @@ class Computation {
   absl::StatusOr<Computed> Run(const StagedInputs& parts) && {
     BEV_RETURN_IF_ERROR(Begin(Stage::kEncode));
     BEV_RETURN_IF_ERROR(std::visit([this](const auto& inputs) { return Encode(inputs); }, parts));
-    BEV_RETURN_IF_ERROR(FlagPoolInputs());
+    if (Wanted(OutputKind::kDepth) != nullptr) BEV_RETURN_IF_ERROR(MakeDepth());
+    if (Wanted(OutputKind::kFeatures) != nullptr) BEV_RETURN_IF_ERROR(MakeFeatures());
+    if (Wanted(OutputKind::kGrid) == nullptr && Wanted(OutputKind::kHead) == nullptr)
+      BEV_RETURN_IF_ERROR(MakePoolInputs());
     BEV_RETURN_IF_ERROR(Begin(Stage::kPool));
     BEV_RETURN_IF_ERROR(PoolGrid());
     if (Wanted(OutputKind::kHead) != nullptr) BEV_RETURN_IF_ERROR(RunHead(*work_.head));
@@ -47,8 +50,55 @@ class Computation {
 
   PlanarShape Planes(int planes) const { return {shape_.cameras, planes, shape_.pixels()}; }
 
-  // The grid alone would not show a bad value whose points fall outside it.
-  absl::Status FlagPoolInputs() {
+  absl::Status FlagNonFinite(const std::byte* data, const TensorSpec& spec,
+                             int32_t FrameFlags::* flag) {
+    const std::optional<DType> dtype = spec.dtype();
+    if (data == nullptr || !dtype) return absl::OkStatus();
+    return kernels_.FlagNonFinite(data, *dtype, spec.bytes() / SizeOf(*dtype), flag);
+  }
+
+  // Copies `source` unless it is dense already, and no output.
+  absl::StatusOr<const void*> Densify(StridedView source, int planes, Layout layout,
+                                      const Output* output) {
+    const Strides dense = StridesOf(Planes(planes), layout);
+    const auto [camera, plane, pixel] = source.strides;
+    if (output == nullptr && camera == dense.camera && plane == dense.plane &&
+        pixel == dense.pixel && reinterpret_cast<uintptr_t>(source.data) % 16 == 0)
+      return source.data;
+    BEV_ASSIGN_OR_RETURN(std::byte* const copy,
+                         Allocate(output, SizeOf(source.dtype) * shape_.rays() * planes));
+    BEV_RETURN_IF_ERROR(kernels_.Extract(source, Planes(planes), layout, copy));
+    return copy;
+  }
+
+  absl::Status MakeDepth() {
+    if (depth_.data != nullptr || encoded_.depth.data == nullptr) return absl::OkStatus();
+    const Output* output = Wanted(OutputKind::kDepth);
+    const bool logits = encoded_.depth_is_logits;
+    depth_.dtype = encoded_.depth.dtype;
+    BEV_ASSIGN_OR_RETURN(depth_.data, Densify(encoded_.depth, shape_.depths, Layout::kChannelsFirst,
+                                              logits ? nullptr : output));
+    if (!logits) return absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(std::byte* const weights,
+                         Allocate(output, shape_.points() * SizeOf(DType::kFloat32)));
+    BEV_RETURN_IF_ERROR(kernels_.Softmax(depth_, Planes(shape_.depths), weights));
+    depth_ = {weights, DType::kFloat32};
+    return absl::OkStatus();
+  }
+
+  absl::Status MakeFeatures() {
+    if (features_.data != nullptr) return absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(const void* dense,
+                         Densify(encoded_.features, encoded_.channels, Layout::kChannelsLast,
+                                 Wanted(OutputKind::kFeatures)));
+    features_ = {dense, encoded_.features.dtype, encoded_.channels};
+    return absl::OkStatus();
+  }
+
+  // Also flags them: the grid alone would not show a bad value whose points fall outside it.
+  absl::Status MakePoolInputs() {
+    BEV_RETURN_IF_ERROR(MakeDepth());
+    BEV_RETURN_IF_ERROR(MakeFeatures());
     if (depth_.data == nullptr) return absl::OkStatus();  // the colour encoder's are all finite
     BEV_RETURN_IF_ERROR(
         kernels_.FlagNonFinite(depth_.data, depth_.dtype, shape_.points(), &FrameFlags::depth));
@@ -57,38 +107,20 @@ class Computation {
                                   &FrameFlags::features);
   }
 
-  absl::Status FlagNonFinite(const std::byte* data, const TensorSpec& spec,
-                             int32_t FrameFlags::* flag) {
-    const std::optional<DType> dtype = spec.dtype();
-    if (data == nullptr || !dtype) return absl::OkStatus();
-    return kernels_.FlagNonFinite(data, *dtype, spec.bytes() / SizeOf(*dtype), flag);
-  }
-
-  absl::Status TakeSoftmax() {
-    BEV_ASSIGN_OR_RETURN(
-        std::byte* const weights,
-        Allocate(Wanted(OutputKind::kDepth), shape_.points() * SizeOf(DType::kFloat32)));
-    BEV_RETURN_IF_ERROR(kernels_.Softmax(depth_, Planes(shape_.depths), weights));
-    depth_ = {weights, DType::kFloat32};
-    return absl::OkStatus();
-  }
-
-  absl::Status ExtractFeatures(StridedView source, int channels) {
-    BEV_ASSIGN_OR_RETURN(
-        std::byte* const dense,
-        Allocate(Wanted(OutputKind::kFeatures), SizeOf(source.dtype) * shape_.rays() * channels));
-    features_ = {dense, source.dtype, channels};
-    return kernels_.Extract(source, Planes(channels), Layout::kChannelsLast, dense);
+  absl::Status Pool() {
+    BEV_ASSIGN_OR_RETURN(const bool pooled, kernels_.TryPoolEncoded(encoded_, grid_));
+    if (pooled) return absl::OkStatus();
+    BEV_RETURN_IF_ERROR(MakePoolInputs());
+    return kernels_.Pool(depth_, features_, grid_);
   }
 
   absl::Status Encode(const StagedTensors& tensors) {
     const TensorFormat& format = tensors.format;
-    depth_ = {tensors.depth, format.depth_dtype};
-    features_ = {tensors.features, format.feature_dtype, format.channels};
-    if (format.depth_is_logits) BEV_RETURN_IF_ERROR(TakeSoftmax());
-    if (format.feature_layout == Layout::kChannelsLast) return absl::OkStatus();
-    const Strides strides = StridesOf(Planes(format.channels), Layout::kChannelsFirst);
-    return ExtractFeatures({tensors.features, format.feature_dtype, strides}, format.channels);
+    encoded_ = EncodedView::Dense(shape_, {tensors.depth, format.depth_dtype},
+                                  {tensors.features, format.feature_dtype, format.channels},
+                                  format.feature_layout);
+    encoded_.depth_is_logits = format.depth_is_logits;
+    return absl::OkStatus();
   }
 
   absl::Status Encode(const StagedImages& images) {
@@ -98,7 +130,7 @@ class Computation {
     BEV_ASSIGN_OR_RETURN(
         std::byte* const features,
         kernels_.Allocate(SizeOf(DType::kFloat32) * shape_.rays() * kColourChannels));
-    features_ = {features, DType::kFloat32, kColourChannels};
+    encoded_ = EncodedView::Dense(shape_, {}, {features, DType::kFloat32, kColourChannels});
     return kernels_.EncodeColour(images, rgb, features);
   }
 
@@ -128,14 +160,9 @@ class Computation {
     const auto view = [&](const EncoderPart& part) {
       return StridedView{outputs[part.output] + part.offset, part.dtype, part.strides};
     };
-    BEV_ASSIGN_OR_RETURN(std::byte* const depth,
-                         Allocate(encoder.depth_is_logits ? nullptr : Wanted(OutputKind::kDepth),
-                                  shape_.points() * SizeOf(encoder.depth.dtype)));
-    BEV_RETURN_IF_ERROR(kernels_.Extract(view(encoder.depth), Planes(shape_.depths),
-                                         Layout::kChannelsFirst, depth));
-    depth_ = {depth, encoder.depth.dtype};
-    if (encoder.depth_is_logits) BEV_RETURN_IF_ERROR(TakeSoftmax());
-    return ExtractFeatures(view(encoder.features), encoder.channels);
+    encoded_ = {view(encoder.depth), encoder.depth_is_logits, view(encoder.features),
+                encoder.channels};
+    return absl::OkStatus();
   }
 
   absl::Status PoolGrid() {
@@ -144,7 +171,7 @@ class Computation {
     BEV_ASSIGN_OR_RETURN(std::byte* const memory, Allocate(output, output->spec.bytes()));
     grid_ = {memory, output->spec.dtype().value_or(DType::kFloat32),
              output->layout.value_or(Layout::kChannelsFirst)};
-    return kernels_.Pool(depth_, features_, grid_);
+    return Pool();
   }
 
   absl::Status RunHead(const HeadNetwork& head) {
@@ -153,7 +180,7 @@ class Computation {
     if (grid_.data == nullptr || grid_.dtype != head.dtype || grid_.layout != head.layout) {
       BEV_ASSIGN_OR_RETURN(std::byte* const memory, kernels_.Allocate(network.inputs()[0].bytes()));
       grid_ = {memory, head.dtype, head.layout};
-      BEV_RETURN_IF_ERROR(kernels_.Pool(depth_, features_, grid_));
+      BEV_RETURN_IF_ERROR(Pool());
     }
     BEV_RETURN_IF_ERROR(Begin(Stage::kHead));
     std::vector<std::byte*> outputs(head.outputs.size());
@@ -173,7 +200,8 @@ class Computation {
   const Work& work_;
   FrustumShape shape_;
   Kernels& kernels_;
-  DepthView depth_;
+  EncodedView encoded_;
+  DepthView depth_;  // these two are dense, and null until something needs them
   FeatureView features_;
   GridView grid_;
   Computed result_;

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "kernels/encoded_view.h"
 #include "kernels/geometry/projection.h"
 #include "server/backend/stages.h"
 #include "server/backend/work.h"
@@ -37,6 +38,12 @@ class Kernels {
   virtual absl::Status Pool(DepthView depth, FeatureView features, GridView grid) = 0;
   virtual absl::Status FlagNonFinite(const void* data, DType dtype, int64_t count,
                                      int32_t FrameFlags::* flag) = 0;
+
+  // Pools without Extract() or Softmax(), and flags the inputs too. Returns false, having done
+  // nothing, if this frame's plan cannot.
+  virtual absl::StatusOr<bool> TryPoolEncoded(const EncodedView& /*encoded*/, GridView /*grid*/) {
+    return false;
+  }
 
   // Waits for the steps so far, and leaves the lane to its other slot while `work` runs.
   virtual absl::Status OffLane(absl::FunctionRef<absl::Status()> work) = 0;

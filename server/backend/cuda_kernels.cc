@@ -67,10 +67,18 @@ absl::Status CudaKernels::Softmax(DepthView logits, PlanarShape shape, std::byte
 
 absl::Status CudaKernels::Pool(DepthView depth, FeatureView features, GridView grid) {
   BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work_.plan());
-  const auto pool = [&](const auto& kind) {
-    return gpu::PoolAsync(kind, depth, features, grid, context().stream, &flags_->pool);
-  };
-  return std::visit(pool, static_cast<const CudaPlan*>(plan)->plan);
+  return gpu::PoolAsync(std::get<gpu::Plan>(static_cast<const CudaPlan*>(plan)->plan), depth,
+                        features, grid, context().stream, &flags_->pool);
+}
+
+absl::StatusOr<bool> CudaKernels::TryPoolEncoded(const EncodedView& encoded, GridView grid) {
+  BEV_ASSIGN_OR_RETURN(const BackendPlan* plan, work_.plan());
+  const auto* strips = std::get_if<gpu::StripPlan>(&static_cast<const CudaPlan*>(plan)->plan);
+  if (strips == nullptr) return false;
+  BEV_ASSIGN_OR_RETURN(std::byte* const scratch, Allocate(gpu::ScratchBytes(*strips, encoded)));
+  BEV_RETURN_IF_ERROR(gpu::PoolAsync(*strips, encoded, grid, scratch, context().stream,
+                                     {&flags_->pool, &flags_->depth, &flags_->features}));
+  return true;
 }
 
 absl::Status CudaKernels::FlagNonFinite(const void* data, DType dtype, int64_t count,

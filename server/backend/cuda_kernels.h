@@ -60,6 +60,7 @@ class CudaKernels final : public Kernels {
   absl::Status Pool(DepthView depth, FeatureView features, GridView grid) override;
   absl::Status FlagNonFinite(const void* data, DType dtype, int64_t count,
                              int32_t FrameFlags::* flag) override;
+  absl::StatusOr<bool> TryPoolEncoded(const EncodedView& encoded, GridView grid) override;
   absl::Status OffLane(absl::FunctionRef<absl::Status()> work) override;
 
   // Records kComputed.

@@ -135,7 +135,9 @@ class CudaSlot final : public Slot {
     }
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kUploaded, stream_));
     // Decoding takes a while, and the lane's other frame should not queue behind it.
-    if (!memory.decoded.empty()) BEV_RETURN_IF_ERROR(gpu::Wait(marks_[Marks::kUploaded]));
+    // Nor behind the making of a plan.
+    BEV_RETURN_IF_ERROR(memory.decoded.empty() ? work.plan().status()
+                                               : gpu::Wait(marks_[Marks::kUploaded]));
 
     range.reset();
     CudaKernels& kernels = memory.kernels.emplace(*lane_, marks_, work, flags());

@@ -40,6 +40,9 @@ void AddPipelineFlags(CLI::App& app, PipelineOptions& pipeline, BackendOptions& 
   app.add_option("--threads", pipeline.threads,
                  "Threads that decode images, and compute on the CPU; 0 is one a core")
       ->check(CLI::Range(0, 1024));
+  app.add_option("--poll-microseconds", pipeline.poll_microseconds,
+                 "How long one thread polls for a GPU's next frame before it sleeps")
+      ->check(CLI::Range(0, 1'000'000));
   app.add_option("--queue-frames", pipeline.queue.frames,
                  "Frames that may wait for a lane, and so the largest batch")
       ->check(CLI::Range(1, 1 << 16));

@@ -1,5 +1,6 @@
 #include "server/pipeline/frame_queue.h"
 
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -33,6 +34,8 @@ absl::StatusOr<std::unique_ptr<QueuePlace>> FrameQueue::TryKeepPlace(const Sende
   BEV_RETURN_IF_ERROR(closed_);
   std::optional<Budget::Charge> charge = frames_.TryCharge(sender, 1);
   if (!charge) return Full();
+  if (polling_time_.count() > 0 && !polling_ && !std::exchange(poll_wanted_, true))
+    changed_.notify_one();
   return std::make_unique<QueuePlace>(*this, *std::move(charge));
 }
 
@@ -67,26 +70,49 @@ absl::Status FrameQueue::TryPush(std::vector<Job>& jobs, OutputPool& outputs, Ad
     jobs_.Push(sender,
                {{std::move(jobs[i]), std::move(leases[i])}, frames->Split(1), std::move(payload)});
   }
+  const size_t awake = EndPolling() ? 1 : 0;
   lock.unlock();
-  for (size_t i = 0; i < jobs.size(); ++i) changed_.notify_one();
+  for (size_t i = awake; i < jobs.size(); ++i) changed_.notify_one();
   jobs.clear();
   return absl::OkStatus();
 }
 
 std::optional<AdmittedJob> FrameQueue::Pop() {
   std::unique_lock lock(mutex_);
+  poll_wanted_ = polling_time_.count() > 0;
   while (jobs_.size() == 0) {
     if (wake_waiters_) {
       CallWaiters(lock);
     } else if (!closed_.ok()) {
       return std::nullopt;
+    } else if (std::exchange(poll_wanted_, false) && !polling_) {
+      Poll(lock);
     } else {
       changed_.wait(lock);
     }
   }
+  poll_wanted_ = false;
   std::optional<AdmittedJob> next(jobs_.Pop().admitted);
   CallWaiters(lock);  // at once, or unary calls would always get to the free place first
   return next;
+}
+
+void FrameQueue::Poll(std::unique_lock<std::mutex>& lock) {
+  polling_ = true;
+  const uint64_t ended = polls_ended_;
+  const Clock::time_point give_up = Clock::now() + polling_time_;
+  lock.unlock();
+  while (polls_ended_ == ended && Clock::now() < give_up) std::this_thread::yield();
+  // To block on the lock would be to sleep after all.
+  while (!lock.try_lock()) std::this_thread::yield();
+  if (polls_ended_ == ended) polling_ = false;
+}
+
+// Returns whether a thread was polling, which will now look at the queue.
+bool FrameQueue::EndPolling() {
+  if (!std::exchange(polling_, false)) return false;
+  ++polls_ended_;
+  return true;
 }
 
 // Only Pop() calls them, because room appears on threads that may hold their locks.
@@ -103,13 +129,14 @@ void FrameQueue::NoteRoom() {
   const std::scoped_lock lock(mutex_);
   if (waiting_for_room_.empty()) return;
   wake_waiters_ = true;
-  changed_.notify_one();
+  if (!EndPolling()) changed_.notify_one();
 }
 
 void FrameQueue::Close(const absl::Status& why) {
   const std::scoped_lock lock(mutex_);
   closed_.Update(why);
   wake_waiters_ = true;
+  EndPolling();
   changed_.notify_all();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -77,8 +78,10 @@ class FrameQueue {
     int64_t arriving = 0;  // places kept
   };
 
-  explicit FrameQueue(QueueLimits limits)
-      : frames_(limits.frames), input_bytes_(limits.input_bytes) {}
+  // A thread that sleeps wakes late. So one caller of Pop() at a time polls for `polling` first,
+  // and again whenever a place is kept.
+  explicit FrameQueue(QueueLimits limits, std::chrono::microseconds polling = {})
+      : polling_time_(polling), frames_(limits.frames), input_bytes_(limits.input_bytes) {}
 
   // Neither waits. TryPush() takes all of `jobs`, or leaves them all and says why.
   absl::StatusOr<std::unique_ptr<QueuePlace>> TryKeepPlace(const Sender& sender);
@@ -104,6 +107,11 @@ class FrameQueue {
 
   absl::Status Full() const;
   void CallWaiters(std::unique_lock<std::mutex>& lock);
+  void Poll(std::unique_lock<std::mutex>& lock);
+  bool EndPolling();
+
+  const std::chrono::microseconds polling_time_;
+  std::atomic<uint64_t> polls_ended_ = 0;  // changed under the mutex
 
   mutable std::mutex mutex_;  // guards all below; taken before the output pool's
   std::condition_variable changed_;
@@ -112,6 +120,8 @@ class FrameQueue {
   Rota<Entry> jobs_;
   std::vector<std::function<void()>> waiting_for_room_;
   bool wake_waiters_ = false;
+  bool poll_wanted_ = false;
+  bool polling_ = false;
   absl::Status closed_;
 };
 

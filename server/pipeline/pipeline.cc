@@ -25,8 +25,9 @@ Pipeline::Pipeline(Backends backends, PipelineOptions options)
     : backends_(std::move(backends)),
       options_(std::move(options)),
       threads_(options_.threads > 0 ? options_.threads : cpu::AvailableCores()),
-
-      queue_(std::make_shared<FrameQueue>(options_.queue)),
+      queue_(std::make_shared<FrameQueue>(
+          options_.queue, std::chrono::microseconds(
+                              backends_[0]->name() == "cpu" ? 0 : options_.poll_microseconds))),
       // A reply may hold its lease for longer than the pipeline lasts.
       outputs_(std::make_shared<OutputPool>(*backends_[0], options_.output_bytes,
                                             [queue = std::weak_ptr(queue_)] {

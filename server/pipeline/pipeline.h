@@ -33,6 +33,8 @@ struct PipelineOptions {
   // Called once, if the device fails for good or a slot hangs. Every admitted job is then answered
   // UNAVAILABLE, as is every later submission. A hung slot blocks the pipeline's destructor.
   std::function<void(const absl::Status&)> on_device_lost;
+  // How long one idle slot polls for a frame before it sleeps. The CPU back end never does.
+  int poll_microseconds = 2000;
 };
 
 struct LaneStats {

@@ -45,11 +45,11 @@ struct Case {
 };
 
 std::vector<Case> Cases(bool with_jpeg) {
-  const std::vector<float> features{1, -2, 3, -4, 5, -6, 7, -8};
+  const std::vector<float> features{1, -2, 3, -4};
   const TensorInputs plain{
-      {.channels = 8}, Pack({0.25, 0.75}, DType::kFloat32), Pack(features, DType::kFloat32)};
+      {.channels = 4}, Pack({0.25, 0.75}, DType::kFloat32), Pack(features, DType::kFloat32)};
   const TensorInputs from_network{
-      {DType::kFloat16, /*depth_is_logits=*/true, DType::kFloat16, Layout::kChannelsFirst, 8},
+      {DType::kFloat16, /*depth_is_logits=*/true, DType::kFloat16, Layout::kChannelsFirst, 4},
       Pack({145, 145}, DType::kFloat16),
       Pack(features, DType::kFloat16)};
   constexpr uint8_t kGrey = 48;  // JPEG keeps it exactly
@@ -71,6 +71,10 @@ std::vector<Case> Cases(bool with_jpeg) {
     cases.push_back(
         {TensorInputs{format, Pack({0.25, 0.75}, dtype), Pack(wide, dtype)}, wide, 0.25, 0.75});
   }
+  TensorInputs wide_from_network = from_network;
+  wide_from_network.format.channels = 80;
+  wide_from_network.features = Pack(wide, DType::kFloat16);
+  cases.push_back({wide_from_network, wide, 0.5, 0.5});
   if (with_jpeg) {
     cases.push_back(
         image_case(ImageEncoding::kJpeg, PixelFormat::kRgb, MakeGreyJpeg(kImage, kGrey)));

@@ -78,10 +78,11 @@ absl::StatusOr<FrameResult> SlotRunner::Run(const Job& job, const Frame& frame,
   BEV_RETURN_IF_ERROR(GrowInput(input_bytes));
 
   FramePlan plan(frame.projection, frame.channels(), plans, *slot_);
-  // A GPU works on the plan while this thread fills the input, or a helper builds the plan
-  // while the GPU decodes.
+  // A GPU works on the plan while this thread fills the input, or a helper builds the plan while
+  // the GPU decodes. With nothing to fill, the upload starts first.
   const bool device_decodes = CountImages(frame, ImageEncoding::kDeviceJpeg) > 0;
-  if (!device_decodes) BEV_RETURN_IF_ERROR(plan.Get().status());
+  const bool uploads_at_once = input_bytes == 0 && backend_.name() != "cpu";
+  if (!device_decodes && !uploads_at_once) BEV_RETURN_IF_ERROR(plan.Get().status());
 
   const Clock::time_point start = Clock::now();
   BEV_ASSIGN_OR_RETURN(const StagedInputs parts, StageInputs(frame, input_.get(), threads_));

@@ -1,5 +1,6 @@
 #include "tests/kernels/device.h"
 
+#include <array>
 #include <functional>
 
 #include "kernels/cpu/image.h"
@@ -102,6 +103,29 @@ class CudaDevice final : public Device {
             *flags};
   }
 
+  PooledOutput PoolOutput(const PoolInputs& in, const EncoderOutput& output) {
+    const FrustumShape& shape = in.projection.shape;
+    const DType dtype = output.values.dtype;
+    const gpu::DeviceBuffer values = Upload(output.values.bytes);
+    const gpu::DeviceBuffer grid = Upload(Poison(in.grid_bytes()));
+    const Strides strides =
+        StridesOf({shape.cameras, shape.depths + in.channels(), shape.pixels()}, output.layout);
+    const EncodedView view{
+        {values.data(), dtype, strides},
+        true,
+        {values.data() + shape.depths * strides.plane * SizeOf(dtype), dtype, strides},
+        in.channels()};
+    gpu::StripPlan plan = Must(gpu::StripPlan::AllocateAsync(in.projection, context()));
+    const gpu::DeviceBuffer scratch = Upload(Poison(gpu::ScratchBytes(plan, view)));
+    const gpu::PinnedBuffer pinned = Must(gpu::MakePinned(2 * sizeof(int32_t)));
+    auto& bad = *new (pinned.get()) std::array<int32_t, 2>{};
+    planner_.Stage(in.projection);
+    Must(planner_.BuildAsync(plan, stream_.get()));
+    Must(gpu::PoolAsync(plan, view, {grid.data(), in.dtype, in.layout}, scratch.data(),
+                        stream_.get(), {nullptr, &bad.front(), &bad.back()}));
+    return {{Must(plan.Entries(stream_.get())), {}, Download(grid)}, bad[0] != 0, bad[1] != 0};
+  }
+
   std::vector<float> Softmax(const Values& logits, PlanarShape shape) override {
     const gpu::DeviceBuffer out = Upload(Poison(std::ssize(logits.floats) * 4));
     Must(gpu::SoftmaxAsync(Upload(logits.bytes).data(), logits.dtype, shape, out.data<float>(),
@@ -182,6 +206,10 @@ std::unique_ptr<Device> MakeCudaDevice(bool capture) {
 }
 std::unique_ptr<Device> MakeStripDevice(bool capture) {
   return std::make_unique<CudaDevice>(capture, /*strips=*/true);
+}
+
+PooledOutput PoolEncoderOutput(const PoolInputs& like, const EncoderOutput& output) {
+  return CudaDevice(/*capture=*/false, /*strips=*/true).PoolOutput(like, output);
 }
 
 }  // namespace bevserve

@@ -56,6 +56,21 @@ std::unique_ptr<Device> MakeCudaDevice(bool capture = false);
 // for another calibration than it is replayed for.
 std::unique_ptr<Device> MakeStripDevice(bool capture = false);
 
+// An encoder's one output, whose first planes are logits and the rest features.
+struct EncoderOutput {
+  Values values;
+  Layout layout;
+};
+
+struct PooledOutput {
+  Pooled pooled;
+  bool bad_depth;
+  bool bad_features;
+};
+
+// Pools it by strips. Of `like`, only the depth and the features' values are not used.
+PooledOutput PoolEncoderOutput(const PoolInputs& like, const EncoderOutput& output);
+
 class OnEachDevice : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 
 #include "tests/kernels/device.h"
 #include "tests/support/status.h"
@@ -23,7 +24,8 @@ inline PoolInputs RandomInputs(Random& random, int cameras, int channels, DType 
 }
 
 // Sums the plan's own entries in float64, and allows each value only the rounding of its terms.
-inline testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& pooled) {
+inline testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& pooled,
+                                           double rounding = 2e-6) {
   const FrustumShape& shape = in.projection.shape;
   const int64_t levels = in.projection.grid.levels();
   const int64_t plane = in.projection.grid.cells() / levels;
@@ -48,12 +50,28 @@ inline testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& p
   for (size_t i = 0; i < sums.size(); ++i) {
     const double narrowing =
         in.dtype == kHalf && sizes[i] > 0 ? 5e-4 * std::abs(sums[i]) + 6e-8 : 0;
-    if (!(std::abs(grid[i] - sums[i]) <= 2e-6 * sizes[i] + narrowing)) {
+    if (!(std::abs(grid[i] - sums[i]) <= rounding * sizes[i] + narrowing)) {
       return testing::AssertionFailure()
              << "value " << i << " is " << grid[i] << ", not " << sums[i];
     }
   }
   return testing::AssertionSuccess();
+}
+
+// A level rig, with whole planes of points on the borders between cells, `far` metres along x.
+inline Projection RoundNumbers(double far = 0) {
+  ViewTransform view{.input = {704, 256}, .stride = 16, .depths = Must(MakeDepths({1, 60, 0.2}))};
+  view.grid = Must(MakeGrid({-51.2, 51.2, 0.8}, {-51.2, 51.2, 0.8}, {-5, 3, 8}));
+  Rig rig;
+  for (int i = 0; i < 4; ++i) {
+    Camera& camera = rig.cameras.emplace_back(AxisRig(view.input).cameras[0]);
+    camera.name += std::to_string(i);
+    camera.camera_to_ego = Pose({0.6, 0.2, 1.5}, i * std::numbers::pi / 2);
+  }
+  Projection projection = Must(MakeProjection(view, rig));
+  projection.grid.x.low += far;
+  for (CameraProjection& camera : projection.cameras) camera.camera_to_grid.m[0][3] += far;
+  return projection;
 }
 
 // Every one of 64 x 64 rays has its single point in cell 1 of 2.

@@ -150,18 +150,10 @@ TEST(CudaPlanTest, ChoosesTheCpusCellsForRandomScenes) {
   }
 }
 
-// Here whole planes of points lie on borders between cells, and the last bit decides.
+// Here the last bit decides.
 TEST(CudaPlanTest, ChoosesTheCpusCellsOnALevelRigOfRoundNumbers) {
   SKIP_WITHOUT_GPU();
-  ViewTransform view{.input = {704, 256}, .stride = 16, .depths = Must(MakeDepths({1, 60, 0.2}))};
-  view.grid = Must(MakeGrid({-51.2, 51.2, 0.8}, {-51.2, 51.2, 0.8}, {-5, 3, 8}));
-  Rig rig;
-  for (int i = 0; i < 4; ++i) {
-    Camera& camera = rig.cameras.emplace_back(AxisRig(view.input).cameras[0]);
-    camera.name += std::to_string(i);
-    camera.camera_to_ego = Pose({0.6, 0.2, 1.5}, i * std::numbers::pi / 2);
-  }
-  const Projection projection = Must(MakeProjection(view, rig));
+  const Projection projection = RoundNumbers();
   const PoolInputs inputs{projection, Values({}, kFloat),
                           Values(std::vector<float>(projection.shape.rays(), 1), kFloat)};
   const Pooled expected = MakeCpuDevice()->Pool(inputs);

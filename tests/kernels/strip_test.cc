@@ -1,3 +1,5 @@
+#include <array>
+#include <cmath>
 #include <limits>
 
 #include "kernels/cuda/strip_plan.h"
@@ -22,6 +24,36 @@ PoolInputs CarInputs(Random& random, DType dtype, double roll = 0, Range z = {-5
           Values::Draw(random, projection.shape.rays() * int64_t{80}, dtype, -1, 1), dtype};
 }
 
+PoolInputs WithRandomValues(Random& random, const Projection& projection, int channels) {
+  return {projection, Values::Draw(random, projection.shape.points(), kHalf, 0, 1),
+          Values::Draw(random, int64_t{projection.shape.rays()} * channels, kHalf, -1, 1)};
+}
+
+// Lays logits and the features of `inputs` out as one array, and gives `inputs` their softmax.
+EncoderOutput Encode(const Values& logits, Layout layout, PoolInputs& inputs) {
+  const FrustumShape& shape = inputs.projection.shape;
+  const int channels = inputs.channels();
+  const Strides strides =
+      StridesOf({shape.cameras, shape.depths + channels, shape.pixels()}, layout);
+  std::vector<float> values(shape.cameras * strides.camera);
+  std::vector<float> weights(shape.points());
+  for (int ray = 0; ray < shape.rays(); ++ray) {
+    float* planes =
+        &values[ray / shape.pixels() * strides.camera + ray % shape.pixels() * strides.pixel];
+    const auto exp = [&](int d) { return std::exp(double{logits.floats[shape.PointOf(ray, d)]}); };
+    double total = 0;
+    for (int d = 0; d < shape.depths; ++d) total += exp(d);
+    for (int d = 0; d < shape.depths; ++d) {
+      planes[d * strides.plane] = logits.floats[shape.PointOf(ray, d)];
+      weights[shape.PointOf(ray, d)] = static_cast<float>(exp(d) / total);
+    }
+    for (int c = 0; c < channels; ++c)
+      planes[(shape.depths + c) * strides.plane] = inputs.features.floats[ray * channels + c];
+  }
+  inputs.depth = Values(weights, kFloat);
+  return {Values(values, logits.dtype), layout};
+}
+
 class CudaStripTest : public testing::Test {
  protected:
   void SetUp() override {
@@ -36,7 +68,8 @@ TEST_F(CudaStripTest, RandomRigsLensesAndGridsGiveTheCpusCellsAndTheExactSum) {
   for (int seed = 0; seed < 30; ++seed) {
     Random random(seed);
     const PoolInputs inputs =
-        RandomInputs(random, 1 + seed % 7, seed % 2 == 0 ? 64 : 80, seed % 3 == 0 ? kFloat : kHalf);
+        RandomInputs(random, 1 + seed % 7, std::array{64, 80, 8, 96, 152}[seed % 5],
+                     seed % 3 == 0 ? kFloat : kHalf);
     const Pooled pooled = strips->Pool(inputs);
     const Pooled expected = MakeCpuDevice()->Pool(inputs);
     EXPECT_TRUE(pooled.entries == expected.entries) << "seed " << seed;
@@ -56,6 +89,61 @@ TEST_F(CudaStripTest, CrowdedTilesGiveTheExactSumInEachLayout) {
       EXPECT_TRUE(IsExactSum(inputs, MakeStripDevice()->Pool(inputs)));
     }
   }
+}
+
+TEST_F(CudaStripTest, ChoosesTheCpusCellsOnBordersAndFarFromTheOrigin) {
+  Random random(6);
+  for (const double far : {0.0, 4e4, 4e9}) {
+    const PoolInputs inputs = WithRandomValues(random, RoundNumbers(far), 8);
+    const Pooled pooled = MakeStripDevice()->Pool(inputs);
+    EXPECT_GT(pooled.entries.size(), 100'000);
+    EXPECT_TRUE(pooled.entries == MakeCpuDevice()->Pool(inputs).entries) << far;
+    EXPECT_TRUE(IsExactSum(inputs, pooled)) << far;
+  }
+}
+
+TEST_F(CudaStripTest, FillsAGridOfThousandsOfPatches) {
+  Random random(7);
+  Projection projection = CarInputs(random, kHalf, 0.7).projection;
+  projection.grid = Must(MakeGrid({-25.6, 25.6, 0.1}, {-25.6, 25.6, 0.1}, {-2, 3, 1}));
+  PoolInputs inputs = WithRandomValues(random, projection, 8);
+  for (const Layout layout : {Layout::kChannelsFirst, Layout::kChannelsLast}) {
+    inputs.layout = layout;
+    EXPECT_TRUE(IsExactSum(inputs, MakeStripDevice()->Pool(inputs)));
+  }
+}
+
+TEST_F(CudaStripTest, TakesAnEncodersLogitsAndFeaturesWhereTheyLie) {
+  Random random(8);
+  for (int i = 0; i < 6; ++i) {
+    const DType dtype = i % 3 == 0 ? kFloat : kHalf;
+    PoolInputs inputs =
+        i < 4 ? CarInputs(random, dtype) : WithRandomValues(random, RoundNumbers(), 24);
+    inputs.dtype = kFloat;
+    const Values logits = Values::Draw(random, inputs.projection.shape.points(), dtype, 137, 145);
+    const EncoderOutput output =
+        Encode(logits, i % 2 == 0 ? Layout::kChannelsFirst : Layout::kChannelsLast, inputs);
+    const auto [pooled, bad_depth, bad_features] = PoolEncoderOutput(inputs, output);
+    EXPECT_TRUE(IsExactSum(inputs, pooled, 4e-6)) << i;
+    EXPECT_FALSE(bad_depth || bad_features) << i;
+  }
+}
+
+TEST_F(CudaStripTest, FlagsBadLogitsAndFeaturesButNotMinusInfinity) {
+  Random random(9);
+  PoolInputs inputs = CarInputs(random, kHalf);
+  const Values logits = Values::Draw(random, inputs.projection.shape.points(), kHalf, -4, 4);
+  const EncoderOutput clean = Encode(logits, Layout::kChannelsFirst, inputs);
+  const auto flags_with = [&](size_t index, float value) {
+    std::vector<float> values = clean.values.floats;
+    values[index] = value;
+    const PooledOutput out = PoolEncoderOutput(inputs, {Values(values, kHalf), clean.layout});
+    return std::pair(out.bad_depth, out.bad_features);
+  };
+  EXPECT_EQ(flags_with(0, -INFINITY), std::pair(false, false));
+  EXPECT_EQ(flags_with(0, INFINITY), std::pair(true, false));
+  EXPECT_EQ(flags_with(5, NAN), std::pair(true, false));
+  EXPECT_EQ(flags_with(clean.values.floats.size() - 1, -INFINITY), std::pair(false, true));
 }
 
 TEST_F(CudaStripTest, GivesTheSameBytesEachTimeAndFromAGraph) {
@@ -91,7 +179,10 @@ TEST_F(CudaStripTest, ABadFeatureSpoilsOnlyTheCellsOfItsRay) {
     EXPECT_EQ(pooled.flags.non_finite, 1);
     return places;
   };
-  EXPECT_TRUE(spoilt(MakeStripDevice()->Pool(inputs)) == spoilt(MakeCpuDevice()->Pool(inputs)));
+  for (const Layout layout : {Layout::kChannelsFirst, Layout::kChannelsLast}) {
+    inputs.layout = layout;
+    EXPECT_TRUE(spoilt(MakeStripDevice()->Pool(inputs)) == spoilt(MakeCpuDevice()->Pool(inputs)));
+  }
 }
 
 TEST_F(CudaStripTest, SumsInFloatAndFlagsOverflow) {
@@ -100,12 +191,13 @@ TEST_F(CudaStripTest, SumsInFloatAndFlagsOverflow) {
   EXPECT_EQ(MakeStripDevice()->Pool(OneCrowdedCell(16, kHalf, 64)).flags.overflow, 1);
 }
 
-TEST_F(CudaStripTest, IsChosenForUprightCamerasOverFewLevels) {
+TEST_F(CudaStripTest, IsChosenForAnyRigButNotAnyShape) {
   Random random(5);
-  EXPECT_TRUE(gpu::ShouldPoolStrips(CarInputs(random, kHalf).projection, 80));
-  EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf).projection, 48));
-  EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf, 0.5).projection, 80));
-  EXPECT_FALSE(gpu::ShouldPoolStrips(CarInputs(random, kHalf, 0, {-5, 3, 0.5}).projection, 80));
+  Projection projection = CarInputs(random, kHalf, 0.5, {-5, 3, 0.5}).projection;
+  EXPECT_TRUE(gpu::ShouldPoolStrips(projection, 48));
+  EXPECT_FALSE(gpu::ShouldPoolStrips(projection, 4));
+  projection.shape.depths = 4096;
+  EXPECT_FALSE(gpu::ShouldPoolStrips(projection, 48));
 }
 
 }  // namespace
