@@ -46,6 +46,7 @@ __global__ void __launch_bounds__(Strips::kThreads, 1)
     memcpy(&piece, &words, sizeof(piece));
     StripStorer<Summer>(a, piece, reinterpret_cast<float*>(shared)).Store(sums);
   }
+  Summer::FinishWarming();
 }
 
 template <typename Summer>

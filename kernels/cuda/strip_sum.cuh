@@ -2,6 +2,8 @@
 // comparing the points' labels with its cells', and multiplies the strip's features by it.
 #pragma once
 
+#include <cuda_pipeline_primitives.h>
+
 #include <array>
 #include <cstdint>
 #include <type_traits>
@@ -50,6 +52,12 @@ class StripSummer {
       Touch(weights);
       if constexpr (sizeof(Weight) == 4) Touch(weights + 32);
     }
+  }
+
+  // Before the thread ends.
+  __device__ static void FinishWarming() {
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
   }
 
   __device__ static TileSums<kChannels> Sum(const StripArguments& a, uint32_t first, uint32_t end,
@@ -124,8 +132,11 @@ class StripSummer {
     }
   };
 
+  // A copy that nothing reads. Unlike a load it holds no register, and unlike a prefetch it does
+  // fill L1.
   __device__ static void Touch(const void* sector) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(sector));
+    __shared__ std::array<uint32_t, Strips::kThreads> sink;
+    __pipeline_memcpy_async(&sink[threadIdx.x], sector, sizeof(uint32_t));
   }
 
   __device__ static float4 Widen(float4 floats) { return floats; }

@@ -48,6 +48,14 @@ class CudaWorkspace final : public Workspace {
     return gpu::Wait(done_);
   }
 
+  Waiter Mark() override {
+    absl::StatusOr<gpu::Event> event = gpu::MakeEvent();
+    if (!event.ok() ||
+        !gpu::ToStatus(cudaEventRecord(event->get(), stream_.get()), "recording an event").ok())
+      return Workspace::Mark();
+    return [reached = *std::move(event)] { return gpu::Wait(reached); };
+  }
+
  private:
   int gpu_;
   bool on_host_;

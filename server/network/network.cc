@@ -10,6 +10,9 @@
 namespace bevserve {
 namespace {
 
+// About what it takes to wake a thread and launch a graph.
+constexpr std::chrono::microseconds kHeadStart{200};
+
 std::string Describe(std::span<const BoundTensor> tensors) {
   return absl::StrJoin(tensors, ", ", [](std::string* out, const BoundTensor& tensor) {
     out->append(tensor.spec.ToString());
@@ -53,8 +56,15 @@ absl::Status Network::WarmUp() {
     BEV_ASSIGN_OR_RETURN(auto outputs, Within(context, session_->Probe(Bind(size).inputs)));
     BEV_RETURN_IF_ERROR(Within(context, AdoptOutputs(std::move(outputs), size)));
     const Binding binding = Bind(size);
-    BEV_RETURN_IF_ERROR(Within(context, session_->Run(binding.inputs, binding.outputs)));
-    BEV_RETURN_IF_ERROR(workspace_->Wait());
+    const auto run = [&] {
+      BEV_RETURN_IF_ERROR(Within(context, session_->Run(binding.inputs, binding.outputs)));
+      return workspace_->Wait();
+    };
+    BEV_RETURN_IF_ERROR(run());
+    if (workspace_->runtime_stream() == nullptr) continue;
+    const Clock::time_point start = Clock::now();
+    BEV_RETURN_IF_ERROR(run());
+    run_times_.insert(run_times_.begin(), Clock::now() - start);
   }
   return absl::OkStatus();
 }
@@ -100,22 +110,50 @@ absl::StatusOr<int> Network::Run(int rows, std::span<const std::byte* const> inp
   Request request{rows, inputs, outputs};
   std::unique_lock lock(mutex_);
   waiting_.push_back(&request);
-  while (true) {
-    finished_.wait(lock, [&] { return request.result || !running_; });
-    if (request.result) return *request.result;
-    running_ = true;
-    const std::vector<Request*> batch = TakeBatch();
-    lock.unlock();
-    absl::Status status = Execute(batch);
-    status.Update(
-        workspace_->Wait());  // even after a failure: callers are about to free their memory
-    lock.lock();
-    for (Request* member : batch) {
-      member->result = status.ok() ? absl::StatusOr<int>(std::ssize(batch)) : status;
+  while (!request.result) {
+    const size_t most_runs = run_times_.empty() ? 1 : 2;
+    if (waiting_.empty() || waiting_.front() != &request || enqueuing_ ||
+        runs_.size() == most_runs) {
+      changed_.wait(lock);
+    } else if (!runs_.empty() && Clock::now() < started_ + runs_.front() - kHeadStart) {
+      changed_.wait_until(lock, started_ + runs_.front() - kHeadStart);
+    } else {
+      Lead(lock);
     }
-    running_ = false;
-    finished_.notify_all();
   }
+  return *request.result;
+}
+
+void Network::Lead(std::unique_lock<std::mutex>& lock) {
+  const std::vector<Request*> batch = TakeBatch();
+  if (runs_.empty()) started_ = Clock::now();
+  runs_.push_back(TimeFor(batch));
+  enqueuing_ = true;
+  lock.unlock();
+  absl::Status status = Execute(batch);
+  Workspace::Waiter wait = workspace_->Mark();
+  lock.lock();
+  enqueuing_ = false;
+  if (!waiting_.empty()) changed_.notify_all();
+  lock.unlock();
+  status.Update(wait());  // even after a failure: callers are about to free their memory
+  lock.lock();
+  for (Request* member : batch) {
+    member->result = status.ok() ? absl::StatusOr<int>(std::ssize(batch)) : status;
+  }
+  runs_.pop_front();
+  started_ = Clock::now();
+  changed_.notify_all();
+}
+
+Network::Clock::duration Network::TimeFor(std::span<Request* const> batch) const {
+  if (run_times_.empty()) return {};
+  int rows = 0;
+  for (const Request* request : batch) rows += request->rows;
+  const int whole_parts = (rows - 1) / batch_sizes_.back();
+  const auto last =
+      std::ranges::lower_bound(batch_sizes_, rows - whole_parts * batch_sizes_.back());
+  return whole_parts * run_times_.back() + run_times_[last - batch_sizes_.begin()];
 }
 
 int Network::waiting() const {

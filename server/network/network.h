@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
@@ -19,7 +20,8 @@ namespace bevserve {
 //
 // A caller that finds it idle runs at once. Callers that come while it runs are merged into the
 // next run, which one of them makes for all. With a single batch size nothing is merged, so that a
-// frame's bytes never depend on its neighbours.
+// frame's bytes never depend on its neighbours. On a GPU the next run is enqueued shortly before
+// this one should end, so that the GPU does not wait for the host between them.
 class Network {
  public:
   // `inputs` describe one row each. Runs every batch size before it returns.
@@ -48,27 +50,34 @@ class Network {
     std::vector<BoundTensor> outputs;
   };
 
+  using Clock = std::chrono::steady_clock;
+
   Network() = default;
   absl::Status WarmUp();
   absl::Status AdoptOutputs(std::vector<TensorSpec> outputs, int batch_size);
   Binding Bind(int batch_size) const;
+  Clock::duration TimeFor(std::span<Request* const> batch) const;
+  void Lead(std::unique_lock<std::mutex>& lock);
   std::vector<Request*> TakeBatch();
   absl::Status Execute(std::span<Request* const> batch);
   absl::Status ExecutePart(std::span<Request* const> batch, int first_row, int rows);
 
-  // Constant after Create(); the first two and the buffers belong to whoever set running_.
+  // Constant after Create(); the first two and the buffers belong to whoever set enqueuing_.
   std::unique_ptr<Workspace> workspace_;
   std::unique_ptr<Session> session_;
-  std::vector<int> batch_sizes_;  // ascending
+  std::vector<int> batch_sizes_;            // ascending
+  std::vector<Clock::duration> run_times_;  // for each of those on a GPU, and else empty
   std::vector<TensorSpec> inputs_;
   std::vector<TensorSpec> outputs_;
   std::vector<std::byte*> input_buffers_;
   std::vector<std::byte*> output_buffers_;
 
-  mutable std::mutex mutex_;
-  std::condition_variable finished_;
-  std::deque<Request*> waiting_;  // guarded by mutex_
-  bool running_ = false;          // guarded by mutex_
+  mutable std::mutex mutex_;  // guards all below
+  std::condition_variable changed_;
+  std::deque<Request*> waiting_;
+  bool enqueuing_ = false;
+  std::deque<Clock::duration> runs_;  // how long each unfinished one should take, oldest first
+  Clock::time_point started_;         // the oldest of them
 };
 
 }  // namespace bevserve

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 
 namespace bevserve {
@@ -25,6 +26,12 @@ class Workspace {
   virtual absl::Status CopyAsync(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual absl::Status ZeroAsync(std::byte* to, int64_t bytes) = 0;
   virtual absl::Status Wait() = 0;
+
+  // Waits for the work enqueued before it was made, while other threads enqueue more.
+  using Waiter = absl::AnyInvocable<absl::Status()>;
+  virtual Waiter Mark() {
+    return [status = Wait()] { return status; };
+  }
 };
 
 }  // namespace bevserve

@@ -39,6 +39,11 @@ class InFlight {
     return taken;
   }
 
+  size_t size() const {
+    const std::scoped_lock lock(mutex_);
+    return frames_.size();
+  }
+
   double LongestSeconds() const {
     const std::scoped_lock lock(mutex_);
     double longest = 0;

@@ -150,8 +150,9 @@ absl::StatusOr<FrameResult> Pipeline::Answer(SlotRunner& runner, const Job& job,
                                              OutputLease output) {
   BEV_RETURN_IF_ERROR(job.CheckWanted());
   const double queued = SecondsSince(job.received);
-  BEV_ASSIGN_OR_RETURN(FrameResult result,
-                       runner.Process(job, std::move(output), plans_[runner.device()]));
+  BEV_ASSIGN_OR_RETURN(
+      FrameResult result,
+      runner.Process(job, std::move(output), plans_[runner.device()], in_flight_.size() == 1));
   result.times[Stage::kQueue] = queued;
   return result;
 }

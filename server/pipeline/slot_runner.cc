@@ -33,9 +33,10 @@ Frame WithDeviceJpegs(Frame frame, Slot& slot) {
 }  // namespace
 
 absl::StatusOr<FrameResult> SlotRunner::Process(const Job& job, OutputLease output,
-                                                PlanCache& plans) {
+                                                PlanCache& plans, bool alone) {
   const Clock::time_point start = Clock::now();
   busy_ = true;
+  alone_ = alone;
   absl::StatusOr<FrameResult> result = RunInto(job, std::move(output), plans);
   busy_seconds_ += SecondsSince(start);
   busy_ = false;
@@ -85,7 +86,8 @@ absl::StatusOr<FrameResult> SlotRunner::Run(const Job& job, const Frame& frame,
   if (!device_decodes && !uploads_at_once) BEV_RETURN_IF_ERROR(plan.Get().status());
 
   const Clock::time_point start = Clock::now();
-  BEV_ASSIGN_OR_RETURN(const StagedInputs parts, StageInputs(frame, input_.get(), threads_));
+  BEV_ASSIGN_OR_RETURN(const StagedInputs parts,
+                       StageInputs(frame, input_.get(), threads_, alone_));
   const double decode_seconds = SecondsSince(start);
   BEV_RETURN_IF_ERROR(job.CheckWanted());
 

@@ -32,7 +32,9 @@ class SlotRunner {
         lane_(lane),
         slot_(std::move(slot)) {}
 
-  absl::StatusOr<FrameResult> Process(const Job& job, OutputLease output, PlanCache& plans);
+  // `alone` says that no other slot has a frame.
+  absl::StatusOr<FrameResult> Process(const Job& job, OutputLease output, PlanCache& plans,
+                                      bool alone = false);
 
   size_t device() const { return device_; }
   int lane() const { return lane_; }  // among those of all devices
@@ -52,6 +54,7 @@ class SlotRunner {
   const int lane_;
   std::unique_ptr<Slot> slot_;
   HostBuffer input_{nullptr, nullptr};
+  bool alone_ = false;
   std::atomic<int64_t> input_bytes_ = 0;
   std::atomic<int64_t> allocations_ = 0;
   std::atomic<bool> busy_ = false;

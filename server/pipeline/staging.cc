@@ -44,6 +44,22 @@ void Gather(const absl::Cord& data, void* destination) {
   }
 }
 
+using Copy = std::pair<absl::Cord, std::byte*>;
+
+void GatherAll(std::span<const Copy> copies, cpu::ThreadPool& threads, bool idle_cores) {
+  constexpr size_t kPiece = 256 << 10;
+  constexpr size_t kWorthWaking = 4;  // pieces
+  std::vector<Copy> pieces;
+  for (const auto& [data, room] : copies) {
+    for (size_t at = 0; at < data.size(); at += kPiece)
+      pieces.emplace_back(data.Subcord(at, kPiece), room + at);
+  }
+  const auto copy = [&](int64_t i) { Gather(pieces[i].first, pieces[i].second); };
+  if (idle_cores && pieces.size() >= kWorthWaking)
+    return threads.ParallelFor(std::ssize(pieces), copy);
+  for (int64_t i = 0; i < std::ssize(pieces); ++i) copy(i);
+}
+
 void WriteExtra(const ExtraTensor& extra, std::byte* out) {
   if (extra.sent == extra.wanted) return Gather(extra.data, out);
   std::vector<float> values(Count(extra));
@@ -108,19 +124,21 @@ int64_t StagedBytes(const Frame& frame) {
 }
 
 absl::StatusOr<StagedInputs> StageInputs(const Frame& frame, std::byte* buffer,
-                                         cpu::ThreadPool& threads) {
+                                         cpu::ThreadPool& threads, bool idle_cores) {
   const TraceRange range(Stage::kDecode);
   if (const auto* images = std::get_if<ImageInputs>(&frame.inputs)) {
     return StageImages(frame, *images, buffer, threads);
   }
   const auto& tensors = std::get<TensorInputs>(frame.inputs);
+  std::vector<Copy> copies;
   const auto place = [&](const absl::Cord& data, std::byte* room) -> const std::byte* {
-    if (const std::byte* shared = InPlace(frame, data)) return shared;
-    Gather(data, room);
-    return room;
+    const std::byte* shared = InPlace(frame, data);
+    return shared != nullptr ? shared : copies.emplace_back(data, room).second;
   };
-  return StagedTensors{tensors.format, place(tensors.depth, buffer),
-                       place(tensors.features, buffer + Room(frame, tensors.depth))};
+  const StagedTensors staged{tensors.format, place(tensors.depth, buffer),
+                             place(tensors.features, buffer + Room(frame, tensors.depth))};
+  GatherAll(copies, threads, idle_cores);
+  return staged;
 }
 
 }  // namespace bevserve

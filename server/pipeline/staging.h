@@ -17,8 +17,9 @@ inline constexpr int64_t kMaxFrameBytes = 512 * kMiB;
 int64_t StagedBytes(const Frame& frame);
 
 // Gathers or decodes the inputs into `buffer`, which has StagedBytes(frame) bytes. An error names
-// the first camera whose image is bad.
+// the first camera whose image is bad. With `idle_cores`, several threads gather tensors: that is
+// quicker, but more work in all.
 absl::StatusOr<StagedInputs> StageInputs(const Frame& frame, std::byte* buffer,
-                                         cpu::ThreadPool& threads);
+                                         cpu::ThreadPool& threads, bool idle_cores);
 
 }  // namespace bevserve

@@ -39,6 +39,29 @@ class Doubler final : public Session {
   std::vector<Rows>& batches_;
 };
 
+// Passes for a GPU's, on which a run has not ended until the gate lets it.
+class SlowWorkspace final : public Workspace {
+ public:
+  explicit SlowWorkspace(Gate& gate) : gate_(gate) {}
+
+  void* runtime_stream() const override { return &gate_; }
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes) override { return host_->Allocate(bytes); }
+  absl::Status CopyAsync(std::byte* to, const std::byte* from, int64_t bytes) override {
+    return host_->CopyAsync(to, from, bytes);
+  }
+  absl::Status ZeroAsync(std::byte* to, int64_t bytes) override {
+    return host_->ZeroAsync(to, bytes);
+  }
+  absl::Status Wait() override { return absl::OkStatus(); }
+  Waiter Mark() override {
+    return [this] { return gate_.Pass(); };
+  }
+
+ private:
+  Gate& gate_;
+  std::unique_ptr<Workspace> host_ = Must(MakeCpuBackend()->CreateWorkspace(/*on_host=*/true));
+};
+
 class NetworkTest : public testing::Test {
  protected:
   struct Answer {
@@ -46,10 +69,12 @@ class NetworkTest : public testing::Test {
     int shared_by = 0;
   };
 
-  void Start(std::vector<int> batch_sizes) {
-    network_ = Must(Network::Create(Must(MakeCpuBackend()->CreateWorkspace(/*on_host=*/true)),
-                                    std::make_unique<Doubler>(gate_, batches_),
-                                    {{"x", kBevFloat32, {1}}}, std::move(batch_sizes)));
+  void Start(std::vector<int> batch_sizes,
+             std::unique_ptr<Workspace> workspace =
+                 Must(MakeCpuBackend()->CreateWorkspace(/*on_host=*/true))) {
+    network_ =
+        Must(Network::Create(std::move(workspace), std::make_unique<Doubler>(gate_, batches_),
+                             {{"x", kBevFloat32, {1}}}, std::move(batch_sizes)));
     warm_up_ = std::exchange(batches_, {});
   }
 
@@ -75,6 +100,7 @@ class NetworkTest : public testing::Test {
   }
 
   Gate gate_;
+  Gate gpu_;
   std::vector<Rows> warm_up_;
   std::vector<Rows> batches_;
   std::unique_ptr<Network> network_;
@@ -117,6 +143,22 @@ TEST_F(NetworkTest, AFixedBatchNeverMixesCallers) {
   gate_.Open();
   for (auto& answer : answers) EXPECT_EQ(Must(answer.get()).shared_by, 1);
   EXPECT_THAT(batches_, ElementsAre(Rows{1, 0}, Rows{2, 0}, Rows{3, 0}));
+}
+
+TEST_F(NetworkTest, OnAGpuOneMoreRunIsEnqueuedAndTheRestWaitToShareTheNext) {
+  Start({1, 2}, std::make_unique<SlowWorkspace>(gpu_));
+  gpu_.Shut();
+  std::vector<std::future<absl::StatusOr<Answer>>> answers;
+  for (int i = 1; i <= 4; ++i) {
+    answers.push_back(
+        std::async(std::launch::async, [this, i] { return Run({static_cast<float>(i)}); }));
+    gpu_.AwaitHeld(std::min(i, 2));
+    while (network_->waiting() < i - 2) std::this_thread::yield();
+  }
+  gpu_.Open();
+  for (size_t i = 0; i < answers.size(); ++i)
+    EXPECT_THAT(Must(answers[i].get()).rows, ElementsAre(2 * (i + 1)));
+  EXPECT_THAT(batches_, ElementsAre(Rows{1}, Rows{2}, Rows{3, 4}));
 }
 
 TEST_F(NetworkTest, AFailedRunSparesTheCallersThatWait) {
