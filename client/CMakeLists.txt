@@ -7,7 +7,7 @@ add_library(bevserve_client
 add_library(bevserve::client ALIAS bevserve_client)
 target_link_libraries(bevserve_client
     PUBLIC bevserve::geometry bevserve_messages
-    PRIVATE bevserve_service nlohmann_json::nlohmann_json)
+    PRIVATE bevserve_service nlohmann_json::nlohmann_json OpenSSL::Crypto)
 target_compile_features(bevserve_client PUBLIC cxx_std_20)
 
 add_executable(bevctl

@@ -1,5 +1,4 @@
 find_package(JPEG REQUIRED)
-find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
@@ -48,7 +47,7 @@ target_link_libraries(bevserve_rpc
     PRIVATE bevserve_service gRPC::grpc++_reflection OpenSSL::Crypto)
 
 add_executable(bevserve main.cc serve.cc stop_request.cc config/flags.cc network/load.cc)
-target_link_libraries(bevserve PRIVATE bevserve_rpc CLI11::CLI11)
+target_link_libraries(bevserve PRIVATE bevserve_rpc CLI11::CLI11 OpenSSL::Crypto)
 
 # The plug-in opens ONNX Runtime by name, and finds the one beside its headers through its run path.
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED PATH_SUFFIXES onnxruntime onnxruntime/core/session)

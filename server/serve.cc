@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "kernels/status_macros.h"
+#include "proto/tls_exit.h"
 #include "proto/transport.h"
 #include "server/config/build_info.h"
 #include "server/config/models_file.h"
@@ -66,6 +67,7 @@ absl::Status LoadModels(const Flags& flags, const Backends& backends, std::vecto
 }  // namespace
 
 absl::Status Serve(const Flags& flags) {
+  LeaveOpenSslAtExit();
   KeepFreedMemory();
   // Each heap creeps up to a peak of its own, so many take more memory. With one, an overloaded
   // server's threads queue for it, and it serves half as much.

@@ -12,10 +12,27 @@ function(bevserve_test name)
   install(TARGETS ${name} RUNTIME DESTINATION bin COMPONENT checks)
 endfunction()
 
-bevserve_test(kernels_test
-    kernels/device.cc kernels/encode_test.cc kernels/geometry_test.cc kernels/pool_test.cc
-    kernels/strip_test.cc)
-target_link_libraries(kernels_test PRIVATE hwy::hwy)
+add_library(kernel_cases OBJECT
+    kernels/device.cc kernels/encode_test.cc kernels/pool_test.cc kernels/strip_test.cc)
+target_link_libraries(kernel_cases PUBLIC test_support hwy::hwy)
+bevserve_test(kernels_test kernels/geometry_test.cc)
+target_link_libraries(kernels_test PRIVATE kernel_cases)
+
+# The same cases on the code that older GPUs run, which a newer one compiles from PTX as it loads.
+# These objects take the place of the library's.
+get_target_property(gpu_sources bevserve_kernels SOURCES)
+list(FILTER gpu_sources INCLUDE REGEX "[.]cu$")
+list(TRANSFORM gpu_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
+foreach(capability IN ITEMS 75 80)
+  add_executable(kernels_test_${capability} ${gpu_sources})
+  target_link_libraries(kernels_test_${capability} PRIVATE kernel_cases)
+  set_target_properties(kernels_test_${capability} PROPERTIES
+      CUDA_ARCHITECTURES ${capability}-virtual EXPORT_COMPILE_COMMANDS OFF)
+  install(TARGETS kernels_test_${capability} RUNTIME DESTINATION bin COMPONENT checks)
+endforeach()
+add_library(oldest_gpu_case OBJECT kernels/oldest_gpu_test.cc)
+target_link_libraries(oldest_gpu_case PUBLIC test_support)
+target_link_libraries(kernels_test_75 PRIVATE oldest_gpu_case)
 
 bevserve_test(server_test
     server/config_test.cc server/frame_queue_test.cc server/jpeg_test.cc server/memory_test.cc

@@ -4,6 +4,7 @@
 
 #include "bevserve/v1/service.grpc.pb.h"
 #include "kernels/read_file.h"
+#include "proto/tls_exit.h"
 #include "proto/tokens.h"
 #include "proto/transport.h"
 
@@ -27,6 +28,7 @@ Ending EndingOf(const grpc::Status& status, const grpc::ClientContext& context) 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
     const std::optional<TlsOptions>& files) {
   if (!files) return grpc::InsecureChannelCredentials();
+  LeaveOpenSslAtExit();
   if (files->certificate.empty() != files->key.empty())
     return Invalid("tls: give a certificate and its key, or neither");
   for (const std::string& path : {files->authority, files->certificate, files->key}) {

@@ -117,8 +117,8 @@ __device__ void PackFeatures(const PackArguments& a, unsigned slab) {
     const uint4 words = sizeof(T) == 4 ? uint4{first[0], first[1], first[2], first[3]}
                                        : uint4{first[0] | first[1] << 16, first[2] | first[3] << 16,
                                                last[0] | last[1] << 16, last[2] | last[3] << 16};
-    finite &=
-        IsFinite<T>(words.x) & IsFinite<T>(words.y) & IsFinite<T>(words.z) & IsFinite<T>(words.w);
+    finite &= IsFinite<T>(words.x) && IsFinite<T>(words.y) && IsFinite<T>(words.z) &&
+              IsFinite<T>(words.w);
     out[vector(k) * kWarpSize + g * 4 + lane % 4] = words;
   }
   Raise(a.flags.features, finite);
@@ -151,7 +151,7 @@ class DepthPacker {
         const auto& bits = bits_[k];
         if (!kLogits && sizeof(T) == 2 && a_.packed.weight_dtype == DType::kFloat16) {
           const uint2 words{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
-          finite &= IsFinite<T>(words.x) & IsFinite<T>(words.y);
+          finite &= IsFinite<T>(words.x) && IsFinite<T>(words.y);
           *reinterpret_cast<uint2*>(reinterpret_cast<T*>(a_.packed.weights) + point +
                                     k * Strips::kRays) = words;
           continue;

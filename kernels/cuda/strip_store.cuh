@@ -44,7 +44,8 @@ class StripStorer {
     }
     const bool fits = halves ? StoreJoined<__half>(pieces) : StoreJoined<float>(pieces);
     if (__syncthreads_and(fits)) return;
-    if (threadIdx.x / kWarpSize % (1U << piece_.split) == 0) Mend(a_, piece_, own(), pieces);
+    if ((threadIdx.x / kWarpSize & ((1U << piece_.split) - 1)) == 0)
+      Mend(a_, piece_, own(), pieces);
     __syncthreads();
   }
 
@@ -137,10 +138,9 @@ class StripStorer {
     __syncthreads();
     bool last = false;
     if (threadIdx.x == 0) {
-      last = __nv_atomic_fetch_add(&a_.packed.arrivals[slot], 1U, __NV_ATOMIC_ACQ_REL,
-                                   __NV_THREAD_SCOPE_DEVICE) +
-                 1 ==
-             work.parts;
+      __threadfence();
+      last = atomicAdd(&a_.packed.arrivals[slot], 1U) + 1 == work.parts;
+      __threadfence();
     }
     if (!__syncthreads_or(last)) return false;
     for (unsigned i = threadIdx.x; i < kVectors; i += Strips::kThreads) {

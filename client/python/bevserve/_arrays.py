@@ -62,3 +62,8 @@ def load_npy(path: Path) -> Array:
             return np.lib.format.read_array(file, allow_pickle=False)
         except ValueError as error:
             raise InputError(f"it is not a whole .npy file of numbers: {error}") from None
+
+
+def bytes_of(array: Array) -> memoryview:
+    """Borrowed, if the array is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

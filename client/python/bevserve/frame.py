@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from bevserve._arrays import Array, ArrayLike, to_array, to_matrix, without_batch
+from bevserve._arrays import Array, ArrayLike, bytes_of, to_array, to_matrix, without_batch
 from bevserve._wire import Buffer, as_field, pb
 from bevserve.errors import InputError, unknown, within
 from bevserve.images import ImageLike, encode_image
@@ -101,7 +101,7 @@ def _dense(name: str, array: Array, dtype: str | None) -> tuple[Any, Buffer]:
         raise InputError(f"{name}: a value is too large for {'fp16' if half else 'fp32'}") from None
     element = pb.DATA_TYPE_FP16 if half else pb.DATA_TYPE_FP32
     header = pb.Tensor(name=name, dtype=element, shape=array.shape)
-    return header, array.reshape(-1).view(np.uint8).data
+    return header, bytes_of(array)
 
 
 def layouts_that_fit(features: Array, depth: Array) -> list[Literal["nhwc", "nchw"]]:
@@ -141,9 +141,7 @@ def encode_frame(frame: Frame, dtype: str | None) -> list[Buffer]:
     if frame.ego_motion:
         _write_motion(frame.ego_motion, message.ego_motion)
     if frame.reply_to is not None:
-        room = frame.reply_to.flags.c_contiguous and range_of(
-            frame.reply_to.reshape(-1).view(np.uint8).data
-        )
+        room = frame.reply_to.flags.c_contiguous and range_of(bytes_of(frame.reply_to))
         if not room:
             raise InputError("reply_to: give an array from SharedMemory.array()")
         message.reply_to.CopyFrom(room)

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from bevserve._arrays import Array, ArrayLike, to_array
+from bevserve._arrays import Array, ArrayLike, bytes_of, to_array
 from bevserve._wire import Buffer, pb
 from bevserve.errors import InputError, unknown, within
 
@@ -27,10 +27,6 @@ class RawImage:
 ImageLike = str | os.PathLike[str] | Buffer | RawImage | ArrayLike
 
 
-def _bytes_of(array: Array) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).data
-
-
 def _file(content: Buffer) -> tuple[Any, Buffer]:
     """Goes by the content, since files are often misnamed."""
     for magic, encoding in ((b"\xff\xd8", pb.ENCODING_JPEG), (b"\x89PNG", pb.ENCODING_PNG)):
@@ -48,7 +44,7 @@ def _raw(image: RawImage) -> tuple[Any, Buffer]:
     header = pb.Tensor(encoding="ENCODING_" + image.format.upper(), row_stride=image.row_stride)
     if pixels.ndim == 3 and not image.row_stride:
         header.shape.extend(pixels.shape[:2])
-    return header, _bytes_of(pixels)
+    return header, bytes_of(pixels)
 
 
 def _pixels(pixels: Array) -> tuple[Any, Buffer]:
@@ -79,4 +75,4 @@ def encode_image(image: ImageLike) -> tuple[Any, Buffer]:
     if hasattr(image, "convert") and not image.mode.startswith("I;16"):
         image = image.convert("RGB")
     array = to_array(image)
-    return _file(_bytes_of(array)) if array.ndim == 1 else _pixels(array)
+    return _file(bytes_of(array)) if array.ndim == 1 else _pixels(array)
