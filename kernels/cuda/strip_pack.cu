@@ -36,7 +36,6 @@ class Quad {
     const unsigned row = (blockIdx.y - camera * order.bands()) * Strips::kRays + 4 * t;
     exists = static_cast<int>(column) < shape.width;
     strip = blockIdx.y * shape.width + column;
-    rays = exists ? shape.height - static_cast<int>(row) : 0;
     // Rays beyond the image read its edge, which spares each load a test.
     const T* data = static_cast<const T*>(view.data) + camera * view.strides.camera;
 #pragma unroll
@@ -64,7 +63,6 @@ class Quad {
 
   bool exists;
   uint32_t strip;
-  int rays;  // that are in the image
 
  private:
   std::array<const T*, 4> tops_;

@@ -5,8 +5,8 @@
 namespace bevserve::gpu {
 namespace {
 
-// A block stays on its multiprocessor, and takes one of the plan's blocks in each turn. Turns run
-// forwards and backwards by turns, which evens out the loads.
+// A block stays on its multiprocessor, and takes one of the plan's blocks in each turn. Odd turns
+// run backwards, which evens out the loads.
 template <typename Summer>
 __global__ void __launch_bounds__(Strips::kThreads, 1)
     StripKernel(const __grid_constant__ StripArguments a) {

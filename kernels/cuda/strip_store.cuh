@@ -31,7 +31,7 @@ class StripStorer {
       if (__all_sync(kWholeWarp, fits)) return;
       Share(sums);
       __syncwarp();
-      Mend(a_, piece_, own(), 1);
+      Mend(a_, piece_, shared_, 1);
       __syncwarp();
       return;
     }
@@ -44,8 +44,7 @@ class StripStorer {
     }
     const bool fits = halves ? StoreJoined<__half>(pieces) : StoreJoined<float>(pieces);
     if (__syncthreads_and(fits)) return;
-    if ((threadIdx.x / kWarpSize & ((1U << piece_.split) - 1)) == 0)
-      Mend(a_, piece_, own(), pieces);
+    Mend(a_, piece_, shared_, pieces);
     __syncthreads();
   }
 
@@ -207,12 +206,14 @@ class StripStorer {
     return fits;
   }
 
-  // A warp looks through a stored tile for values that are not finite, puts them right, and flags
+  // A stored tile's warps look for values that are not finite, put them right, and flag
   // those that stay so.
-  __device__ __noinline__ static void Mend(const StripArguments& a, Piece piece, const float* sums,
-                                           unsigned pieces) {
+  __device__ __noinline__ static void Mend(const StripArguments& a, Piece piece,
+                                           const float* shared, unsigned pieces) {
+    const unsigned threads = kWarpSize << piece.split;
+    const float* sums = shared + (threadIdx.x & ~(threads - 1)) / kWarpSize * kWarpStride;
 #pragma unroll 1
-    for (unsigned i = threadIdx.x % kWarpSize; i < Strips::kCells * kChannels; i += kWarpSize) {
+    for (unsigned i = threadIdx.x & (threads - 1); i < Strips::kCells * kChannels; i += threads) {
       const unsigned cell = i % Strips::kCells;
       const unsigned channel = i / Strips::kCells;
       const Cell place = StripOrder::CellOf(piece.corner(), piece.tile, cell);

@@ -79,7 +79,7 @@ class StripSummer {
   __device__ static float SumSlowly(const StripArguments& a, const TileWork& tile, unsigned cell,
                                     unsigned channel) {
     float sum = 0;
-    for (uint32_t i = tile.first; i < tile.end; ++i) {
+    for (uint32_t i = tile.first; i < tile.end && !isnan(sum); ++i) {
       const Crossing crossing = a.crossings[i];
       const uint32_t first = crossing.first_step * Strips::kRays;
 #pragma unroll 1

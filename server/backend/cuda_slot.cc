@@ -134,8 +134,7 @@ class CudaSlot final : public Slot {
                                     work.inputs[i].size(), cudaMemcpyHostToDevice));
     }
     BEV_RETURN_IF_ERROR(marks_.Record(Marks::kUploaded, stream_));
-    // Decoding takes a while, and the lane's other frame should not queue behind it.
-    // Nor behind the making of a plan.
+    // The lane's other frame should queue behind neither decoding nor the making of a plan.
     BEV_RETURN_IF_ERROR(memory.decoded.empty() ? work.plan().status()
                                                : gpu::Wait(marks_[Marks::kUploaded]));
 
