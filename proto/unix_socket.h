@@ -41,13 +41,13 @@ class Descriptor {
 };
 
 // Owns the shared mapping of a file's first bytes.
-class Mapping {
+class MappedFile {
  public:
-  static absl::StatusOr<Mapping> Of(const Descriptor& file, size_t size) {
+  static absl::StatusOr<MappedFile> Of(const Descriptor& file, size_t size) {
     void* mapped =
         mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file.get(), 0);
     if (mapped == MAP_FAILED) return absl::ErrnoToStatus(errno, "mapping shared memory");
-    return Mapping(static_cast<std::byte*>(mapped), size);
+    return MappedFile(static_cast<std::byte*>(mapped), size);
   }
 
   std::span<std::byte> bytes() const { return {start_.get(), start_.get_deleter().size}; }
@@ -58,7 +58,7 @@ class Mapping {
     void operator()(std::byte* start) const { munmap(start, size); }
   };
 
-  Mapping(std::byte* start, size_t size) : start_(start, Unmap{size}) {}
+  MappedFile(std::byte* start, size_t size) : start_(start, Unmap{size}) {}
 
   std::unique_ptr<std::byte, Unmap> start_;
 };

@@ -7,7 +7,7 @@ namespace bevserve::client {
 struct SharedMemory::Region {
   Descriptor connection;
   std::string name;
-  Mapping mapping;
+  MappedFile mapping;
 };
 
 absl::StatusOr<SharedMemory> SharedMemory::Open(const std::string& socket, int64_t bytes) {
@@ -21,7 +21,7 @@ absl::StatusOr<SharedMemory> SharedMemory::Open(const std::string& socket, int64
   if (!answer.enclosed)
     return absl::FailedPreconditionError("the server gave no shared memory: " +
                                          Printable(answer.text));
-  BEV_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Of(answer.enclosed, bytes));
+  BEV_ASSIGN_OR_RETURN(MappedFile mapping, MappedFile::Of(answer.enclosed, bytes));
   return SharedMemory(std::make_shared<Region>(
       Region{std::move(connection), std::move(answer.text), std::move(mapping)}));
 }

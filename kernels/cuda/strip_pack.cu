@@ -21,7 +21,7 @@ struct PackTuning {
 struct PackArguments {
   StripOrder order;
   EncodedView inputs;
-  Packed packed;
+  PackedFrame packed;
   StripFlags flags;
 };
 
@@ -256,9 +256,9 @@ auto KernelFor(const EncodedView& inputs) {
 
 }  // namespace
 
-Packed Packed::LayOut(const StripOrder& order, const EncodedView& inputs, Arena& arena) {
+PackedFrame PackedFrame::LayOut(const StripOrder& order, const EncodedView& inputs, Arena& arena) {
   const bool halves = inputs.features.dtype == DType::kFloat16;
-  Packed packed{};
+  PackedFrame packed{};
   packed.slabs = CeilDiv(inputs.channels, 80);
   packed.slab_channels = inputs.channels <= 64 * packed.slabs ? 64 : 80;
   packed.weight_dtype = halves && !inputs.depth_is_logits ? inputs.depth.dtype : DType::kFloat32;
@@ -272,7 +272,7 @@ Packed Packed::LayOut(const StripOrder& order, const EncodedView& inputs, Arena&
 }
 
 absl::Status PackAsync(const StripPlan::Storage& plan, const EncodedView& inputs,
-                       const Packed& packed, StripFlags flags, cudaStream_t stream) {
+                       const PackedFrame& packed, StripFlags flags, cudaStream_t stream) {
   const StripOrder& order = plan.order;
   const dim3 grid(CeilDiv(order.shape.width, int{PackTuning::kColumns}),
                   order.shape.cameras * order.bands(), 1 + packed.slabs);

@@ -11,7 +11,7 @@ namespace bevserve::gpu {
 inline constexpr float kSoftmaxScale = 32768;
 
 // A frame's scratch.
-struct Packed {
+struct PackedFrame {
   // A block pools one slab of channels, and the last channel repeats to fill the last slab.
   int slab_channels;
   int slabs;
@@ -22,10 +22,10 @@ struct Packed {
   float* parts;        // [slabs,kMostParts,16,slab_channels]: the sums of shared tiles
   uint32_t* arrivals;  // [slabs,kMostParts]: how many of those are there
 
-  static Packed LayOut(const StripOrder& order, const EncodedView& inputs, Arena& arena);
+  static PackedFrame LayOut(const StripOrder& order, const EncodedView& inputs, Arena& arena);
 };
 
 absl::Status PackAsync(const StripPlan::Storage& plan, const EncodedView& inputs,
-                       const Packed& packed, StripFlags flags, cudaStream_t stream);
+                       const PackedFrame& packed, StripFlags flags, cudaStream_t stream);
 
 }  // namespace bevserve::gpu

@@ -70,7 +70,7 @@ absl::Status Launch(StripArguments arguments, cudaStream_t stream) {
 }
 
 template <int kChannels>
-auto LauncherFor(DType features, const Packed& packed) {
+auto LauncherFor(DType features, const PackedFrame& packed) {
   if (features == DType::kFloat32) return Launch<StripSummer<float, float, false, kChannels>>;
   if (packed.scaled) return Launch<StripSummer<__half, float, true, kChannels>>;
   return packed.weight_dtype == DType::kFloat16
@@ -97,7 +97,7 @@ bool ShouldPoolStrips(const Projection& projection, int channels) {
 
 int64_t ScratchBytes(const StripPlan& plan, const EncodedView& inputs) {
   Arena arena(nullptr);
-  Packed::LayOut(plan.storage().order, inputs, arena);
+  PackedFrame::LayOut(plan.storage().order, inputs, arena);
   return arena.bytes();
 }
 
@@ -113,7 +113,7 @@ absl::Status PoolAsync(const StripPlan& plan, const EncodedView& inputs, GridVie
   if (!IsAligned(grid.data) || !IsAligned(scratch))
     return Invalid("grid and scratch must be device memory aligned to 16 bytes");
   Arena arena(scratch);
-  const Packed packed = Packed::LayOut(storage.order, inputs, arena);
+  const PackedFrame packed = PackedFrame::LayOut(storage.order, inputs, arena);
   BEV_RETURN_IF_ERROR(PackAsync(storage, inputs, packed, flags, stream));
 
   const auto launch = (packed.slab_channels == 64 ? LauncherFor<64>

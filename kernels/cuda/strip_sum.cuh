@@ -20,7 +20,7 @@ struct StripArguments {
   const TileWork* tiles;
   const Piece* pieces;
   const uint32_t* blocks;
-  Packed packed;
+  PackedFrame packed;
   int channels;
   GridView grid;
   PoolFlags* flags;

@@ -33,7 +33,7 @@ absl::StatusOr<std::string> RandomName() {
 }  // namespace
 
 struct SharedRegions::Region {
-  Mapping mapping;
+  MappedFile mapping;
   HostBuffer pinned;  // released first
 };
 
@@ -147,7 +147,7 @@ absl::StatusOr<Parcel> SharedRegions::Make(std::string_view request) {
   if (!file || ftruncate(file.get(), size) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     return Failed("making a region");
-  BEV_ASSIGN_OR_RETURN(Mapping mapping, Mapping::Of(file, size));
+  BEV_ASSIGN_OR_RETURN(MappedFile mapping, MappedFile::Of(file, size));
   BEV_ASSIGN_OR_RETURN(HostBuffer pinned, backend_.Pin(mapping.bytes()));
   auto region = std::make_shared<Region>(Region{std::move(mapping), std::move(pinned)});
   options_.on_change(bytes_ += size);
