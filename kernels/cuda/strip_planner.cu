@@ -53,8 +53,13 @@ __global__ void Prepare(const __grid_constant__ Building b, const Mailbox* mailb
     *zero = {};
 }
 
-// Five blocks fill a multiprocessor's registers.
-__global__ void __launch_bounds__(PlanTuning::kThreads, 5)
+// Five blocks fill a multiprocessor's registers. At compute capability 7.5 it holds only four.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define BEV_TRACE_BLOCKS 4
+#else
+#define BEV_TRACE_BLOCKS 5
+#endif
+__global__ void __launch_bounds__(PlanTuning::kThreads, BEV_TRACE_BLOCKS)
     Trace(const __grid_constant__ Building b) {
   TraceSegment(b);
 }
