@@ -152,7 +152,7 @@ class Packer {
     return (places.back() + occupied.back()) * channels_;
   }
 
-  Window window_;
+  GridWindow window_;
   const Grid& grid_;
   int64_t channels_;
   GridView dense_;

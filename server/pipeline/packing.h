@@ -12,7 +12,7 @@
 
 namespace bevserve {
 
-struct Window {
+struct GridWindow {
   int first_row = 0;
   int first_column = 0;
   int rows = 0;
@@ -20,7 +20,7 @@ struct Window {
 };
 
 struct Packing {
-  Window window;
+  GridWindow window;
   bool sparse = false;                     // needs a grid with channels last
   bool int8 = false;                       // needs a grid in fp32
   Layout layout = Layout::kChannelsFirst;  // as the client asked for it

@@ -25,11 +25,11 @@ absl::StatusOr<std::pair<int, int>> CellsIn(const char* name, const Axis& axis, 
                  axis.low + axis.cells * axis.step);
 }
 
-absl::StatusOr<Window> ReadWindow(const v1::RegionOfInterest& region, const Grid& grid) {
+absl::StatusOr<GridWindow> ReadWindow(const v1::RegionOfInterest& region, const Grid& grid) {
   BEV_ASSIGN_OR_RETURN(const auto x, CellsIn("x", grid.x, region.x_low(), region.x_high()));
   BEV_ASSIGN_OR_RETURN(const auto y, CellsIn("y", grid.y, region.y_low(), region.y_high()));
   const auto [rows, columns] = grid.axes == Axes::kYX ? std::pair(y, x) : std::pair(x, y);
-  return Window{rows.first, columns.first, rows.second, columns.second};
+  return GridWindow{rows.first, columns.first, rows.second, columns.second};
 }
 
 absl::Status ReadGridForm(const v1::OutputRequest& request, const Grid& grid,

@@ -40,7 +40,7 @@ void WriteSpec(const TensorSpec& spec, v1::Tensor& out) {
 }
 
 // The part of `grid` in `window`.
-Grid Cropped(Grid grid, const Window& window) {
+Grid Cropped(Grid grid, const GridWindow& window) {
   const auto crop = [](Axis& axis, int first, int cells) {
     axis = {axis.low + first * axis.step, axis.step, cells};
   };
