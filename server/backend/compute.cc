@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "kernels/status_macros.h"
 #include "server/backend/trace_range.h"
@@ -97,6 +98,7 @@ class Computation {
 
   // Also flags them: the grid alone would not show a bad value whose points fall outside it.
   absl::Status MakePoolInputs() {
+    if (std::exchange(made_pool_inputs_, true)) return absl::OkStatus();
     BEV_RETURN_IF_ERROR(MakeDepth());
     BEV_RETURN_IF_ERROR(MakeFeatures());
     if (depth_.data == nullptr) return absl::OkStatus();  // the colour encoder's are all finite
@@ -203,6 +205,7 @@ class Computation {
   EncodedView encoded_;
   DepthView depth_;  // these two are dense, and null until something needs them
   FeatureView features_;
+  bool made_pool_inputs_ = false;
   GridView grid_;
   Computed result_;
   std::optional<TraceRange> range_;

@@ -156,8 +156,8 @@ class CpuSlot final : public Slot {
   bool DecodesJpeg(std::string_view /*file*/, ImageSize /*size*/) override { return false; }
 
   absl::StatusOr<Outcome> Run(const Work& work) override {
+    BEV_RETURN_IF_ERROR(work.plan().status());  // before the lane is taken
     CpuKernels kernels(work, *lane_, threads_);
-
     BEV_ASSIGN_OR_RETURN(const Computed computed, Compute(work, work.parts, kernels));
     return kernels.Finish(computed);
   }

@@ -82,8 +82,7 @@ absl::StatusOr<FrameResult> SlotRunner::Run(const Job& job, const Frame& frame,
   // A GPU works on the plan while this thread fills the input, or a helper builds the plan while
   // the GPU decodes. With nothing to fill, the upload starts first.
   const bool device_decodes = CountImages(frame, ImageEncoding::kDeviceJpeg) > 0;
-  const bool uploads_at_once = input_bytes == 0 && backend_.name() != "cpu";
-  if (!device_decodes && !uploads_at_once) BEV_RETURN_IF_ERROR(plan.Get().status());
+  if (!device_decodes && input_bytes > 0) BEV_RETURN_IF_ERROR(plan.Get().status());
 
   const Clock::time_point start = Clock::now();
   BEV_ASSIGN_OR_RETURN(const StagedInputs parts,
