@@ -132,8 +132,8 @@ class StripSummer {
     }
   };
 
-  // A copy that nothing reads. Unlike a load it holds no register, and unlike a prefetch it does
-  // fill L1.
+  // A copy that nothing reads. Unlike a load it holds no register, and it proved quicker than
+  // prefetch.global.L1.
   __device__ static void Touch(const void* sector) {
     __shared__ std::array<uint32_t, Strips::kThreads> sink;
     __pipeline_memcpy_async(&sink[threadIdx.x], sector, sizeof(uint32_t));
