@@ -154,6 +154,7 @@ def test_a_live_stream_starts_afresh_but_keeps_counting(flags, stream):
     frames = map(frame, range(6))
     seen = across_kills(stream, flags, "consecutive", frames, [4], live=True, window=1)
     assert seen[4][2].frames == (None,) * 3
+    assert ["history_reset" in answer[3] for answer in seen] == [i == 4 for i in range(6)]
     assert seen[5][2].frames == (EarlierFrame(4, 5 * PERIOD_NS), None, None)
 
 

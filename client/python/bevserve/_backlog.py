@@ -10,7 +10,7 @@ from bevserve._calls import Request, stream_result
 from bevserve._connection import Retries, is_held_up
 from bevserve._kept_frames import KeptFrame, KeptFrames
 from bevserve.errors import InputError, ServerError
-from bevserve.result import Result
+from bevserve.result import Result, warn_of_lost_history
 from bevserve.shared import Range, clear_abandoned, mark_abandoned
 
 # A call that lasted this long was a success, even if nothing was sent on it.
@@ -55,6 +55,7 @@ class Backlog:
         self._answered = 0  # frames, on all calls
         self._kept = None if live else KeptFrames()
         self._rebuild = _Rebuild([], 0)
+        self._history_call: int | None = None  # the last one that answered a frame with history
         self._lent: Range | None = None  # the reply_to of the result that the caller is reading
         self._call_started = time.monotonic()
         self.call = 0  # counts the calls that have ended
@@ -113,6 +114,9 @@ class Backlog:
         request = self._requests.popleft()
         if result.history:
             result.history = result.history.renumbered(self._rebuild.sequence_in_stream)
+            if self._kept is None and self._history_call not in (None, self.call):
+                warn_of_lost_history(result)
+            self._history_call = self.call
         if self._kept is not None:
             self._kept.add(self._answered, request.message, result)
         self._lent = request.reply_to

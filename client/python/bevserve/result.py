@@ -186,3 +186,11 @@ class Result:
     def __repr__(self) -> str:
         shapes = ", ".join(f"{k}: {v.dtype}{list(v.shape)}" for k, v in self._outputs.items())
         return f"<Result {self.id!r} {self.error or shapes}>"
+
+
+def warn_of_lost_history(result: Result) -> None:
+    """For a live stream's first result from a new server, which cannot know what was lost."""
+    result._message.warnings.add(
+        code=pb.WARNING_CODE_HISTORY_RESET,
+        message="the stream reconnected, and only a lossless stream rebuilds its history",
+    )
