@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from bevserve import Boxes, Client, InputError, TensorAxis, load_sample
 from bevserve.tools import nuscenes_results
+from bevserve.tools.foxglove import _classes_from_above
 from tests.e2e import networks
 from tests.e2e.conftest import serve
 from tests.e2e.vehicle import RIG, VIEW, picture
@@ -258,3 +260,10 @@ def test_foxglove_takes_a_log_without_poses(replay, sample, tmp_path):
     assert list(read_topics(tmp_path / "view.mcap")) == [
         ("/bevserve/boxes", "foxglove.SceneUpdate")
     ]
+
+
+@pytest.mark.parametrize(("classes", "seen"), [(("a", "b", "c"), 1), (("a", "Free", "c"), 2)])
+def test_foxglove_sees_through_free_voxels_or_else_the_commonest(classes, seen):
+    axes = [SimpleNamespace(name=name) for name in "xyz"]
+    column = np.array([[[0, 1, 2, 2]]], np.uint8)
+    assert _classes_from_above(column, SimpleNamespace(axes=axes, classes=classes)) == [[seen]]

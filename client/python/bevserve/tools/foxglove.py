@@ -84,7 +84,9 @@ def _classes_from_above(values: Array, description: Description) -> Array:
         labels = values.argmax(0)
     else:  # A mask for each class. Later ones lie on top, as lane lines do on a road.
         labels = np.where(values.any(0), len(values) - 1 - values[::-1].argmax(0), -1)
-    empty = [i for i, name in enumerate(description.classes) if name in _EMPTY_CLASSES]
+    empty = [i for i, name in enumerate(description.classes) if name.lower() in _EMPTY_CLASSES]
+    if not empty and len(labels) > 1 and labels.min() >= 0:  # Most voxels are air.
+        empty = [int(np.bincount(labels.ravel()).argmax())]
     downward = np.where(np.isin(labels, empty), -1, labels)[::-1]
     return np.take_along_axis(downward, (downward >= 0).argmax(0)[None], 0).squeeze(0)
 
