@@ -44,7 +44,8 @@ set(public_headers
     cpu/convert.h cpu/image.h cpu/plan.h cpu/planar.h cpu/pool.h cpu/thread_pool.h
     cuda/device_code.h cuda/error.h cuda/image.h cuda/kernel_chain.h cuda/plan.h cuda/planar.h
     cuda/pool.h cuda/resources.h cuda/strip_plan.h
-    geometry/calibration_vector.h geometry/grid.h geometry/host_device.h geometry/image.h
+    geometry/calibration_vector.h geometry/cells.h geometry/distortion.h geometry/frustum.h
+    geometry/grid.h geometry/host_device.h geometry/image.h
     geometry/lens.h geometry/projection.h geometry/resample.h geometry/rig.h geometry/transform.h
     geometry/view_transform.h)
 foreach(header IN LISTS public_headers)

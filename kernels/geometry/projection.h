@@ -1,4 +1,3 @@
-// Where each frustum point lands: the one copy of this maths, for the CPU and the GPU.
 #pragma once
 
 #include <cstdint>
@@ -6,40 +5,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/geometry/frustum.h"
 #include "kernels/geometry/grid.h"
-#include "kernels/geometry/host_device.h"
 #include "kernels/geometry/lens.h"
 #include "kernels/geometry/rig.h"
 #include "kernels/geometry/view_transform.h"
 
 namespace bevserve {
-
-// The extents of the frustum, [N,D,H,W]. A ray is one feature pixel of one camera: an index into
-// [N,H,W]. A point is one depth of a ray: an index into [N,D,H,W].
-struct FrustumShape {
-  int cameras = 0;
-  int depths = 0;
-  int height = 0;
-  int width = 0;
-
-  BEV_HOST_DEVICE int pixels() const { return height * width; }
-  BEV_HOST_DEVICE int rays() const { return cameras * pixels(); }
-  BEV_HOST_DEVICE int64_t points() const { return int64_t{rays()} * depths; }
-
-  BEV_HOST_DEVICE uint32_t PointOf(int ray, int depth) const {
-    return static_cast<uint32_t>((ray / pixels() * depths + depth) * pixels() + ray % pixels());
-  }
-  BEV_HOST_DEVICE uint32_t RayOf(uint32_t point) const {
-    const auto plane_size = static_cast<uint32_t>(pixels());
-    return point / plane_size / static_cast<uint32_t>(depths) * plane_size + point % plane_size;
-  }
-};
-
-struct CameraProjection {
-  Affine2 input_to_normalised;
-  Lens lens;
-  Affine3 camera_to_grid;
-};
 
 // A model's view transform bound to one calibration: all that a plan depends on.
 struct Projection {
@@ -55,36 +27,5 @@ absl::StatusOr<Projection> MakeProjection(const ViewTransform& view, const Rig& 
 
 // The projection's exact values as bytes. Equal keys mean equal plans.
 std::string ExactKey(const Projection& projection);
-
-// The point at depth d is origin + d * direction, in the grid's frame.
-struct Ray {
-  Vec3 origin;
-  Vec3 direction;
-};
-
-// Feature pixels are spread from the input's first pixel to its last, as by linspace. They are
-// not the centres of the input pixels that they cover.
-BEV_HOST_DEVICE inline double InputCoordinate(int index, int count, int input_size) {
-  if (index == 0) return 0;
-  const double last = input_size - 1;
-  return index == count - 1 ? last : index * (last / (count - 1));
-}
-
-BEV_HOST_DEVICE inline Ray TraceRay(const CameraProjection* cameras, FrustumShape shape,
-                                    ImageSize input, int ray) {
-  const CameraProjection& camera = cameras[ray / shape.pixels()];
-  const int pixel = ray % shape.pixels();
-  const Vec2 position{InputCoordinate(pixel % shape.width, shape.width, input.width),
-                      InputCoordinate(pixel / shape.width, shape.height, input.height)};
-  const Vec2 slope = Undistort(camera.lens, Apply(camera.input_to_normalised, position));
-  return {Translation(camera.camera_to_grid),
-          ApplyLinear(camera.camera_to_grid, {slope.x, slope.y, 1})};
-}
-
-BEV_HOST_DEVICE inline Cell CellAt(const Grid& grid, const Ray& ray, double depth) {
-  return CellAt(grid,
-                Vec3{depth * ray.direction.x + ray.origin.x, depth * ray.direction.y + ray.origin.y,
-                     depth * ray.direction.z + ray.origin.z});
-}
 
 }  // namespace bevserve

@@ -55,12 +55,8 @@ absl::StatusOr<std::vector<double>> MakeDepths(Range range, DepthSpacing spacing
     return refuse("needs 0 < low < high - 1 for log spacing");
   }
   std::vector<double> depths(static_cast<size_t>(count));
-  for (size_t i = 0; i < depths.size(); ++i) {
-    const auto bin = static_cast<double>(i);
-    depths[i] =
-        log ? range.low * std::pow((range.high - 1) / range.low, bin / std::max(count - 1, 1.0))
-            : range.low + range.step * bin;
-  }
+  for (int bin = 0; bin < count; ++bin)
+    depths[bin] = DepthOfBin(range, spacing, bin, static_cast<int>(count));
   return depths;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/geometry/frustum.h"
 #include "kernels/geometry/grid.h"
 #include "kernels/geometry/image.h"
 #include "kernels/geometry/rig.h"
@@ -13,7 +14,6 @@ namespace bevserve {
 
 // Scale an image until it covers the input, or until their widths agree.
 enum class Fit : uint8_t { kCover, kWidth };
-enum class DepthSpacing : uint8_t { kLinear, kLog };
 
 // All that a model fixes about the way from an image to the grid.
 struct ViewTransform {
