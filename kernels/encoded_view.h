@@ -11,6 +11,11 @@ struct EncodedView {
   bool depth_is_logits = false;
   StridedView features;
   int channels = 0;
+  float depth_threshold = kNoThreshold;  // as in DepthView; it applies after any softmax
+
+  // For dense weights, and dense features with channels last.
+  DepthView dense_depth() const { return {depth.data, depth.dtype, depth_threshold}; }
+  FeatureView dense_features() const { return {features.data, features.dtype, channels}; }
 
   static EncodedView Dense(FrustumShape shape, DepthView weights, FeatureView values,
                            Layout feature_layout = Layout::kChannelsLast) {
@@ -20,7 +25,8 @@ struct EncodedView {
     return {{weights.data, weights.dtype, strides(shape.depths, Layout::kChannelsFirst)},
             false,
             {values.data, values.dtype, strides(values.channels, feature_layout)},
-            values.channels};
+            values.channels,
+            weights.threshold};
   }
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 namespace bevserve {
 
@@ -11,10 +12,14 @@ enum class Layout : uint8_t { kChannelsFirst, kChannelsLast };
 
 constexpr int64_t SizeOf(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
 
+// No weight is less than this.
+inline constexpr float kNoThreshold = -std::numeric_limits<float>::infinity();
+
 // The weight of each frustum point, [N,D,H,W]. With null `data` every point weighs 1.
 struct DepthView {
   const void* data = nullptr;
   DType dtype = DType::kFloat32;
+  float threshold = kNoThreshold;  // at most 1; pooling leaves out a point that weighs less
 };
 
 // The features of each frustum pixel, [N,H,W,C].
@@ -67,7 +72,7 @@ struct PoolFlags {
 // The least magnitude that rounds to infinity as fp16.
 inline constexpr float kFloat16Overflow = 65520.0F;
 
-// One kept frustum point of a plan.
+// One kept frustum point of a plan. A bilinear splat has an entry for each cell that shares it.
 struct PlanEntry {
   uint32_t cell = 0;   // index into [Z,rows,columns]
   uint32_t point = 0;  // index into [N,D,H,W]

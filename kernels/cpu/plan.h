@@ -38,6 +38,7 @@ class Plan {
   std::vector<int64_t> points_per_camera_;
   std::vector<uint32_t> cell_starts_;  // cell i owns points_[cell_starts_[i], cell_starts_[i + 1])
   std::vector<Point> points_;
+  std::vector<float> shares_;  // of each of `points_`, or empty if they are all 1
 };
 
 }  // namespace bevserve::cpu

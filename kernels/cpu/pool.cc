@@ -39,6 +39,7 @@ class RowPooler {
   RowPooler(const Plan& plan, DepthView depth, FeatureView features, GridView out)
       : plan_(plan),
         depth_(depth.data, depth.dtype, plan.shape().points()),
+        threshold_(depth.threshold),
         features_(features.data, features.dtype, int64_t{plan.shape().rays()} * features.channels),
         channels_(features.channels),
         columns_(plan.grid().columns()),
@@ -47,7 +48,8 @@ class RowPooler {
   // `row` indexes [Z,rows].
   void Run(int64_t row) {
     std::vector<float> sums(columns_ * channels_);
-    SumCells({&plan_.cell_starts_[row * columns_], columns_, plan_.points_.data(), depth_.data(),
+    SumCells({&plan_.cell_starts_[row * columns_], columns_, plan_.points_.data(),
+              plan_.shares_.empty() ? nullptr : plan_.shares_.data(), depth_.data(), threshold_,
               features_.data(), channels_},
              sums.data());
     Inspect(sums);
@@ -96,6 +98,7 @@ class RowPooler {
 
   const Plan& plan_;
   FloatArray depth_;
+  float threshold_;
   FloatArray features_;
   int64_t channels_;
   int64_t columns_;

@@ -30,7 +30,9 @@ HWY_INLINE int64_t SumChannels(Tag tag, const CellRow& row, int64_t cell, int64_
     for (auto& sum : sums) sum = hn::Zero(tag);
     for (uint32_t i = row.starts[cell]; i < row.starts[cell + 1]; ++i) {
       const Plan::Point point = row.points[i];
-      const auto weight = hn::Set(tag, row.depth == nullptr ? 1.0F : row.depth[point.index]);
+      const float whole = row.depth == nullptr ? 1.0F : row.depth[point.index];
+      if (whole < row.threshold) continue;
+      const auto weight = hn::Set(tag, row.shares == nullptr ? whole : whole * row.shares[i]);
       const float* feature = row.features + point.ray * row.channels + first;
       for (int k = 0; k < kVectors; ++k)
         sums[k] = hn::Add(sums[k], hn::Mul(weight, hn::LoadU(tag, feature + k * kWidth)));

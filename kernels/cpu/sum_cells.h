@@ -11,7 +11,9 @@ struct CellRow {
   const uint32_t* starts;  // into `points`: one for each cell, and one more
   int64_t cells;
   const Plan::Point* points;
-  const float* depth;  // null if every point weighs 1
+  const float* shares;  // one for each of `points`, or null if they are all 1
+  const float* depth;   // null if every point weighs 1
+  float threshold;
   const float* features;
   int64_t channels;
 };

@@ -28,12 +28,16 @@ enum class Axes : uint8_t { kYX, kXY };
 // cell 0 twice as wide as the others.
 enum class Rounding : uint8_t { kTruncate, kFloor };
 
+// Whether a point goes to its own cell, or is shared among the four nearest on its level.
+enum class Splat : uint8_t { kNearest, kBilinear };
+
 struct Grid {
   Axis x;
   Axis y;
   Axis z;
   Axes axes = Axes::kYX;
-  Rounding rounding = Rounding::kTruncate;
+  Rounding rounding = Rounding::kTruncate;  // for Splat::kBilinear it must be kFloor
+  Splat splat = Splat::kNearest;
 
   BEV_HOST_DEVICE int rows() const { return axes == Axes::kYX ? y.cells : x.cells; }
   BEV_HOST_DEVICE int columns() const { return axes == Axes::kYX ? x.cells : y.cells; }

@@ -48,7 +48,7 @@ std::string ExactKey(const Projection& projection) {
   key.reserve(sizeof(Projection) + depths.size() * sizeof(double) +
               cameras.size() * sizeof(CameraProjection));
   AppendBytes(key, shape.cameras, shape.depths, shape.height, shape.width, input.width,
-              input.height, grid.axes, grid.rounding);
+              input.height, grid.axes, grid.rounding, grid.splat);
   for (const Axis& axis : {grid.x, grid.y, grid.z}) {
     AppendBytes(key, axis.low, axis.step, axis.cells);
   }

@@ -30,6 +30,8 @@ absl::Status Validate(const ViewTransform& view) {
   if (!(view.bottom_margin >= 0 && view.bottom_margin < 1)) {
     return Invalid("bottom_margin: ", view.bottom_margin, " must be at least 0 and below 1");
   }
+  if (view.grid.splat == Splat::kBilinear && view.grid.rounding != Rounding::kFloor)
+    return Invalid("rounding: it must be floor with splat: bilinear");
   if (view.depths.empty() || view.depths.size() > size_t{kMaxDepthBins}) {
     return Invalid("depth: has ", view.depths.size(), " bins; give 1 to ", kMaxDepthBins);
   }
