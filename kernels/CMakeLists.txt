@@ -24,9 +24,9 @@ add_library(bevserve_kernels
     cuda/copy.cu cuda/device_code.cu cuda/error.cc cuda/kernel_chain.cc cuda/planar.cu
     cuda/resources.cc
     cuda/image/colour.cu cuda/image/resize.cu
-    cuda/gather/plan.cc cuda/gather/plan_builder.cu cuda/gather/plan_tasks.cu cuda/gather/pool.cu
-    cuda/strips/device.cc cuda/strips/plan.cu cuda/strips/planner.cu cuda/strips/pool.cu
-    cuda/strips/reorder.cu)
+    cuda/gather/build.cu cuda/gather/plan.cc cuda/gather/plan_builder.cu cuda/gather/pool.cu
+    cuda/strips/device.cc cuda/strips/plan.cu cuda/strips/planner.cu
+    cuda/strips/pool.cu cuda/strips/reorder.cu)
 target_link_libraries(bevserve_kernels PUBLIC
     bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads
     PRIVATE hwy::hwy)

@@ -22,13 +22,13 @@ class Plan {
   Plan& operator=(Plan&&) noexcept;
   ~Plan();
 
-  // The device memory that PlanBuilder::Build takes, the plan's own included. It is a generous
-  // estimate from a sample of this calibration's points, not a bound: the bound, with every point
-  // in the grid, is 50 times too much for a thin grid. Makes no CUDA call.
+  // The device memory that building this calibration's plan takes, the plan's own included. Makes
+  // no CUDA call.
   static int64_t TypicalBytes(const Projection& projection);
 
-  const FrustumShape& shape() const { return shape_; }
-  const Grid& grid() const { return grid_; }
+  const FrustumShape& shape() const;
+  const Grid& grid() const;
+  // Empty for a plan from PlanBuilder::BuildAsync.
   const std::vector<int64_t>& points_per_camera() const { return points_per_camera_; }
   int64_t bytes() const;
   const Storage& storage() const { return *storage_; }
@@ -39,10 +39,8 @@ class Plan {
 
  private:
   friend class PlanBuilder;
-  explicit Plan(const Projection& projection);
+  explicit Plan(std::unique_ptr<Storage> storage);
 
-  FrustumShape shape_;
-  Grid grid_;
   std::vector<int64_t> points_per_camera_;
   std::unique_ptr<Storage> storage_;
 };
@@ -53,16 +51,23 @@ class PlanBuilder {
  public:
   static absl::StatusOr<PlanBuilder> Create();
 
-  // Waits on the stream once, for the number of kept points, and enqueues the rest: the plan is
-  // ready in the stream's order. `projection` need not outlive the call.
+  // Enqueues the build, and does not wait. The calibration goes through pinned memory, so do not
+  // start another build until this one has run. `projection` need not outlive the call.
+  absl::StatusOr<Plan> BuildAsync(const Projection& projection, StreamContext context);
+
+  // How many of each camera's points are in the grid. Valid once the last build has run.
+  std::vector<int64_t> points_per_camera() const;
+
+  // Builds a plan, and waits for it.
   absl::StatusOr<Plan> Build(const Projection& projection, StreamContext context);
 
  private:
-  PlanBuilder(PinnedBuffer staging, Event counted)
-      : staging_(std::move(staging)), counted_(std::move(counted)) {}
+  PlanBuilder(PinnedBuffer staging, Event built)
+      : staging_(std::move(staging)), built_(std::move(built)) {}
 
   PinnedBuffer staging_;
-  Event counted_;
+  Event built_;
+  int cameras_ = 0;
 };
 
 }  // namespace bevserve::gpu

@@ -2,11 +2,13 @@
 // dtype.
 #pragma once
 
+#include <cuda_fp16.h>
+
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
-#include "kernels/status_macros.h"
 #include "kernels/views.h"
 
 namespace bevserve::gpu {
@@ -21,18 +23,13 @@ inline bool IsAligned(const void* data) {
   return data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0;
 }
 
-inline absl::Status CheckAligned(FeatureView features, GridView grid) {
-  if (IsAligned(features.data) && IsAligned(grid.data)) return absl::OkStatus();
-  return Invalid("features and grid must be device memory aligned to 16 bytes");
-}
-
 // Whether every sum is still finite once it is converted to Out.
 template <typename Out, int N>
 __device__ bool AllFiniteAs(Vector<float, N> sums) {
   bool finite = true;
 #pragma unroll
   for (const float sum : sums.values)
-    finite &= fabsf(sum) < (sizeof(Out) == 2 ? kFloat16Overflow : INFINITY);
+    finite &= fabsf(sum) < (std::is_same_v<Out, __half> ? kFloat16Overflow : INFINITY);
   return finite;
 }
 
