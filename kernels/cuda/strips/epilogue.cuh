@@ -5,8 +5,10 @@
 // order. Either way, values that come out NaN or infinite are then recomputed.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/cuda/pool_common.cuh"
 #include "kernels/cuda/strips/mainloop.cuh"
@@ -19,11 +21,17 @@ class StripEpilogue {
   // Shared memory is [warps,16 cells,kChannels], padded so that neither layout's reads have bank
   // conflicts.
   static constexpr int kCellStride = kChannels + 4;
-  static constexpr int kWarpStride =
-      Strips::kTileCells * kCellStride + kWarpSize / Strips::kTilesAcross;
+  static constexpr int kWarpStride = std::max(Strips::kTileCells * kCellStride,
+                                              Mainloop::kSharedBytesPerWarp / int{sizeof(float)}) +
+                                     kWarpSize / Strips::kTilesAcross;
 
  public:
   static constexpr int kSharedBytes = sizeof(float) * Strips::kWarps * kWarpStride;
+
+  // Until Store() is called, the mainloop may use the warp's part.
+  __device__ static float* WarpPart(float* shared) {
+    return shared + threadIdx.x / kWarpSize * kWarpStride;
+  }
 
   __device__ StripEpilogue(const StripPoolArguments& arguments, const Piece& piece, float* shared)
       : a_(arguments), piece_(piece), shared_(shared) {}
@@ -54,7 +62,7 @@ class StripEpilogue {
   }
 
  private:
-  __device__ float* warp_sums() const { return shared_ + threadIdx.x / kWarpSize * kWarpStride; }
+  __device__ float* warp_sums() const { return WarpPart(shared_); }
 
   __device__ static unsigned FirstChannel() { return blockIdx.y * kChannels; }
 
@@ -75,32 +83,57 @@ class StripEpilogue {
 
   __device__ static const TileSchedule& ScheduleOf(const StripPoolArguments& a,
                                                    const Piece& piece) {
-    const Cell first = StripIndexer::CellOf(piece.corner(), piece.tile, 0);
+    const Cell first = a.indexer.CellOf(piece.corner(), piece.tile, 0);
     return a.tiles[a.indexer.RankOf(first) / Strips::kTileCells];
   }
 
-  // This and the two StoreFrom functions return whether all that the thread stored is finite.
-  template <typename Out, int N>
-  __device__ bool StoreVector(uint32_t index, Vector<float, N> sums) const {
-    *reinterpret_cast<Vector<Out, N>*>(static_cast<Out*>(a_.grid.data) + index) =
-        Narrow<Out>(sums, nullptr);
-    return AllFiniteAs<Out>(sums);
+  // A probe starts as 0, and stays so while all that is stored with it is finite: each value is
+  // multiplied by 0 and added. That is one instruction for two fp16 values.
+  template <typename Out>
+  using Probe = std::conditional_t<std::is_same_v<Out, __half>, __half2, float>;
+  __device__ static bool AllFinite(float probe) { return probe == 0; }
+  __device__ static bool AllFinite(__half2 probe) { return __hbeq2(probe, __half2{}); }
+
+  template <int N>
+  __device__ void StoreVector(uint32_t index, Vector<float, N> sums, float& probe) const {
+    *reinterpret_cast<Vector<float, N>*>(static_cast<float*>(a_.grid.data) + index) = sums;
+#pragma unroll
+    for (const float sum : sums.values) probe = fmaf(sum, 0, probe);
   }
 
+  template <int N>
+  __device__ void StoreVector(uint32_t index, Vector<float, N> sums, __half2& probe) const {
+    __half* to = static_cast<__half*>(a_.grid.data) + index;
+    if constexpr (N == 1) {
+      *to = __float2half_rn(sums.values[0]);
+      probe = __hfma2(__float2half2_rn(sums.values[0]), __half2{}, probe);
+    } else {
+      Vector<uint32_t, N / 2> words;
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) {
+        const __half2 pair = __floats2half2_rn(sums.values[2 * i], sums.values[2 * i + 1]);
+        words.values[i] = BitsOf(pair);
+        probe = __hfma2(pair, __half2{}, probe);
+      }
+      *reinterpret_cast<decltype(words)*>(to) = words;
+    }
+  }
+
+  // The two StoreFrom functions return whether all that the thread stored is finite.
   template <typename Out>
   __device__ bool StoreFromRegisters(const TileAccumulator<kChannels>& sums) const {
-    bool finite = true;
+    Probe<Out> probe{};
 #pragma unroll
     for (int cell_half = 0; cell_half < 2; ++cell_half) {
-      const Cell cell = StripIndexer::CellOf(piece_.corner(), piece_.tile,
-                                             threadIdx.x % kWarpSize / 4 + 8 * cell_half);
+      const Cell cell = a_.indexer.CellOf(piece_.corner(), piece_.tile,
+                                          threadIdx.x % kWarpSize / 4 + 8 * cell_half);
       if (!a_.indexer.InGrid(cell)) continue;
       const uint32_t index = IndexOf(a_, Layout::kChannelsLast, cell, 0);
       sums.ForEachVector(cell_half, threadIdx.x % 4, [&](unsigned channel, auto values) {
-        if (HasChannel(a_, channel)) finite &= StoreVector<Out>(index + channel, values);
+        if (HasChannel(a_, channel)) StoreVector(index + channel, values, probe);
       });
     }
-    return finite;
+    return AllFinite(probe);
   }
 
   __device__ void WriteToShared(const TileAccumulator<kChannels>& sums) const {
@@ -174,7 +207,7 @@ class StripEpilogue {
     const auto sums_of = [&](unsigned tile, unsigned cell) {
       return shared_ + (tile << log2_warps) * kWarpStride + cell * kCellStride;
     };
-    bool finite = true;
+    Probe<Out> probe{};
     if (a_.grid.layout == Layout::kChannelsLast) {
       constexpr int kVectorsPerCell = kChannels / 4;
 #pragma unroll 1
@@ -183,12 +216,12 @@ class StripEpilogue {
         const unsigned tile = i / kVectorsPerCell / Strips::kTileCells;
         const unsigned cell = i / kVectorsPerCell % Strips::kTileCells;
         const unsigned channel = i % kVectorsPerCell * 4;
-        const Cell grid_cell = StripIndexer::CellOf(piece_.corner(), first_tile + tile, cell);
+        const Cell grid_cell = a_.indexer.CellOf(piece_.corner(), first_tile + tile, cell);
         if (!a_.indexer.InGrid(grid_cell) || !HasChannel(a_, channel)) continue;
-        finite &= StoreVector<Out>(IndexOf(a_, Layout::kChannelsLast, grid_cell, channel),
-                                   SumPieces<1>(sums_of(tile, cell) + channel, pieces));
+        StoreVector(IndexOf(a_, Layout::kChannelsLast, grid_cell, channel),
+                    SumPieces<1>(sums_of(tile, cell) + channel, pieces), probe);
       }
-      return finite;
+      return AllFinite(probe);
     }
     // Channels first: a thread writes one row of one tile, in several channels. From its low bits
     // up, threadIdx.x gives the tile's column, the first channel, and the row of cells, so that
@@ -199,7 +232,7 @@ class StripEpilogue {
     const unsigned row = threadIdx.x >> (across_bits + channel_bits);
     const unsigned tile = row / Strips::kTileSide * across + (threadIdx.x & (across - 1));
     const unsigned cell = row % Strips::kTileSide * Strips::kTileSide;
-    const Cell grid_cell = StripIndexer::CellOf(piece_.corner(), first_tile + tile, cell);
+    const Cell grid_cell = a_.indexer.CellOf(piece_.corner(), first_tile + tile, cell);
     if (!a_.indexer.InGrid(grid_cell)) return true;
     const unsigned end = min(kChannels, a_.channels - FirstChannel());
 #pragma unroll 2
@@ -208,16 +241,16 @@ class StripEpilogue {
       const Vector<float, 4> sums = SumPieces<kCellStride>(sums_of(tile, cell) + channel, pieces);
       const uint32_t index = IndexOf(a_, Layout::kChannelsFirst, grid_cell, channel);
       if (a_.indexer.columns % Strips::kTileSide == 0) {
-        finite &= StoreVector<Out>(index, sums);
+        StoreVector(index, sums, probe);
         continue;
       }
 #pragma unroll
       for (int i = 0; i < Strips::kTileSide; ++i) {
         if (grid_cell.column + i < a_.indexer.columns)
-          finite &= StoreVector<Out, 1>(index + i, {sums.values[i]});
+          StoreVector<1>(index + i, {sums.values[i]}, probe);
       }
     }
-    return finite;
+    return AllFinite(probe);
   }
 
   // The rare path, after a store that was not all finite. Each tile's warps store it again, with
@@ -231,7 +264,7 @@ class StripEpilogue {
          i += threads) {
       const unsigned cell = i % Strips::kTileCells;
       const unsigned channel = i / Strips::kTileCells;
-      const Cell grid_cell = StripIndexer::CellOf(piece.corner(), piece.tile, cell);
+      const Cell grid_cell = a.indexer.CellOf(piece.corner(), piece.tile, cell);
       if (!a.indexer.InGrid(grid_cell) || !HasChannel(a, channel)) continue;
       float sum = 0;
 #pragma unroll 1

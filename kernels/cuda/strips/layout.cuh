@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
+#include "kernels/cuda/arena.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/strip_plan.h"
 #include "kernels/limits.h"
@@ -34,7 +36,7 @@ struct Strips {
   static constexpr uint16_t kOutsideLabel = 0xFFFF;
   // The planner aims to cut all crossings into this many pieces: the quota, which is the most
   // crossings that it would give one warp, is their total over this.
-  static constexpr int kTargetPieces = 4096;
+  static constexpr int kTargetPieces = 2048;
   // The most split-K tasks in a plan. Each has over half of a block's quota.
   static constexpr int kMaxPartials = 2 * kTargetPieces / kWarps;
 };
@@ -48,17 +50,33 @@ struct StripIndexer {
   int levels;
   int rows;
   int columns;
+  // A tile is four lines of four columns. Its lines are rows, or in a grid of many levels they are
+  // levels: a strip crosses all of those at once.
+  int row_bits = 0;
+  int level_bits = 2;
   int patches_across;
-  int patches_down;
 
   StripIndexer(FrustumShape frustum, const Grid& grid)
       : shape(frustum),
         levels(grid.levels()),
         rows(grid.rows()),
         columns(grid.columns()),
-        patches_across(CeilDiv(columns, Strips::kTilesAcross * Strips::kTileSide)),
-        patches_down(CeilDiv(rows, Strips::kTilesDown * Strips::kTileSide)) {}
+        patches_across(CeilDiv(columns, Strips::kTilesAcross * Strips::kTileSide)) {
+    // Padding the levels to a multiple of four can make too many tiles.
+    if (levels >= Strips::kTileSide - 1 && fits()) return;
+    std::swap(row_bits, level_bits);
+  }
 
+  // A plan has room for the worst calibration. These limits keep that to about 150 MB.
+  bool fits() const {
+    constexpr int64_t kMaxPoints = 1 << 23;
+    constexpr int64_t kMaxTileWords = 1 << 22;  // a tile's bitmap, and 32 more for its pieces
+    constexpr int kMaxLevels = 1 << 13;         // for Piece::level
+    return strips() <= Strips::kMaxStrips && points() <= kMaxPoints && levels <= kMaxLevels &&
+           int64_t{tiles()} * (CeilDiv(strips(), 32) + 32) <= kMaxTileWords;
+  }
+
+  constexpr int patches_down() const { return ((rows - 1) / Strips::kTilesDown >> row_bits) + 1; }
   constexpr int bands() const { return CeilDiv(shape.height, int{Strips::kRays}); }
   constexpr int strips() const { return shape.cameras * bands() * shape.width; }
   constexpr int segments_per_strip() const {
@@ -67,7 +85,9 @@ struct StripIndexer {
   constexpr int segments() const { return strips() * segments_per_strip(); }
   // The 32-bit words in a tile's bitmap, which has a bit for each segment.
   constexpr int bitmap_words() const { return CeilDiv(segments(), 32); }
-  constexpr int patches() const { return levels * patches_down * patches_across; }
+  constexpr int patches() const {
+    return (((levels - 1) >> level_bits) + 1) * patches_down() * patches_across;
+  }
   constexpr int tiles() const { return patches() * Strips::kPatchTiles; }
   // With the padding: strips in a camera's last band may reach below the image.
   constexpr int64_t points() const { return int64_t{strips()} * shape.depths * Strips::kRays; }
@@ -90,43 +110,51 @@ struct StripIndexer {
   constexpr uint32_t RankOf(Cell cell) const {
     const unsigned row = cell.row;
     const unsigned column = cell.column;
-    const unsigned tile_row = row / Strips::kTileSide;
+    const unsigned tile_row = row >> row_bits;
     const unsigned tile_column = column / Strips::kTileSide;
     const unsigned patch =
-        (cell.level * patches_down + tile_row / Strips::kTilesDown) * patches_across +
+        ((cell.level >> level_bits) * patches_down() + tile_row / Strips::kTilesDown) *
+            patches_across +
         tile_column / Strips::kTilesAcross;
     const unsigned tile =
         (patch * Strips::kTilesDown + tile_row % Strips::kTilesDown) * Strips::kTilesAcross +
         tile_column % Strips::kTilesAcross;
-    return (tile * Strips::kTileSide + row % Strips::kTileSide) * Strips::kTileSide +
-           column % Strips::kTileSide;
+    const unsigned line = (row_bits == 0 ? cell.level : row) % Strips::kTileSide;
+    return (tile * Strips::kTileSide + line) * Strips::kTileSide + column % Strips::kTileSide;
   }
 
   // A patch's first cell.
   constexpr Cell CornerOf(uint32_t patch) const {
-    return {static_cast<int>(patch / patches_across / patches_down),
-            static_cast<int>(patch / patches_across % patches_down) * Strips::kTilesDown *
-                Strips::kTileSide,
-            static_cast<int>(patch % patches_across) * Strips::kTilesAcross * Strips::kTileSide};
+    return {
+        static_cast<int>(patch / patches_across / patches_down()) << level_bits,
+        static_cast<int>(patch / patches_across % patches_down()) * Strips::kTilesDown << row_bits,
+        static_cast<int>(patch % patches_across) * Strips::kTilesAcross * Strips::kTileSide};
   }
 
   // `tile` counts within the patch at `corner`, and `cell` within the tile. The result may lie
   // beyond the grid's edge.
-  static constexpr Cell CellOf(Cell corner, unsigned tile, unsigned cell) {
-    return {corner.level,
-            corner.row + static_cast<int>(tile / Strips::kTilesAcross * Strips::kTileSide +
-                                          cell / Strips::kTileSide),
+  constexpr Cell CellOf(Cell corner, unsigned tile, unsigned cell) const {
+    const unsigned line = cell / Strips::kTileSide;
+    return {corner.level + static_cast<int>(line >> row_bits),
+            corner.row +
+                static_cast<int>((tile / Strips::kTilesAcross << row_bits) + (line >> level_bits)),
             corner.column + static_cast<int>(tile % Strips::kTilesAcross * Strips::kTileSide +
                                              cell % Strips::kTileSide)};
   }
 
-  constexpr bool InGrid(Cell cell) const { return cell.row < rows && cell.column < columns; }
+  constexpr bool InGrid(Cell cell) const {
+    return cell.level < levels && cell.row < rows && cell.column < columns;
+  }
 };
 
 // The steps over which one segment has points in one tile: the work of one matrix product. A point
 // in the tile's cell i has the label `first_label` + i.
 struct alignas(8) Crossing {
-  uint32_t first_step : 24;  // an index into [strips,D]
+  // A longest_run of this stands for that many or more.
+  static constexpr int kLongRun = 4;
+
+  uint32_t first_step : 21;  // an index into [strips,D]
+  uint32_t longest_run : 3;  // the most consecutive depths of one ray that are in one cell
   uint32_t steps : 8;
   uint32_t strip : 16;
   uint32_t first_label : 16;
@@ -172,34 +200,10 @@ struct StripPlan::Storage {
   uint32_t* task_count = nullptr;
 };
 
-// A plan has room for the worst calibration. These limits keep that to about 150 MB.
 inline bool FitsStrips(const Projection& projection) {
-  constexpr int64_t kMaxPoints = 1 << 23;
-  constexpr int64_t kMaxTileWords = 1 << 22;  // a tile's bitmap, and 32 more for its pieces
-  const StripIndexer indexer(projection.shape, projection.grid);
-  return indexer.strips() <= Strips::kMaxStrips && indexer.points() <= kMaxPoints &&
-         int64_t{indexer.tiles()} * (CeilDiv(indexer.strips(), 32) + 32) <= kMaxTileWords;
+  return projection.grid.splat == Splat::kNearest &&
+         StripIndexer(projection.shape, projection.grid).fits();
 }
-
-// A bump allocator, which lays arrays out one after another. With null memory it only measures.
-class Arena {
- public:
-  explicit Arena(void* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
-
-  template <typename T>
-  void Take(T*& array, int64_t count) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): adding to a null pointer is undefined
-    array = reinterpret_cast<T*>(start_ + bytes_);
-    bytes_ += CeilDiv<int64_t>(count * sizeof(T), kCacheLineBytes) * kCacheLineBytes;
-  }
-  int64_t bytes() const { return bytes_; }
-
- private:
-  static constexpr int64_t kCacheLineBytes = 128;
-
-  uintptr_t start_;
-  int64_t bytes_ = 0;
-};
 
 // Points the arrays of `storage` into `memory`, and returns the bytes that they take.
 int64_t LayOutPlan(StripPlan::Storage& storage, std::byte* memory);

@@ -3,13 +3,12 @@
 // names, and then multiplies that by the strip's features.
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
-
 #include <array>
 #include <cstdint>
 #include <type_traits>
 
 #include "kernels/cuda/strips/reorder.cuh"
+#include "kernels/cuda/strips/step_ring.cuh"
 #include "kernels/cuda/strips/tensor_core.cuh"
 
 namespace bevserve::gpu {
@@ -25,56 +24,43 @@ struct StripPoolArguments {
   int channels;
   GridView grid;
   PoolFlags* flags;
+  bool thresholded;  // and so a weight of 0 stands for a point that is left out
 };
 
 // T is the type of the features, and Weight that of the reordered weights. kScaled says that those
 // were multiplied by kSoftmaxScale.
 template <typename T, typename Weight, bool kScaled, int kSlabChannels>
 class StripMainloop {
+  using Ring = StepRing<Weight>;
+
  public:
   static constexpr int kChannels = kSlabChannels;
+  static constexpr int kSharedBytesPerWarp = sizeof(typename Ring::Memory);
 
-  // A warp loads its crossings a chunk at a time, one into each lane. The last lane always gets an
-  // empty one, which is the sentinel that ends AddChunk().
-  static constexpr uint32_t kChunkSize = kWarpSize - 1;
+  // `shared` is the warp's own. Between calls of Sum(), it may be used for something else.
+  __device__ StripMainloop(const StripPoolArguments& a, void* shared)
+      : a_(a),
+        ring_(a.labels, a.scratch.weights, *static_cast<typename Ring::Memory*>(shared)),
+        own_features_(KeepGlobalPointer(FeaturesOf(a, 0) + threadIdx.x % kWarpSize)),
+        own_cell_(KeepInRegister(threadIdx.x % kWarpSize / 4 * kBothHalves)) {}
 
-  // Returns the lane's Crossing, as words, from the first chunk of [first, end).
+  // Returns the lane's Crossing, as words, from the first chunk of [first, end). Lanes beyond the
+  // end get some other one: choosing zeros here would wait for the load, which is a prefetch.
   __device__ static uint2 LoadChunk(const StripPoolArguments& a, uint32_t first, uint32_t end) {
-    const unsigned lane = threadIdx.x % kWarpSize;
-    return lane < kChunkSize && first + lane < end
-               ? __ldg(reinterpret_cast<const uint2*>(a.crossings) + first + lane)
-               : uint2{};
+    return __ldg(reinterpret_cast<const uint2*>(a.crossings) +
+                 min(first + threadIdx.x % kWarpSize, max(end, 1U) - 1));
   }
 
-  // Prefetches the labels and weights of a chunk. For features it costs more than it saves.
-  __device__ static void PrefetchL1(const StripPoolArguments& a, uint2 chunk) {
-    Crossing crossing;
-    memcpy(&crossing, &chunk, sizeof(crossing));
-#pragma unroll 1
-    for (uint32_t step = crossing.first_step; step < crossing.first_step + crossing.steps; ++step) {
-      PrefetchSector(a.labels + step * Strips::kRays);
-      const std::byte* weights = a.scratch.weights + step * Strips::kRays * sizeof(Weight);
-      PrefetchSector(weights);
-      if constexpr (sizeof(Weight) == 4) PrefetchSector(weights + kSectorBytes);
-    }
-  }
-
-  // A thread must not exit while its copies to shared memory are in flight.
-  __device__ static void WaitForPrefetches() {
-    __pipeline_commit();
-    __pipeline_wait_prior(0);
-  }
-
-  // Sums the crossings [first, end), whose first chunk has been loaded and prefetched.
-  __device__ static TileAccumulator<kChannels> Sum(const StripPoolArguments& a, uint32_t first,
-                                                   uint32_t end, uint2 chunk) {
+  // Sums the crossings [first, end), whose first chunk has been loaded.
+  __device__ TileAccumulator<kChannels> Sum(uint32_t first, uint32_t end, uint2 chunk) {
     TileAccumulator<kChannels> sums;
     while (first < end) {
-      AddChunk(a, chunk, sums);
-      first += kChunkSize;
+#pragma unroll 1
+      for (ring_.Start(chunk, end - first); !ring_.done(); ring_.Advance()) AddTurn(sums);
+      Ring::Drain();
+      first += Ring::kChunkSize;
       if (first >= end) break;
-      chunk = LoadChunk(a, first, end);
-      PrefetchL1(a, chunk);
+      chunk = LoadChunk(a_, first, end);
     }
     if constexpr (kScaled) sums.Scale(1 / kSoftmaxScale);
     return sums;
@@ -92,7 +78,9 @@ class StripMainloop {
 #pragma unroll 1
       for (uint32_t point = first; point < first + crossing.steps * Strips::kRays; ++point) {
         if (a.labels[point] != crossing.first_label + cell) continue;
-        sum = fmaf(reinterpret_cast<const Weight*>(a.scratch.weights)[point],
+        const float weight = reinterpret_cast<const Weight*>(a.scratch.weights)[point];
+        if (a.thresholded && weight == 0) continue;
+        sum = fmaf(weight,
                    Features::LoadOne(FeaturesOf(a, crossing.strip), channel, point % Strips::kRays),
                    sum);
       }
@@ -102,60 +90,14 @@ class StripMainloop {
 
  private:
   using Features = FeatureFragment<T, kChannels>;
-  static constexpr int kSectorBytes = 32;
-  // Steps that a lane loads before it uses the first, to hide the latency.
-  static constexpr int kStepsInFlight = 4;
 
   // A 16-bit value times this is that value in both halves of a word.
   static constexpr uint32_t kBothHalves = 0x10001;
 
-  // The labels and weights of the lane's four rays, at some consecutive depths.
-  struct StepBuffer {
-    std::array<uint2, kStepsInFlight> labels;
-    std::array<std::conditional_t<sizeof(Weight) == 2, uint2, float4>, kStepsInFlight> weights;
-
-    __device__ void Load(const StripPoolArguments& a, uint32_t first, int count) {
-      using Weights = typename decltype(weights)::value_type;
-      const uint32_t quad = first * 4 + threadIdx.x % 4;
-      const auto* from_labels = reinterpret_cast<const uint2*>(a.labels) + quad;
-      const auto* from_weights = reinterpret_cast<const Weights*>(a.scratch.weights) + quad;
-#pragma unroll
-      for (int k = 0; k < kStepsInFlight; ++k) {
-        if (k >= count) continue;
-        labels[k] = from_labels[4 * k];
-        weights[k] = from_weights[4 * k];
-      }
-    }
-
-    // Adds the first `count` steps' weights to the lane's cells, g and g + 8. `label_pair` has the
-    // label of cell g in both halves.
-    __device__ void AddTo(WeightFragment& sums, uint32_t label_pair, int count) const {
-#pragma unroll
-      for (int k = 0; k < kStepsInFlight; ++k) {
-        if (k > 0 && k >= count) break;
-        const float4 w = Widen(weights[k]);
-#pragma unroll
-        for (int cell_half = 0; cell_half < 2; ++cell_half) {
-          const uint32_t wanted = label_pair + cell_half * (8 * kBothHalves);
-          AddIfEqual(labels[k].x, wanted, w.x, w.y, sums[4 * cell_half], sums[4 * cell_half + 1]);
-          AddIfEqual(labels[k].y, wanted, w.z, w.w, sums[4 * cell_half + 2],
-                     sums[4 * cell_half + 3]);
-        }
-      }
-    }
-  };
-
-  // Pulls a sector into L1, with a cp.async to shared memory that nothing reads. Unlike a load it
-  // needs no register, and it measured faster than prefetch.global.L1.
-  __device__ static void PrefetchSector(const void* sector) {
-    __shared__ std::array<uint32_t, Strips::kThreads> sink;
-    __pipeline_memcpy_async(&sink[threadIdx.x], sector, sizeof(uint32_t));
-  }
-
   __device__ static float4 Widen(float4 floats) { return floats; }
   __device__ static float4 Widen(uint2 halves) {
-    const float2 low = __half22float2(reinterpret_cast<const __half2&>(halves.x));
-    const float2 high = __half22float2(reinterpret_cast<const __half2&>(halves.y));
+    const float2 low = __half22float2(HalvesOf(halves.x));
+    const float2 high = __half22float2(HalvesOf(halves.y));
     return {low.x, low.y, high.x, high.y};
   }
 
@@ -174,47 +116,91 @@ class StripMainloop {
            (blockIdx.y * a.indexer.strips() + strip) * (Features::kVectors * kWarpSize);
   }
 
-  __device__ static Crossing Broadcast(uint2 chunk, int lane) {
-    const uint2 words{__shfl_sync(kWholeWarp, chunk.x, lane),
-                      __shfl_sync(kWholeWarp, chunk.y, lane)};
-    Crossing crossing;
-    memcpy(&crossing, &words, sizeof(crossing));
-    return crossing;
-  }
-
-  // Software-pipelined: the next steps are loaded as soon as these have been added, so a crossing's
-  // MMAs overlap the loads of the next crossing's first steps.
-  __device__ static void AddChunk(const StripPoolArguments& a, uint2 chunk,
-                                  TileAccumulator<kChannels>& sums) {
-    const unsigned lane = threadIdx.x % kWarpSize;
-    Crossing next = Broadcast(chunk, 0);
-    uint32_t step = next.first_step;
-    int steps_left = next.steps;
-    StepBuffer steps;
-    steps.Load(a, step, steps_left);
-#pragma unroll 1
-    for (int i = 1; steps_left > 0; ++i) {
-      Features features;
-      features.Load(FeaturesOf(a, next.strip), lane);
-      const uint32_t label_pair = (next.first_label + lane / 4) * kBothHalves;
-      next = Broadcast(chunk, i);
-      WeightFragment weights{};
-      bool more = true;
-#pragma unroll 1
-      while (more) {
-        steps.AddTo(weights, label_pair, steps_left);
-        more = steps_left > kStepsInFlight;
-        step = more ? step + kStepsInFlight : next.first_step;
-        steps_left = more ? steps_left - kStepsInFlight : next.steps;
-        steps.Load(a, step, steps_left);
-      }
-      if constexpr (kScaled || sizeof(Weight) == 2) {
-        sums.AddFp16(weights, features);
-      } else {
-        sums.AddTf32(weights, features);
-      }
+  // Calls add(step, labels, weights) for the turn's steps, two at a time so that their loads
+  // overlap.
+  template <typename Add>
+  __device__ void ForEachStep(Add add) const {
+#pragma unroll
+    for (int step = 0; step < Ring::kStepsPerTurn; step += 2) {
+      if (step > 0 && !ring_.turn().HasMoreStepsThan(step)) break;
+      add(step, ring_.labels(step), ring_.weights(step));
+      add(step + 1, ring_.labels(step + 1), ring_.weights(step + 1));
     }
   }
+
+  // Whether a threshold has left the turn nothing to multiply.
+  template <typename Fragment>
+  __device__ bool AllLeftOut(const Fragment& weights) const {
+    if (!a_.thresholded) return false;
+    bool zeros = true;
+#pragma unroll
+    for (const auto weight : weights) zeros &= weight == 0;
+    return __all_sync(kWholeWarp, zeros);
+  }
+
+  // For fp16 weights, where no ray has more than kRun points in one cell. Steps that are kRun apart
+  // then never meet, so each of kRun operands takes its weights as they are: selecting them takes
+  // half of the instructions that adding them in fp32 does.
+  template <int kRun>
+  __device__ void AddSelected(const std::array<uint32_t, 2>& wanted, const Features& features,
+                              TileAccumulator<kChannels>& sums) const {
+    std::array<HalfWeightFragment, kRun> operands{};
+    ForEachStep([&](int step, uint2 labels, uint2 weights) {
+      HalfWeightFragment& operand = operands[step % kRun];
+#pragma unroll
+      for (int cell_half = 0; cell_half < 2; ++cell_half) {
+        operand[cell_half] |=
+            weights.x & __heq2_mask(HalvesOf(labels.x), HalvesOf(wanted[cell_half]));
+        operand[2 + cell_half] |=
+            weights.y & __heq2_mask(HalvesOf(labels.y), HalvesOf(wanted[cell_half]));
+      }
+    });
+    if (AllLeftOut(reinterpret_cast<const std::array<uint32_t, 4 * kRun>&>(operands))) return;
+#pragma unroll
+    for (const HalfWeightFragment& operand : operands) sums.AddFp16(operand, features);
+  }
+
+  // For any weights and runs.
+  __device__ void AddSummed(const std::array<uint32_t, 2>& wanted, const Features& features,
+                            TileAccumulator<kChannels>& sums) const {
+    WeightFragment operand{};
+    ForEachStep([&](int /*step*/, uint2 labels, typename Ring::Weights weights) {
+      const float4 w = Widen(weights);
+#pragma unroll
+      for (int cell_half = 0; cell_half < 2; ++cell_half) {
+        float* cell = &operand[4 * cell_half];
+        AddIfEqual(labels.x, wanted[cell_half], w.x, w.y, cell[0], cell[1]);
+        AddIfEqual(labels.y, wanted[cell_half], w.z, w.w, cell[2], cell[3]);
+      }
+    });
+    if (AllLeftOut(operand)) return;
+    if constexpr (kScaled || sizeof(Weight) == 2) {
+      sums.AddFp16(operand, features);
+    } else {
+      sums.AddTf32(operand, features);
+    }
+  }
+
+  __device__ void AddTurn(TileAccumulator<kChannels>& sums) const {
+    const Crossing crossing = ring_.turn().crossing();
+    Features features;
+    features.Load(own_features_ + size_t{crossing.strip} * (Features::kVectors * kWarpSize));
+    // The labels of the lane's cells, g and g + 8, each in both halves of a word.
+    const uint32_t first = crossing.first_label * kBothHalves + own_cell_;
+    const std::array<uint32_t, 2> wanted{first, first + 8 * kBothHalves};
+    ring_.Wait();
+    if constexpr (sizeof(Weight) == 2) {
+      if (crossing.longest_run == 1) return AddSelected<1>(wanted, features, sums);
+      if (crossing.longest_run == 2) return AddSelected<2>(wanted, features, sums);
+      if (crossing.longest_run == 3) return AddSelected<3>(wanted, features, sums);
+    }
+    AddSummed(wanted, features, sums);
+  }
+
+  const StripPoolArguments& a_;
+  Ring ring_;
+  const uint4* own_features_;  // the lane's, of the first strip
+  uint32_t own_cell_;          // g, in both halves
 };
 
 }  // namespace bevserve::gpu

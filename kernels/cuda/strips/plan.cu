@@ -2,21 +2,11 @@
 #include <algorithm>
 #include <tuple>
 
-#include "kernels/cuda/error.h"
+#include "kernels/cuda/download.h"
 #include "kernels/cuda/strips/layout.cuh"
 
 namespace bevserve::gpu {
 namespace {
-
-template <typename T>
-absl::StatusOr<std::vector<T>> Download(const T* array, int64_t count, cudaStream_t stream) {
-  std::vector<T> values(count);
-  BEV_RETURN_IF_CUDA_ERROR(
-      cudaMemcpyAsync(values.data(), array, count * sizeof(T), cudaMemcpyDeviceToHost, stream),
-      "downloading a plan");
-  BEV_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(stream), "downloading a plan");
-  return values;
-}
 
 void AddEntries(const StripPlan::Storage& storage, const std::vector<uint16_t>& labels,
                 uint32_t tile, Crossing crossing, std::vector<PlanEntry>& entries) {
@@ -29,7 +19,7 @@ void AddEntries(const StripPlan::Storage& storage, const std::vector<uint16_t>& 
     if (cell >= Strips::kTileCells) continue;
     const int pixel = (top.row + i % Strips::kRays) * shape.width + top.column;
     entries.push_back(
-        {IndexOf(storage.grid, StripIndexer::CellOf(corner, tile % Strips::kPatchTiles, cell)),
+        {IndexOf(storage.grid, storage.indexer.CellOf(corner, tile % Strips::kPatchTiles, cell)),
          shape.PointOf(top.camera * shape.pixels() + pixel, i / Strips::kRays % shape.depths)});
   }
 }
@@ -55,6 +45,7 @@ int64_t StripPlan::bytes() const { return storage_->memory.bytes(); }
 
 absl::StatusOr<StripPlan> StripPlan::AllocateAsync(const Projection& projection,
                                                    StreamContext context) {
+  if (projection.grid.splat != Splat::kNearest) return Invalid("strips take no bilinear splat");
   if (!FitsStrips(projection)) return Invalid("the frustum and the grid are too large for strips");
   StripPlan plan;
   plan.storage_ = std::make_unique<Storage>(EmptyStorage(projection, context.pool));

@@ -49,6 +49,7 @@ PlannerArguments LayOut(const StripPlan::Storage& storage, Arena& arena) {
   arena.Take(a.labels, indexer.points());
   arena.Take(a.crossings, std::min(indexer.shape.points(), 32 * words));
   arena.Take(a.segment_crossings, indexer.points());
+  arena.Take(a.longest_runs, indexer.points());
   return a;
 }
 
@@ -56,6 +57,7 @@ __global__ void InitializePlan(const __grid_constant__ PlannerArguments a,
                                const StagingBuffer* staging) {
   TriggerDependentLaunch();
   const int64_t i = GlobalThread();
+  if (i == 0) a.crossings[0] = {};  // The pool loads it even if there are none.
   const int64_t camera_words =
       a.indexer.shape.cameras * sizeof(CameraProjection) / sizeof(uint64_t);
   if (i < camera_words) {
@@ -177,11 +179,12 @@ __device__ void WriteCrossings(const PlannerArguments& a, uint32_t index, unsign
   const Segment segment(a.indexer, index);
   const uint32_t count = a.segment_crossing_counts[index];
   for (uint32_t i = thread; i < count; i += threads) {
-    const SegmentCrossing crossing = a.segment_crossings[segment.first_step * Strips::kRays + i];
+    const uint32_t in_list = segment.first_step * Strips::kRays + i;
+    const SegmentCrossing crossing = a.segment_crossings[in_list];
     const uint32_t word = index / 32 * a.indexer.tiles() + crossing.tile;
     const uint32_t position = a.tiles[crossing.tile].first + a.word_offsets[word] +
                               __popc(a.bitmaps[word] & ((1U << index % 32) - 1));
-    a.crossings[position] = {segment.first_step + crossing.first_depth,
+    a.crossings[position] = {segment.first_step + crossing.first_depth, a.longest_runs[in_list],
                              crossing.last_depth + 1U - crossing.first_depth, segment.strip,
                              i * Strips::kTileCells};
   }

@@ -53,6 +53,7 @@ struct PlannerArguments {
   CameraProjection* cameras = nullptr;
   double* depths = nullptr;
   SegmentCrossing* segment_crossings = nullptr;  // a segment's list starts at its first point
+  uint8_t* longest_runs = nullptr;               // one for each of those
   uint32_t* segment_crossing_counts = nullptr;
 
   // The plan, as in StripPlan::Storage.

@@ -8,7 +8,7 @@ namespace bevserve::gpu {
 namespace {
 
 // A persistent kernel: each SM has one block, which takes one of the plan's tasks in each
-// iteration. Tasks are ordered largest first, so odd iterations hand them out in reverse to even
+// iteration. Tasks are ordered largest first, so later iterations hand them out in reverse to even
 // out the blocks' totals. blockIdx.y is the slab of channels.
 template <typename Mainloop>
 __global__ void __launch_bounds__(Strips::kThreads, 1)
@@ -16,10 +16,10 @@ __global__ void __launch_bounds__(Strips::kThreads, 1)
   extern __shared__ float4 shared[];  // NOLINT(modernize-avoid-c-arrays): CUDA's own syntax
   const uint32_t tasks = __ldg(a.task_count);
   const auto task_of = [](uint32_t iteration) {
-    return iteration * gridDim.x + (iteration % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    return iteration * gridDim.x + (iteration == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
   };
   // The warp loads its pieces for 32 iterations at once, one into each lane: x is Piece::first and
-  // y is Piece::end. An iteration prefetches for the next, so it loads again after 31.
+  // y is Piece::end. An iteration loads a chunk for the next, so it loads again after 31.
   constexpr uint32_t kIterationsPerLoad = kWarpSize - 1;
   uint4 pieces{};
   const auto load_pieces = [&](uint32_t first_iteration) {
@@ -31,11 +31,11 @@ __global__ void __launch_bounds__(Strips::kThreads, 1)
   const auto broadcast = [](uint32_t word, uint32_t lane) {
     return __shfl_sync(kWholeWarp, word, static_cast<int>(lane));
   };
+  Mainloop mainloop(a, StripEpilogue<Mainloop>::WarpPart(reinterpret_cast<float*>(shared)));
   // This reads only the plan, so it need not wait for ReorderInputs.
   load_pieces(0);
   uint2 next = Mainloop::LoadChunk(a, broadcast(pieces.x, 0), broadcast(pieces.y, 0));
   GridDependencySynchronize();
-  Mainloop::PrefetchL1(a, next);
 #pragma unroll 1
   for (uint32_t iteration = 0, lane = 0; task_of(iteration) < tasks; ++iteration, ++lane) {
     if (lane == kIterationsPerLoad) {
@@ -44,15 +44,13 @@ __global__ void __launch_bounds__(Strips::kThreads, 1)
     }
     const uint2 chunk = next;
     next = Mainloop::LoadChunk(a, broadcast(pieces.x, lane + 1), broadcast(pieces.y, lane + 1));
-    const auto sums = Mainloop::Sum(a, broadcast(pieces.x, lane), broadcast(pieces.y, lane), chunk);
-    Mainloop::PrefetchL1(a, next);
+    const auto sums = mainloop.Sum(broadcast(pieces.x, lane), broadcast(pieces.y, lane), chunk);
     // The epilogue does not read `first` or `end`.
     const uint4 words{0, 0, broadcast(pieces.z, lane), broadcast(pieces.w, lane)};
     Piece piece;
     memcpy(&piece, &words, sizeof(piece));
     StripEpilogue<Mainloop>(a, piece, reinterpret_cast<float*>(shared)).Store(sums);
   }
-  Mainloop::WaitForPrefetches();
 }
 
 // One instantiation of StripPoolKernel.
@@ -93,12 +91,17 @@ struct Variants {
   }
 };
 
+Variant VariantFor(DType features, const StripScratch& scratch) {
+  if (scratch.slab_channels == kNarrowestSlab)
+    return Variants<kNarrowestSlab>().For(features, scratch);
+  if (scratch.slab_channels == kNarrowSlab) return Variants<kNarrowSlab>().For(features, scratch);
+  return Variants<kWideSlab>().For(features, scratch);
+}
+
 absl::Status LaunchPoolAsync(StripPoolArguments arguments, DType features,
                              const StripDevice& device, cudaStream_t stream) {
   const StripScratch& scratch = arguments.scratch;
-  const Variant variant = scratch.slab_channels == kNarrowSlab
-                              ? Variants<kNarrowSlab>().For(features, scratch)
-                              : Variants<kWideSlab>().For(features, scratch);
+  const Variant variant = VariantFor(features, scratch);
   void* address = &arguments;
   return LaunchAsync(
       {variant.kernel, dim3(device.multiprocessors, scratch.slabs), dim3(Strips::kThreads),
@@ -132,6 +135,7 @@ absl::StatusOr<StripDevice> SetUpStripDevice() {
       cudaDeviceGetAttribute(&device.multiprocessors, cudaDevAttrMultiProcessorCount, ordinal),
       "describing the GPU");
   if (device.has_mma()) {
+    BEV_RETURN_IF_ERROR(Variants<kNarrowestSlab>().AllowSharedMemory());
     BEV_RETURN_IF_ERROR(Variants<kNarrowSlab>().AllowSharedMemory());
     BEV_RETURN_IF_ERROR(Variants<kWideSlab>().AllowSharedMemory());
   }
@@ -182,10 +186,10 @@ absl::Status PoolAsync(const StripPlan& plan, const EncodedView& inputs, GridVie
   Arena arena(scratch);
   const StripScratch arrays = StripScratch::LayOut(storage.indexer, inputs, arena);
   BEV_RETURN_IF_ERROR(ReorderAsync(storage, inputs, arrays, flags, stream));
-  return LaunchPoolAsync(
-      {storage.indexer, storage.labels, storage.crossings, storage.tiles, storage.pieces,
-       storage.task_count, arrays, inputs.channels, grid, flags.pool},
-      inputs.features.dtype, device, stream);
+  return LaunchPoolAsync({storage.indexer, storage.labels, storage.crossings, storage.tiles,
+                          storage.pieces, storage.task_count, arrays, inputs.channels, grid,
+                          flags.pool, inputs.depth_threshold != kNoThreshold},
+                         inputs.features.dtype, device, stream);
 }
 
 absl::Status PoolAsync(const StripPlan& plan, DepthView depth, FeatureView features, GridView grid,

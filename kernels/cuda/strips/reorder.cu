@@ -5,6 +5,7 @@
 #include "kernels/cuda/dependent_launch.cuh"
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/pool_common.cuh"
+#include "kernels/cuda/strips/reorder_common.cuh"
 #include "kernels/cuda/strips/tensor_core.cuh"
 
 namespace bevserve::gpu {
@@ -17,13 +18,6 @@ struct ReorderTuning {
   static constexpr int kThreads = kWarps * kWarpSize;
   // A block keeps 128 depths in registers. A softmax over more reads its logits in each pass.
   static constexpr int kDepthsPerThread = 128 / kWarps;
-};
-
-struct ReorderArguments {
-  StripIndexer indexer;
-  EncodedView inputs;
-  StripScratch scratch;
-  StripFlags flags;
 };
 
 // Reads rays 4t to 4t + 3 of one of the block's strips, from a tensor of T.
@@ -72,21 +66,6 @@ class RayQuad {
   std::array<const T*, 4> first_plane_;
   uint32_t plane_stride_;
 };
-
-__device__ void FlagUnless(bool finite, int32_t* flag) {
-  if (!finite && flag != nullptr) *flag = 1;
-}
-
-// Whether a word's one fp32 value is finite, or both its fp16 values.
-template <typename T>
-__device__ bool IsFinite(uint32_t word) {
-  // Only an exponent of all ones carries into the sign bit when 1 is added to it.
-  constexpr uint32_t kExponents = 0x7C007C00;
-  constexpr uint32_t kExponentOnes = 0x04000400;
-  constexpr uint32_t kSigns = 0x80008000;
-  if constexpr (sizeof(T) == 2) return (((word & kExponents) + kExponentOnes) & kSigns) == 0;
-  return isfinite(__uint_as_float(word));
-}
 
 // Writes one slab of the block's strips in FeatureFragment's order. tensor_core.cuh explains g.
 template <typename T>
@@ -149,6 +128,7 @@ class DepthReorderer {
         depths_per_pass_(depths_per_warp_ * ReorderTuning::kWarps) {}
 
   __device__ void Run() {
+    const float threshold = a_.inputs.depth_threshold * (a_.scratch.scaled ? kSoftmaxScale : 1);
     Floats maxima{};
     Floats factors{};
     if constexpr (kLogits) FindSoftmaxTerms(maxima, factors);
@@ -162,8 +142,10 @@ class DepthReorderer {
         if (k >= depths_per_warp_ || first + k >= depths_) break;
         const auto& bits = bits_[k];
         if (!kLogits && sizeof(T) == 2 && a_.scratch.weight_dtype == DType::kFloat16) {
-          const uint2 words{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
+          uint2 words{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
           finite &= IsFinite<T>(words.x) && IsFinite<T>(words.y);
+          words = {ZeroBelow(a_.inputs.depth_threshold, words.x),
+                   ZeroBelow(a_.inputs.depth_threshold, words.y)};
           *reinterpret_cast<uint2*>(reinterpret_cast<T*>(a_.scratch.weights) + point +
                                     k * Strips::kRays) = words;
           continue;
@@ -174,6 +156,7 @@ class DepthReorderer {
           const float value = RayQuad<T>::ToFloat(bits[i]);
           weights.values[i] = kLogits ? __expf(value - maxima[i]) * factors[i] : value;
           finite &= isfinite(weights.values[i]);
+          if (weights.values[i] < threshold) weights.values[i] = 0;
         }
         *reinterpret_cast<Vector<float, 4>*>(reinterpret_cast<float*>(a_.scratch.weights) + point +
                                              k * Strips::kRays) = weights;
@@ -257,11 +240,7 @@ __global__ void __launch_bounds__(ReorderTuning::kThreads, 2)
   if (blockIdx.z == 0) return DepthReorderer<Depth, kLogits>(a).Run();
   const unsigned slab = blockIdx.z - 1;
   ReorderFeatures<Feature>(a, slab);
-  // One block clears all of the slab's split-K counters. That is one store for each thread, which
-  // is less work than reading how many the plan uses.
-  if (blockIdx.x + blockIdx.y != 0) return;
-  for (unsigned i = threadIdx.x; i < Strips::kMaxPartials; i += ReorderTuning::kThreads)
-    a.scratch.arrivals[slab * Strips::kMaxPartials + i] = 0;
+  ClearArrivals(a.scratch, slab);
 }
 
 template <typename Depth, bool kLogits>
@@ -284,6 +263,7 @@ StripScratch StripScratch::LayOut(const StripIndexer& indexer, const EncodedView
   StripScratch scratch{};
   scratch.slabs = CeilDiv(inputs.channels, kWideSlab);
   scratch.slab_channels = inputs.channels <= kNarrowSlab * scratch.slabs ? kNarrowSlab : kWideSlab;
+  if (inputs.channels <= kNarrowestSlab) scratch.slab_channels = kNarrowestSlab;
   scratch.weight_dtype = halves && !inputs.depth_is_logits ? inputs.depth.dtype : DType::kFloat32;
   scratch.scaled = halves && inputs.depth_is_logits;
   const int64_t channels = int64_t{scratch.slabs} * scratch.slab_channels;
@@ -298,11 +278,13 @@ StripScratch StripScratch::LayOut(const StripIndexer& indexer, const EncodedView
 absl::Status ReorderAsync(const StripPlan::Storage& plan, const EncodedView& inputs,
                           const StripScratch& scratch, StripFlags flags, cudaStream_t stream) {
   const StripIndexer& indexer = plan.indexer;
+  const ReorderArguments arguments{indexer, inputs, scratch, flags};
+  if (AreAlignedHalves(indexer.shape, inputs)) return ReorderAlignedHalvesAsync(arguments, stream);
   const dim3 grid(CeilDiv(indexer.shape.width, int{ReorderTuning::kStrips}),
                   indexer.shape.cameras * indexer.bands(), 1 + scratch.slabs);
   const auto kernel =
       inputs.depth.dtype == DType::kFloat16 ? KernelFor<__half>(inputs) : KernelFor<float>(inputs);
-  kernel<<<grid, ReorderTuning::kThreads, 0, stream>>>({indexer, inputs, scratch, flags});
+  kernel<<<grid, ReorderTuning::kThreads, 0, stream>>>(arguments);
   return CheckLaunch("ReorderInputs");
 }
 

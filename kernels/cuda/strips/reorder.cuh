@@ -12,8 +12,9 @@ namespace bevserve::gpu {
 // weights are first multiplied by this, so that small ones do not underflow there.
 inline constexpr float kSoftmaxScale = 32768;
 
-// The channels that one block pools: BEVDet has 64 and BEVFusion 80. Any other number is padded to
-// whole slabs, by repeating the last channel.
+// The channels that one block pools: FlashOcc has 32, BEVDet 64 and BEVFusion 80. Any other number
+// is padded to whole slabs, by repeating the last channel.
+inline constexpr int kNarrowestSlab = 32;
 inline constexpr int kNarrowSlab = 64;
 inline constexpr int kWideSlab = 80;
 

@@ -20,6 +20,17 @@ namespace bevserve::gpu {
 
 // A lane's share of the A operand: its four rays' weights in cell g, and then in cell g + 8.
 using WeightFragment = std::array<float, 8>;
+// The same as pairs of fp16: the first two rays in each of the cells, and then the other two.
+using HalfWeightFragment = std::array<uint32_t, 4>;
+
+__device__ inline uint32_t BitsOf(const __half2& pair) {
+  const __half2_raw raw = pair;
+  uint32_t bits = 0;
+  memcpy(&bits, &raw, sizeof(bits));
+  return bits;
+}
+
+__device__ inline __half2 HalvesOf(uint32_t bits) { return reinterpret_cast<const __half2&>(bits); }
 
 // The channel that group g supplies to MMA j. MMAs 8 and 9 are for the channels from 64 to 79.
 constexpr unsigned ChannelOf(unsigned j, unsigned g) {
@@ -32,11 +43,12 @@ struct FeatureFragment {
   static constexpr int kVectors = kChannels * sizeof(T) / kWarpSize;
   std::array<uint32_t, 4 * kVectors> words;
 
-  // `strip` is [kVectors,32 lanes], so that each load is coalesced.
-  __device__ void Load(const uint4* strip, unsigned lane) {
+  // A strip's features are [kVectors,32 lanes], so that each load is coalesced. `first` is the
+  // lane's first vector.
+  __device__ void Load(const uint4* first) {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
-      const uint4 loaded = strip[i * kWarpSize + lane];
+      const uint4 loaded = first[i * kWarpSize];
       words[4 * i] = loaded.x;
       words[4 * i + 1] = loaded.y;
       words[4 * i + 2] = loaded.z;
@@ -65,13 +77,19 @@ struct FeatureFragment {
 template <int kChannels>
 class TileAccumulator {
  public:
-  // Multiplies in fp16. Each weight is split into a high and a low fp16 value, and the low product
-  // is skipped if all of those are 0. A weight beyond fp16's range makes the sums NaN, and the
-  // epilogue then recomputes them.
+  __device__ void AddFp16(const HalfWeightFragment& weights,
+                          const FeatureFragment<__half, kChannels>& features) {
+    const auto& b = features.words;
+#pragma unroll
+    for (int j = 0; j < kChannels / 8; ++j) MmaFp16(sums_[j], weights, b[2 * j], b[2 * j + 1]);
+  }
+
+  // Splits each weight into a high and a low fp16 value. A weight beyond fp16's range makes the
+  // sums NaN, and the epilogue then recomputes them.
   __device__ void AddFp16(const WeightFragment& weights,
                           const FeatureFragment<__half, kChannels>& features) {
-    Operand high;
-    Operand low;
+    HalfWeightFragment high;
+    HalfWeightFragment low;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float2 pair{weights[i % 2 * 4 + i / 2 * 2], weights[i % 2 * 4 + i / 2 * 2 + 1]};
@@ -80,12 +98,8 @@ class TileAccumulator {
       low[i] =
           BitsOf(__floats2half2_rn(pair.x - __low2float(rounded), pair.y - __high2float(rounded)));
     }
-    const auto& b = features.words;
-#pragma unroll
-    for (int j = 0; j < kChannels / 8; ++j) MmaFp16(sums_[j], high, b[2 * j], b[2 * j + 1]);
-    if (!__any_sync(kWholeWarp, (low[0] | low[1] | low[2] | low[3]) != 0)) return;
-#pragma unroll
-    for (int j = 0; j < kChannels / 8; ++j) MmaFp16(sums_[j], low, b[2 * j], b[2 * j + 1]);
+    AddFp16(high, features);
+    AddFp16(low, features);
   }
 
   // Multiplies in TF32, which has fp32's range but only 11 bits of precision. As in 3xTF32, each
@@ -130,7 +144,7 @@ class TileAccumulator {
   __device__ void ForEachVector(int cell_half, unsigned t, Visit visit) const {
     const int i = 2 * cell_half;
 #pragma unroll
-    for (int j = 0; j < 8; j += 4) {
+    for (int j = 0; j < kChannels / 32 * 4; j += 4) {
       const Sums* s = &sums_[j];
       visit(8 * j + 8 * t, Vector<float, 8>{s[0][i], s[1][i], s[2][i], s[3][i], s[0][i + 1],
                                             s[1][i + 1], s[2][i + 1], s[3][i + 1]});
@@ -143,13 +157,6 @@ class TileAccumulator {
  private:
   using Operand = std::array<uint32_t, 4>;
   using Sums = std::array<float, 4>;
-
-  __device__ static uint32_t BitsOf(const __half2& pair) {
-    const __half2_raw raw = pair;
-    uint32_t bits = 0;
-    memcpy(&bits, &raw, sizeof(bits));
-    return bits;
-  }
 
   __device__ static void SplitTf32(float value, uint32_t& high, uint32_t& low) {
     constexpr uint32_t kTf32Mask = 0xFFFFE000;  // the sign, the exponent, and 10 bits more

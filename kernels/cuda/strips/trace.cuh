@@ -85,13 +85,21 @@ inline constexpr int kDepthsPerThread =
     CeilDiv(Strips::kSegmentDepths * Strips::kRays, int{PlannerTuning::kThreads});
 using Ranks = std::array<uint32_t, kDepthsPerThread>;
 
+inline constexpr int kLookBack = Crossing::kLongRun - 1;
+
 struct TraceSharedMemory {
   TileTable tiles;
   std::array<double, PlannerTuning::kThreads / Strips::kRays * kDepthsPerThread> depths;
   std::array<Ray, Strips::kRays> rays;
   std::array<FixedPointRay, Strips::kRays> fixed_point_rays;
-  std::array<uint32_t, TileTable::kMaxTiles> endpoints;  // each a TileAndDepth()
+  union {
+    std::array<uint32_t, TileTable::kMaxTiles> endpoints;  // each a TileAndDepth()
+    // Once those are in the table, for each tile: element i is 1 if a ray has a run of i + 2 there.
+    std::array<std::array<uint8_t, 4>, TileTable::kMaxTiles> long_runs;
+  };
   uint32_t endpoint_count;
+  // Each thread's last ranks, for the thread that has the next depths of its ray.
+  std::array<std::array<uint32_t, PlannerTuning::kThreads>, kLookBack> last_ranks;
 };
 
 // The ranks of the thread's `count` points from the depth `first` on. The rest are kOutsideRank.
@@ -170,26 +178,46 @@ __device__ inline void TraceSegment(const PlannerArguments& a) {
   const int count = min(static_cast<int>(segment.steps) - first, kDepthsPerThread);
   const Ranks ranks = RanksOf(a, shared, first, in_image ? count : 0);
   ListEndpoints(ranks, first, shared);
-  __syncthreads();
-  for (uint32_t i = threadIdx.x; i < shared.endpoint_count; i += PlannerTuning::kThreads)
+#pragma unroll
+  for (int i = 0; i < kLookBack; ++i)
+    shared.last_ranks[i][threadIdx.x] = ranks[kDepthsPerThread - kLookBack + i];
+  // A ray whose depths do not ascend can come back to a cell.
+  const bool may_return =
+      __syncthreads_or(threadIdx.x + 1 < segment.steps &&
+                       !(shared.depths[threadIdx.x] <= shared.depths[threadIdx.x + 1]));
+  for (uint32_t i = threadIdx.x; i < shared.endpoint_count; i += PlannerTuning::kThreads) {
     tiles.Insert(shared.endpoints[i]);
+    shared.endpoints[i] = 0;  // for long_runs: there are no more tiles than endpoints
+  }
   __syncthreads();
 
   uint16_t* labels = a.labels + ((segment.first_step + first) * Strips::kRays + row);
   uint32_t points = 0;
+  // How many points just before the current one are in its cell, up to kLookBack.
+  int repeats = 0;
+#pragma unroll
+  for (int i = 0; i < kLookBack && first > 0; ++i)
+    repeats = shared.last_ranks[i][threadIdx.x - Strips::kRays] == ranks[0] ? repeats + 1 : 0;
 #pragma unroll
   for (int k = 0; k < kDepthsPerThread; ++k) {
+    if (k > 0) repeats = ranks[k] == ranks[k - 1] ? min(repeats + 1, kLookBack) : 0;
     uint32_t label = Strips::kOutsideLabel;
     if (ranks[k] != FixedPointRay::kOutsideRank) {
-      label = tiles.NumberOf(ranks[k] / Strips::kTileCells) * Strips::kTileCells +
-              ranks[k] % Strips::kTileCells;
+      const uint32_t number = tiles.NumberOf(ranks[k] / Strips::kTileCells);
+      label = number * Strips::kTileCells + ranks[k] % Strips::kTileCells;
+      // Threads that write to one place all write the same.
+      if (repeats > 0) shared.long_runs[number][repeats - 1] = 1;
       ++points;
     }
     if (k < count) labels[k * Strips::kRays] = static_cast<uint16_t>(label);
   }
   points = WarpInclusiveSum(points);
   if (threadIdx.x % kWarpSize == kWarpSize - 1) atomicAdd(&a.counters->points[top.camera], points);
+  __syncthreads();
   for (uint32_t i = threadIdx.x; i < tiles.size(); i += PlannerTuning::kThreads) {
+    const auto& longer = shared.long_runs[i];
+    a.longest_runs[segment.first_step * Strips::kRays + i] =
+        may_return ? Crossing::kLongRun : 1 + longer[0] + longer[1] + longer[2];
     a.segment_crossings[segment.first_step * Strips::kRays + i] = tiles[i];
     atomicOr(&a.bitmaps[blockIdx.x / 32 * a.indexer.tiles() + tiles[i].tile],
              1U << blockIdx.x % 32);
