@@ -25,7 +25,7 @@ add_library(bevserve_kernels
     cuda/resources.cc
     cuda/image/colour.cu cuda/image/resize.cu
     cuda/gather/build.cu cuda/gather/plan.cc cuda/gather/plan_builder.cu cuda/gather/pool.cu
-    cuda/strips/device.cc cuda/strips/plan.cu cuda/strips/planner.cu
+    cuda/strips/choice.cc cuda/strips/device.cc cuda/strips/plan.cu cuda/strips/planner.cu
     cuda/strips/pool.cu cuda/strips/reorder.cu cuda/strips/reorder_aligned.cu)
 target_link_libraries(bevserve_kernels PUBLIC
     bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads

@@ -21,8 +21,8 @@ namespace bevserve::gpu {
 // Whether this build has strip kernels for the current device. They need compute capability 8.0.
 bool DeviceRunsStrips();
 
-// Whether strips take this shape: a multiple of 8 channels, and up to 8 million frustum points.
-// The calibration does not matter. Makes no CUDA call.
+// Whether strips take this shape: a multiple of 8 channels, up to 8 million frustum points, and
+// Splat::kNearest. The calibration does not matter. Makes no CUDA call.
 bool StripsTakeShape(const Projection& projection, int channels);
 
 // Whether both of those hold. The result of pooling by strips is then right for any rig.
@@ -31,6 +31,11 @@ bool CanPoolStrips(const Projection& projection, int channels);
 // Whether strips can be used, and beat gather (Plan) at building a plan and pooling once. On an
 // H100 they always do, even with the cameras on their sides.
 bool ShouldPoolStrips(const Projection& projection, int channels);
+
+// Whether strips take the shape, and are expected to beat gather at pooling alone, as for a plan
+// that is used again. It counts the softmax and the transpose that gather would need first. The
+// answer depends on nothing but the arguments, whose pointers may be null. Makes no CUDA call.
+bool StripsPoolFaster(const Projection& projection, const EncodedView& inputs);
 
 // Device memory with room for the plan of any calibration, for one frustum shape and grid.
 // StripPlanner fills it. Destroy it only after all work that uses it has finished, and before the

@@ -38,10 +38,11 @@ class CpuDevice final : public Device {
   Pooled Pool(const PoolInputs& in) override {
     const cpu::Plan plan(in.projection, threads_);
     Pooled out{plan.Entries(), plan.points_per_camera(), Poison(in.grid_bytes())};
-    out.flags =
-        cpu::Pool(plan, {in.depth.bytes.empty() ? nullptr : in.depth.bytes.data(), in.depth.dtype},
-                  {in.features.bytes.data(), in.features.dtype, in.channels()},
-                  {out.grid.data(), in.dtype, in.layout}, threads_);
+    out.flags = cpu::Pool(
+        plan,
+        {in.depth.bytes.empty() ? nullptr : in.depth.bytes.data(), in.depth.dtype, in.threshold},
+        {in.features.bytes.data(), in.features.dtype, in.channels()},
+        {out.grid.data(), in.dtype, in.layout}, threads_);
     return out;
   }
 
@@ -90,7 +91,7 @@ class CudaDevice final : public Device {
     const gpu::DeviceBuffer grid = Upload(Poison(in.grid_bytes()));
     auto* flags = new (flags_.get()) PoolFlags;
     const auto pool = [&](const auto& plan) {
-      Must(gpu::PoolAsync(plan, {depth.data(), in.depth.dtype},
+      Must(gpu::PoolAsync(plan, {depth.data(), in.depth.dtype, in.threshold},
                           {features.data(), in.features.dtype, in.channels()},
                           {grid.data(), in.dtype, in.layout}, stream_.get(), flags));
     };
@@ -123,7 +124,8 @@ class CudaDevice final : public Device {
         {values.data(), dtype, strides},
         true,
         {values.data() + shape.depths * strides.plane * SizeOf(dtype), dtype, strides},
-        in.channels()};
+        in.channels(),
+        in.threshold};
     gpu::StripPlan plan = Must(gpu::StripPlan::AllocateAsync(in.projection, context()));
     const gpu::DeviceBuffer scratch = Upload(Poison(gpu::ScratchBytes(plan, view)));
     const gpu::PinnedBuffer pinned = Must(gpu::MakePinned(2 * sizeof(int32_t)));

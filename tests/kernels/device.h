@@ -22,6 +22,7 @@ struct PoolInputs {
   Values features;
   DType dtype = DType::kFloat32;
   Layout layout = Layout::kChannelsFirst;
+  float threshold = kNoThreshold;
 
   int channels() const {
     return static_cast<int>(features.floats.size()) / projection.shape.rays();

@@ -1,6 +1,7 @@
 // Inputs for the pool kernels, and the check of what they give.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -23,6 +24,24 @@ inline PoolInputs RandomInputs(Random& random, int cameras, int channels, DType 
           RandomDType(random), random.Coin() ? Layout::kChannelsFirst : Layout::kChannelsLast};
 }
 
+// The part of an entry's point that goes to its cell: a tent over the cell's centre, which is level
+// beyond the last centres.
+inline double ShareOf(const Projection& projection, PlanEntry entry) {
+  const auto& [shape, input, grid, depths, cameras] = projection;
+  if (grid.splat == Splat::kNearest) return 1;
+  const Ray ray =
+      TraceRay(cameras.data(), shape, input, static_cast<int>(shape.RayOf(entry.point)));
+  const Vec3 point = PointAt(ray, depths[entry.point / shape.pixels() % shape.depths]);
+  const auto tent = [](const Axis& axis, double coordinate, uint32_t cell) {
+    const double position = std::clamp((coordinate - axis.low) / axis.step, 0.5, axis.cells - 0.5);
+    return 1 - std::abs(position - (cell + 0.5));
+  };
+  const uint32_t row = entry.cell / grid.columns() % grid.rows();
+  const uint32_t column = entry.cell % grid.columns();
+  const bool yx = grid.axes == Axes::kYX;
+  return tent(grid.x, point.x, yx ? column : row) * tent(grid.y, point.y, yx ? row : column);
+}
+
 // Sums the plan's own entries in float64, and allows each value only the rounding of its terms.
 inline testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& pooled,
                                            double rounding = 2e-6) {
@@ -36,13 +55,15 @@ inline testing::AssertionResult IsExactSum(const PoolInputs& in, const Pooled& p
     const int64_t camera = entry.point / (shape.depths * shape.pixels());
     const int64_t ray = camera * shape.pixels() + entry.point % shape.pixels();
     const double weight = in.depth.floats.empty() ? 1 : in.depth.floats[entry.point];
+    if (weight < in.threshold) continue;
+    const double share = ShareOf(in.projection, entry);
     for (int64_t c = 0; c < channels; ++c) {
       const int64_t channel = entry.cell / plane * channels + c;
       const int64_t index = in.layout == Layout::kChannelsFirst
                                 ? channel * plane + entry.cell % plane
                                 : entry.cell % plane * levels * channels + channel;
       const double term = weight * in.features.floats[ray * channels + c];
-      sums[index] += term;
+      sums[index] += share * term;
       sizes[index] += std::abs(term);
     }
   }
@@ -72,6 +93,18 @@ inline Projection RoundNumbers(double far = 0) {
   projection.grid.x.low += far;
   for (CameraProjection& camera : projection.cameras) camera.camera_to_grid.m[0][3] += far;
   return projection;
+}
+
+// Gives one ray weights of 0.1 and NaN for features, and leaves out all that weighs under 0.5.
+inline void DropARayOfNaNs(PoolInputs& inputs, int ray) {
+  const FrustumShape& shape = inputs.projection.shape;
+  std::vector<float> weights = inputs.depth.floats;
+  std::vector<float> features = inputs.features.floats;
+  for (int depth = 0; depth < shape.depths; ++depth) weights[shape.PointOf(ray, depth)] = 0.1F;
+  std::fill_n(features.begin() + int64_t{ray} * inputs.channels(), inputs.channels(), NAN);
+  inputs.depth = Values(weights, inputs.depth.dtype);
+  inputs.features = Values(features, inputs.features.dtype);
+  inputs.threshold = 0.5F;
 }
 
 // Every one of 64 x 64 rays has its single point in cell 1 of 2.

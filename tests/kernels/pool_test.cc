@@ -36,6 +36,65 @@ TEST_P(PoolTest, RandomRigsLensesAndGridsGiveTheExactSum) {
   EXPECT_GT(points, 500'000) << "the scenes miss their grids";
 }
 
+TEST_P(PoolTest, ABilinearSplatSharesOutAllOfEachPoint) {
+  for (int seed = 0; seed < 12; ++seed) {
+    Random random(seed);
+    PoolInputs inputs = RandomInputs(random, 3, seed % 2 == 0 ? 8 : 3, RandomDType(random));
+    inputs.projection.grid.rounding = Rounding::kFloor;
+    const Pooled nearest = device().Pool(inputs);
+    inputs.projection.grid.splat = Splat::kBilinear;
+    if (seed % 3 == 0) inputs.threshold = 0.3F;
+    const Pooled pooled = device().Pool(inputs);
+    EXPECT_TRUE(IsExactSum(inputs, pooled)) << "seed " << seed;
+    EXPECT_EQ(pooled.points_per_camera, nearest.points_per_camera);
+    double shares = 0;
+    for (const PlanEntry entry : pooled.entries) shares += ShareOf(inputs.projection, entry);
+    EXPECT_NEAR(shares, std::ssize(nearest.entries), 1e-3) << "seed " << seed;
+  }
+}
+
+TEST_P(PoolTest, AThresholdLeavesOutLighterPointsAndTheirFeatures) {
+  for (int seed = 0; seed < 12; ++seed) {
+    Random random(seed);
+    PoolInputs inputs = RandomInputs(random, 4, seed % 2 == 0 ? 64 : 5, RandomDType(random));
+    const std::vector<PlanEntry> entries = device().Pool(inputs).entries;
+    if (entries.empty()) continue;
+    DropARayOfNaNs(inputs, static_cast<int>(inputs.projection.shape.RayOf(entries[0].point)));
+    const Pooled pooled = device().Pool(inputs);
+    EXPECT_TRUE(IsExactSum(inputs, pooled)) << "seed " << seed;
+    EXPECT_EQ(pooled.flags.non_finite, 0);
+  }
+}
+
+TEST_P(PoolTest, AThresholdKeepsItsEqualAndNaN) {
+  PoolInputs inputs = OneCrowdedCell(1, kFloat);
+  std::vector<float> weights(4096, 0.25F);
+  weights[4000] = inputs.threshold = 0.5F;
+  inputs.depth = Values(weights, kFloat);
+  EXPECT_EQ(Widen(device().Pool(inputs).grid, kFloat)[1], 0.5F);
+  weights[7] = NAN;
+  inputs.depth = Values(weights, kFloat);
+  EXPECT_EQ(device().Pool(inputs).flags.non_finite, 1);
+}
+
+TEST_P(PoolTest, FillsASparseGridOfManyLevels) {
+  Random random(9);
+  Projection projection = RoundNumbers();
+  projection.depths = Must(MakeDepths({1, 13, 1}));
+  projection.shape.depths = 12;
+  projection.grid = Must(MakeGrid({-10, 10.2, 0.2}, {-9, 9.2, 0.2}, {-1, 4.2, 0.4}));
+  for (const int channels : {3, 32, 136}) {
+    for (const Layout layout : {Layout::kChannelsFirst, Layout::kChannelsLast}) {
+      const DType dtype = RandomDType(random);
+      const PoolInputs inputs{
+          projection, Values::Draw(random, projection.shape.points(), dtype, 0, 1),
+          Values::Draw(random, int64_t{projection.shape.rays()} * channels, dtype, -1, 1), dtype,
+          layout};
+      EXPECT_TRUE(IsExactSum(inputs, device().Pool(inputs))) << channels << " channels";
+    }
+  }
+}
+
 TEST_P(PoolTest, TakesAnyNumberOfCamerasAndChannels) {
   Random random(1);
   for (const int cameras : {1, 4, 7}) {
@@ -200,16 +259,41 @@ Projection RoundNumbersOver(double height) {
   return projection;
 }
 
-TEST(PlanBytesTest, FollowsTheNumberOfPointsInTheGrid) {
-  constexpr int64_t kSortBytes = 24;  // for each run, and so at most for each point
-  cpu::ThreadPool threads(1);
-  for (const double height : {0.2, 4.0, 100.0}) {
-    const Projection projection = RoundNumbersOver(height);
-    const int64_t kept = std::ssize(cpu::Plan(projection, threads).Entries());
-    const int64_t bytes = gpu::Plan::TypicalBytes(projection);
-    EXPECT_GT(bytes, kept * kSortBytes) << height;
-    EXPECT_LT(bytes, (kept + projection.shape.points() / 5) * kSortBytes) << height;
+TEST(PlanBytesTest, IsSmallForAThinGridBelowTheCameras) {
+  constexpr int64_t kSortBytes = 16;  // for each run that there is room for
+  const int64_t most = RoundNumbers().shape.points() * kSortBytes;
+  EXPECT_GT(gpu::Plan::TypicalBytes(RoundNumbersOver(100)), most);
+  EXPECT_LT(gpu::Plan::TypicalBytes(RoundNumbersOver(0.2)), most / 5);
+}
+
+// Cells are small enough that each point is a run.
+TEST(CudaPlanTest, HasRoomForEveryRayThroughAThinGrid) {
+  SKIP_WITHOUT_GPU();
+  for (const Splat splat : {Splat::kNearest, Splat::kBilinear}) {
+    Projection projection = RoundNumbers();
+    projection.grid = Must(MakeGrid({-64, 64, 0.125}, {-64, 64, 0.125}, {-0.1, 0.1, 0.2}, Axes::kYX,
+                                    Rounding::kFloor));
+    projection.grid.splat = splat;
+    const PoolInputs inputs{projection, Values({}, kFloat),
+                            Values(std::vector<float>(projection.shape.rays(), 1), kFloat)};
+    const Pooled expected = MakeCpuDevice()->Pool(inputs);
+    EXPECT_GT(expected.entries.size(), 5000);
+    EXPECT_TRUE(MakeCudaDevice()->Pool(inputs).entries == expected.entries);
   }
+}
+
+// Capturing a stream fails if anything waits on it.
+TEST(CudaPlanTest, IsBuiltWithoutWaiting) {
+  SKIP_WITHOUT_GPU();
+  const gpu::MemoryPool pool = Must(gpu::MakeMemoryPool(256 << 20));
+  const gpu::Stream stream = Must(gpu::MakeStream());
+  gpu::PlanBuilder builder = Must(gpu::PlanBuilder::Create());
+  ASSERT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_EQ(builder.BuildAsync(RoundNumbers(), {stream.get(), pool.get()}).status(),
+            absl::OkStatus());
+  cudaGraph_t graph = nullptr;
+  ASSERT_EQ(cudaStreamEndCapture(stream.get(), &graph), cudaSuccess);
+  EXPECT_EQ(cudaGraphDestroy(graph), cudaSuccess);
 }
 
 TEST(CudaPlanTest, IsBuiltWithinItsTypicalBytes) {

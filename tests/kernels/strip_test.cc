@@ -63,11 +63,29 @@ TEST(StripShapeTest, TakesMultiplesOfEightChannelsAndUpToEightMillionPoints) {
   EXPECT_FALSE(gpu::StripsTakeShape(projection, 48));
 }
 
+TEST(StripShapeTest, BeatGatherOnAReusedPlanOnlyForLargeFramesOrLogitsOfUprightCameras) {
+  Random random(0);
+  const auto faster = [](Projection projection, int depths, bool logits) {
+    projection.shape.depths = depths;
+    EncodedView inputs = EncodedView::Dense(projection.shape, {}, {nullptr, kHalf, 80});
+    inputs.depth_is_logits = logits;
+    return gpu::StripsPoolFaster(projection, inputs);
+  };
+  Projection upright = CarInputs(random, kHalf).projection;
+  EXPECT_FALSE(faster(upright, 59, false));
+  EXPECT_TRUE(faster(upright, 59, true));
+  EXPECT_TRUE(faster(upright, 400, false));
+  EXPECT_FALSE(faster(CarInputs(random, kHalf, /*roll=*/1.5).projection, 400, true));
+  EXPECT_FALSE(faster(CarInputs(random, kHalf, 0, {-5, 3, 1}).projection, 400, true));
+  upright.grid.splat = Splat::kBilinear;
+  EXPECT_FALSE(faster(upright, 400, true));
+}
+
 TEST(StripShapeTest, KnowsItsMemoryWithoutAGpu) {
   const Projection projection = RoundNumbers();
   const int64_t points = projection.shape.points();
   EXPECT_GT(gpu::StripPlanBytes(projection), 2 * points);  // the labels alone
-  EXPECT_LT(gpu::StripPlanBytes(projection), 14 * points + (2 << 20));
+  EXPECT_LT(gpu::StripPlanBytes(projection), 15 * points + (2 << 20));
 
   EncodedView inputs{.depth = {.dtype = kHalf}, .features = {.dtype = kHalf}, .channels = 80};
   const int64_t from_weights = gpu::ScratchBytes(projection, inputs);
@@ -121,6 +139,20 @@ TEST_F(CudaStripTest, ChoosesTheCpusCellsOnBordersAndFarFromTheOrigin) {
     EXPECT_GT(pooled.entries.size(), 100'000);
     EXPECT_TRUE(pooled.entries == MakeCpuDevice()->Pool(inputs).entries) << far;
     EXPECT_TRUE(IsExactSum(inputs, pooled)) << far;
+  }
+}
+
+// The pool adds fp16 weights in one of four ways, by the most points that a ray has in one cell.
+TEST_F(CudaStripTest, RunsOfEveryLengthGiveTheExactSum) {
+  Random random(12);
+  for (const double step : {1.5, 0.6, 0.35, 0.1}) {
+    for (const bool shuffled : {false, true}) {
+      Projection projection = CarInputs(random, kHalf).projection;
+      for (size_t i = 0; i < projection.depths.size(); ++i)
+        projection.depths[i] = 1 + step * static_cast<double>(shuffled ? i % 5 : i);
+      const PoolInputs inputs = WithRandomValues(random, projection, 32);
+      EXPECT_TRUE(IsExactSum(inputs, MakeStripDevice()->Pool(inputs))) << step << " " << shuffled;
+    }
   }
 }
 
@@ -205,6 +237,31 @@ TEST_F(CudaStripTest, ABadFeatureSpoilsOnlyTheCellsOfItsRay) {
     inputs.layout = layout;
     EXPECT_TRUE(spoilt(MakeStripDevice()->Pool(inputs)) == spoilt(MakeCpuDevice()->Pool(inputs)));
   }
+}
+
+TEST_F(CudaStripTest, AThresholdLeavesOutLighterPointsAndTheirFeatures) {
+  Random random(10);
+  for (const DType dtype : {kHalf, kFloat}) {
+    PoolInputs inputs = CarInputs(random, dtype);
+    DropARayOfNaNs(inputs, 400);
+    for (const float threshold : {0.5F, 0.995F}) {
+      inputs.threshold = threshold;
+      const Pooled pooled = MakeStripDevice()->Pool(inputs);
+      EXPECT_TRUE(IsExactSum(inputs, pooled)) << threshold;
+      EXPECT_EQ(pooled.flags.non_finite, 0);
+    }
+  }
+}
+
+TEST_F(CudaStripTest, AThresholdAppliesAfterTheSoftmax) {
+  Random random(11);
+  PoolInputs inputs = CarInputs(random, kHalf);
+  // Two values, so that no weight is within rounding of the threshold.
+  std::vector<float> logits(inputs.projection.shape.points());
+  for (float& logit : logits) logit = random.Coin() ? 3 : 0;
+  const EncoderOutput output = Encode(Values(logits, kHalf), Layout::kChannelsFirst, inputs);
+  inputs.threshold = 0.01F;
+  EXPECT_TRUE(IsExactSum(inputs, PoolEncoderOutput(inputs, output).pooled, 4e-6));
 }
 
 TEST_F(CudaStripTest, SumsInFloatAndFlagsOverflow) {
