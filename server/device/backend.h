@@ -25,15 +25,22 @@ using HostBuffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 // before the stream that it was allocated on.
 using DeviceBlock = std::shared_ptr<std::byte>;
 
+// Gather takes dense weights, and features with channels last. Strips take logits and any strides,
+// and flag NaN in them. The CPU's one kernel counts as gather.
+enum class PoolKernel : uint8_t { kGather, kStrips };
+
+// Whether the time to build a plan counts, or later frames are expected to use it again.
+enum class PlanUse : uint8_t { kOnce, kRepeatedly };
+
 // Builds one plan at a time. For one thread.
 class Planner {
  public:
   virtual ~Planner() = default;
 
-  // For features of `channels`. The plan is ready in the stream's order. A gather plan on a GPU
-  // waits on the stream once.
+  // The plan is ready in the stream's order.
   virtual absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                                  int channels, Stream& stream) = 0;
+                                                                  PoolKernel kernel,
+                                                                  Stream& stream) = 0;
   // Sets the plan's points_per_camera. Neither this nor the next build may come before that work
   // has run.
   virtual void Finish(BackendPlan& /*plan*/) {}
@@ -90,10 +97,11 @@ class Backend {
 
   // Any thread may ask these, without BindThread().
   virtual KernelMemory ResizeMemory(std::span<const SourceImage> images, ImageSize input) const = 0;
-  virtual int64_t PlanBytes(const Projection& projection, int channels) const = 0;
-  // Whether pooling takes logits and any strides, and flags NaN in them.
-  virtual bool PoolsAnyLayout(const Projection& projection, int channels) const = 0;
-  virtual KernelMemory PoolMemory(const Projection& projection,
+  // The quicker one. The same arguments get the same answer, so that a frame gets the same bytes.
+  virtual PoolKernel ChoosePoolKernel(const Projection& projection, const EncodedView& inputs,
+                                      PlanUse use) const = 0;
+  virtual int64_t PlanBytes(const Projection& projection, PoolKernel kernel) const = 0;
+  virtual KernelMemory PoolMemory(const Projection& projection, PoolKernel kernel,
                                   const EncodedView& inputs) const = 0;
   virtual KernelMemory DepthImageMemory(const DepthImageJob& job) const = 0;
   virtual KernelMemory BoxMemory(const BoxDecoding& decoding) const = 0;

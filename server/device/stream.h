@@ -83,8 +83,7 @@ class Stream {
   virtual absl::Status SoftmaxAsync(DepthView logits, PlanarShape shape, float* out) = 0;
   virtual absl::Status FlagNonFiniteAsync(const void* data, DType dtype, int64_t count,
                                           int32_t* flag) = 0;
-  // Unless Backend::PoolsAnyLayout(), the inputs must be dense weights and features with channels
-  // last, and only `flags.pool` is set.
+  // The inputs must be in a form that the plan's PoolKernel takes. Gather sets only `flags.pool`.
   virtual absl::Status PoolAsync(const BackendPlan& plan, const EncodedView& inputs, GridView grid,
                                  void* scratch, FrameFlags& flags) = 0;
   virtual absl::Status JoinGridsAsync(const JoinJob& job, PoolFlags* flags) = 0;

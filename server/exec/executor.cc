@@ -192,8 +192,8 @@ absl::Status Executor::FindOrBuildPlan(RunningFrame& running) {
   const auto range = TraceRange(Stage::kPlan);
   const Frame& frame = running.frame();
   const Clock::time_point start = Clock::now();
-  // The channels may choose the kind of plan.
-  running.plan_key = absl::StrCat(frame.channels, " ", ExactKey(frame.projection));
+  const PoolKernel kernel = running.program.pool_kernel;
+  running.plan_key = absl::StrCat(static_cast<int>(kernel), " ", ExactKey(frame.projection));
   running.plan = plans_.Find(running.plan_key);
   running.host_times[Stage::kPlan] = SecondsSince(start);
   if (running.plan) return absl::OkStatus();
@@ -201,7 +201,7 @@ absl::Status Executor::FindOrBuildPlan(RunningFrame& running) {
   Stream& stream = running.Use(*running.slot.plans);
   BEV_RETURN_IF_ERROR(stream.Record(running.event(Moment::kPlanning)));
   BEV_ASSIGN_OR_RETURN(running.new_plan,
-                       running.slot.planner->BuildAsync(frame.projection, frame.channels, stream));
+                       running.slot.planner->BuildAsync(frame.projection, kernel, stream));
   running.plan = running.new_plan;
   return stream.Record(running.event(Moment::kPlanned));
 }

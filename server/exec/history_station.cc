@@ -75,10 +75,11 @@ absl::StatusOr<EarlierFrame> HistoryStation::Align(RunningFrame& running, const 
     earlier.cameras_now_to_then.push_back(Inverted(camera_to_grid) *
                                           now.projection.cameras[i].camera_to_grid);
   }
-  if (!running.program.history.plans_earlier_frames) return earlier;
+  const std::optional<PoolKernel> kernel = running.program.history.pool_kernel;
+  if (!kernel) return earlier;
   BEV_ASSIGN_OR_RETURN(const std::shared_ptr<Planner> planner, BorrowPlanner());
   running.history.planners.push_back(planner);
-  BEV_ASSIGN_OR_RETURN(earlier.plan, planner->BuildAsync(projection, now.channels, *plans_));
+  BEV_ASSIGN_OR_RETURN(earlier.plan, planner->BuildAsync(projection, *kernel, *plans_));
   return earlier;
 }
 

@@ -34,8 +34,7 @@ int64_t PlanCacheBytes(const Backend& backend, const PipelineOptions& options) {
   return std::min(options.plan_cache_bytes, PoolBytesForFrames(backend) / 4);
 }
 
-// What frames may be charged on each device. An eighth of the pool is left for fragmentation, and
-// for gather plans that outgrow their estimates.
+// What frames may be charged on each device. An eighth of the pool is left for fragmentation.
 std::vector<int64_t> DeviceBudgets(const Backends& backends, const PipelineOptions& options) {
   std::vector<int64_t> budgets;
   for (const std::unique_ptr<Backend>& backend : backends)

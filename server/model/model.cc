@@ -34,7 +34,7 @@ std::string CanonicalText(const ModelSettings& s) {
       s.rounding == Rounding::kTruncate ? "truncate" : "floor");
 }
 
-std::string WithNetworks(std::string text, const ModelSettings& s) {
+std::string WithOptionalKeys(std::string text, const ModelSettings& s) {
   if (s.encoder == Encoder::kNetwork) {
     const auto planes = [](std::array<float, 3> v) {
       return std::format("{} {} {}", v[0], v[1], v[2]);
@@ -47,6 +47,8 @@ std::string WithNetworks(std::string text, const ModelSettings& s) {
   if (s.grid_network) absl::StrAppend(&text, "grid_network ", CanonicalText(*s.grid_network), "\n");
   if (s.history) absl::StrAppend(&text, "history ", CanonicalText(*s.history), "\n");
   for (const MapSettings& map : s.maps) absl::StrAppend(&text, "map ", CanonicalText(map), "\n");
+  if (s.splat == Splat::kBilinear) text += "splat bilinear\n";
+  if (s.depth_threshold) text += std::format("depth_threshold {}\n", *s.depth_threshold);
   return text;
 }
 
@@ -113,7 +115,11 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
   BEV_ASSIGN_OR_RETURN(
       view.grid, Within("grid.", MakeGrid(settings.x_range, settings.y_range, settings.z_range,
                                           settings.axes, settings.rounding)));
+  view.grid.splat = settings.splat;
+  if (settings.splat == Splat::kBilinear) view.grid.rounding = Rounding::kFloor;
   BEV_RETURN_IF_ERROR(Validate(view));
+  if (const double least = settings.depth_threshold.value_or(0); !(least >= 0 && least <= 1))
+    return Invalid("depth_threshold: ", least, " must be from 0 to 1, as a depth's weight is");
   BEV_RETURN_IF_ERROR(CheckEncoder(settings));
   BEV_RETURN_IF_ERROR(CheckInputNames(settings));
   BEV_RETURN_IF_ERROR(ResolveStereo(settings));
@@ -122,7 +128,7 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
   if (settings.strict_cameras && settings.cameras.empty())
     return Invalid("strict_cameras: it needs `cameras`");
   return Model{std::move(name), settings, std::move(view),
-               Sha256(WithNetworks(CanonicalText(settings), settings))};
+               Sha256(WithOptionalKeys(CanonicalText(settings), settings))};
 }
 
 absl::StatusOr<const Model*> FindModel(const std::vector<Model>& models, std::string_view name) {

@@ -55,6 +55,9 @@ struct ModelSettings {
   Range z_range;
   Axes axes = Axes::kYX;
   Rounding rounding = Rounding::kTruncate;
+  Splat splat = Splat::kNearest;
+  std::optional<double> depth_threshold;
+  bool fixed_rig = false;  // its frames repeat their calibration, so plans are used again
 };
 
 struct Model {

@@ -116,6 +116,10 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& f
            entry.Take("rounding",
                       Either("truncate", Rounding::kTruncate, "floor", Rounding::kFloor),
                       s.rounding),
+           entry.Take("splat", Either("nearest", Splat::kNearest, "bilinear", Splat::kBilinear),
+                      s.splat),
+           entry.Take("depth_threshold", ParseNumberOrNull, s.depth_threshold),
+           entry.Take("fixed_rig", ParseBool, s.fixed_rig),
        }) {
     BEV_RETURN_IF_ERROR(status);
   }
@@ -125,14 +129,20 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& f
 // Sets `name` as soon as it is known, for the caller's message.
 absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model>& presets,
                                  const Folder& folder, std::string& name) {
-  BEV_ASSIGN_OR_RETURN(
-      const Mapping entry,
-      Mapping::Read(node, {"name",          "preset",         "input_size",   "fit",
-                           "resize_scale",  "bottom_margin",  "colour_order", "mean",
-                           "deviation",     "encoder",        "channels",     "head",
-                           "cameras",       "strict_cameras", "stride",       "depth",
-                           "depth_spacing", "grid",           "axes",         "rounding",
-                           "grid_network",  "history",        "boxes",        "maps"}));
+  BEV_ASSIGN_OR_RETURN(const Mapping entry, Mapping::Read(node, {"name",          "preset",
+                                                                 "input_size",    "fit",
+                                                                 "resize_scale",  "bottom_margin",
+                                                                 "colour_order",  "mean",
+                                                                 "deviation",     "encoder",
+                                                                 "channels",      "head",
+                                                                 "cameras",       "strict_cameras",
+                                                                 "stride",        "depth",
+                                                                 "depth_spacing", "grid",
+                                                                 "axes",          "rounding",
+                                                                 "grid_network",  "history",
+                                                                 "boxes",         "maps",
+                                                                 "splat",         "depth_threshold",
+                                                                 "fixed_rig"}));
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseText, name, /*required=*/true));
   const auto parse_preset = [&](const YAML::Node& value) -> absl::StatusOr<const Model*> {
     BEV_ASSIGN_OR_RETURN(const std::string text, ParseText(value));

@@ -1,19 +1,23 @@
 #include "server/steps/pool.h"
 
+#include "server/model/model.h"
 #include "server/steps/dense_inputs.h"
 #include "server/steps/finite_check.h"
 
 namespace bevserve {
 
-Encoded SetUpPoolInputs(ProgramBuilder& program, const Encoded& encoded, bool will_pool) {
+Encoded SetUpPoolInputs(ProgramBuilder& program, Encoded encoded, bool will_pool) {
   const Frame& frame = program.frame();
-  program.Reserve({.internal = program.backend().PlanBytes(frame.projection, frame.channels)});
+  const ModelSettings& settings = frame.model->settings;
+  encoded.form.depth_threshold =
+      static_cast<float>(settings.depth_threshold.value_or(kNoThreshold));
+  program.PlanFrame(program.backend().ChoosePoolKernel(
+      frame.projection, encoded.form, settings.fixed_rig ? PlanUse::kRepeatedly : PlanUse::kOnce));
   program.AddStep([](const StepContext& step) {
     return step.plan_is_new ? step.stream.OrderAfter(step.events[Moment::kPlanned])
                             : absl::OkStatus();
   });
-  if (will_pool && program.backend().PoolsAnyLayout(frame.projection, frame.channels))
-    return encoded;
+  if (will_pool && program.pool_kernel() == PoolKernel::kStrips) return encoded;
 
   const Encoded dense = SetUpDenseFeatures(program, SetUpDenseDepth(program, encoded));
   if (!dense.depth) return dense;  // the colour encoder's features are all finite
@@ -27,8 +31,8 @@ Encoded SetUpPoolInputs(ProgramBuilder& program, const Encoded& encoded, bool wi
 }
 
 void SetUpPool(ProgramBuilder& program, const Encoded& inputs, const Grids& grids) {
-  const Buffer scratch =
-      program.Reserve(program.backend().PoolMemory(program.frame().projection, inputs.form));
+  const Buffer scratch = program.Reserve(
+      program.backend().PoolMemory(program.frame().projection, program.pool_kernel(), inputs.form));
   program.AddStep([=](const StepContext& step) {
     return step.stream.PoolAsync(step.plan, inputs.In(step.memory), grids.View(step.memory, 0),
                                  step.memory.At(scratch), step.events.flags());

@@ -141,7 +141,7 @@ struct Segment {
 struct HistoryNeeds {
   int64_t kept_bytes = 0;
   std::string kept_format;  // two frames can read each other's Space::kKept if they have the same
-  bool plans_earlier_frames = false;
+  std::optional<PoolKernel> pool_kernel;  // set if earlier frames need plans
 };
 
 // All that one frame does on one device, and the memory that this takes.
@@ -153,6 +153,7 @@ struct Program {
   std::vector<Segment> segments;
   // The only steps that write where a client can see. They run once every check has passed.
   std::vector<Step> reply;
+  PoolKernel pool_kernel = PoolKernel::kGather;
   HistoryNeeds history;
 
   int64_t block_bytes = 0;   // of Space::kDevice

@@ -47,9 +47,14 @@ Buffer ProgramBuilder::ReserveKept(int64_t bytes, std::string_view format) {
   return {Buffer::Space::kKept, std::exchange(needs.kept_bytes, needs.kept_bytes + Padded(bytes))};
 }
 
-void ProgramBuilder::PlanEarlierFrames(int places) {
-  program_.history.plans_earlier_frames = true;
-  program_.device_bytes += places * backend_.PlanBytes(frame_.projection, frame_.channels);
+void ProgramBuilder::PlanFrame(PoolKernel kernel) {
+  program_.pool_kernel = kernel;
+  program_.device_bytes += backend_.PlanBytes(frame_.projection, kernel);
+}
+
+void ProgramBuilder::PlanEarlierFrames(PoolKernel kernel, int places) {
+  program_.history.pool_kernel = kernel;
+  program_.device_bytes += places * backend_.PlanBytes(frame_.projection, kernel);
 }
 
 void ProgramBuilder::SetLoader(Loader load, bool host_works_first) {

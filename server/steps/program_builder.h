@@ -38,11 +38,14 @@ class ProgramBuilder {
   InputPlace ReserveInput(int64_t bytes, const Payload* in_place = nullptr);
   // Device memory for later frames to read. `format` tells it from others of the same size.
   Buffer ReserveKept(int64_t bytes, std::string_view format);
+  // Asks for StepContext::plan.
+  void PlanFrame(PoolKernel kernel);
   // Asks for EarlierFrame::plan, for this many places.
-  void PlanEarlierFrames(int places);
+  void PlanEarlierFrames(PoolKernel kernel, int places);
   // Host memory that loading takes for itself.
   void ChargeHost(int64_t bytes) { program_.host_bytes += bytes; }
 
+  PoolKernel pool_kernel() const { return program_.pool_kernel; }
   int64_t staging_bytes() const { return staging_bytes_; }
   const std::vector<PendingOutput>& pending_outputs() const { return pending_outputs_; }
 

@@ -24,9 +24,12 @@ Encoded SetUpKeepEncoded(ProgramBuilder& program, const Encoded& inputs) {
 }
 
 void SetUpEarlierPools(ProgramBuilder& program, const Encoded& kept, const Grids& grids) {
-  program.PlanEarlierFrames(grids.count - 1);
+  const Projection& projection = program.frame().projection;
+  const PoolKernel kernel =
+      program.backend().ChoosePoolKernel(projection, kept.form, PlanUse::kOnce);
+  program.PlanEarlierFrames(kernel, grids.count - 1);
   const Buffer scratch =
-      program.Reserve(program.backend().PoolMemory(program.frame().projection, kept.form));
+      program.Reserve(program.backend().PoolMemory(projection, kernel, kept.form));
   program.AddStep([=](const StepContext& step) {
     BEV_RETURN_IF_ERROR(step.stream.OrderAfter(step.events[Moment::kEarlierFramesPlanned]));
     for (int i = 1; i < grids.count; ++i) {

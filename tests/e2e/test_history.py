@@ -40,6 +40,9 @@ MODELS = {
         "axes": "xy",
     },
     "zeros": {"history": {"frames": 1, "align": "warp", "missing": "zeros"}, "axes": "xy"},
+    # On a GPU its own frame is pooled by gather, and the earlier one by strips.
+    "fixed": {"history": {"frames": 1}, "fixed_rig": True, "depth_threshold": 0.4, "channels": 8},
+    "bilinear": {"history": {"frames": 1}, "splat": "bilinear"},
 }
 JOINED = {"outputs": ["joined_grid"]}
 
@@ -124,6 +127,12 @@ def assert_agree(reference, results, name, frames, **options):
         agrees, verdict = reference.check(result.array, expected, 1e-3)
         assert agrees, f"frame {n}: {verdict}"
     assert n == len(frames) - 1
+
+
+@pytest.mark.parametrize(("name", "channels"), [("fixed", 8), ("bilinear", CHANNELS)])
+def test_earlier_frames_are_pooled_in_the_models_own_form(client, reference, name, channels):
+    frames = [frame(n, channels=channels) for n in range(3)]
+    assert_agree(reference, client.stream(name, frames, **JOINED), name, frames)
 
 
 def used(result):

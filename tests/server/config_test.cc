@@ -26,7 +26,8 @@ TEST(ModelsFileTest, TheHashFollowsEverySettingButNotTheName) {
        {"input_size: [256, 720]", "fit: cover", "resize_scale: 0.5", "bottom_margin: 0.1",
         "colour_order: rgb", "encoder: colour", "stride: 8", "depth: [1, 59, 1]",
         "depth_spacing: log", "grid: {x_range: [0, 1, 1]}", "grid: {y_range: [0, 1, 1]}",
-        "grid: {z_range: [0, 1, 1]}", "axes: xy", "rounding: floor"}) {
+        "grid: {z_range: [0, 1, 1]}", "axes: xy", "rounding: floor", "splat: bilinear",
+        "depth_threshold: 0", "depth_threshold: 0.001"}) {
     EXPECT_TRUE(hashes.insert(Must(FromPreset(keys)).at(0).hash).second) << keys;
   }
 }
@@ -35,6 +36,8 @@ TEST(ModelsFileTest, TheHashFollowsEverySettingButNotTheName) {
 TEST(ModelsFileTest, HashesAreStable) {
   EXPECT_EQ(Must(Presets()).at(0).hash,
             "8026a747a2e8fbda87cd588993613f41f897b47267869c62e8d74b76573f0c1a");
+  EXPECT_EQ(Must(FromPreset("fixed_rig: true, splat: nearest, depth_threshold: null")).at(0).hash,
+            Must(Presets()).at(0).hash);
 }
 
 TEST(ModelsFileTest, EachNetworkHasAnEngineCacheNamedAfterItsHash) {
@@ -78,6 +81,9 @@ TEST(ModelsFileTest, AnErrorNamesTheModelAndTheKey) {
               IsRefused("head: unknown key \"depth\""));
   EXPECT_THAT(FromPreset("deviation: [1, 0, 1]"), IsRefused("deviation"));
   EXPECT_THAT(FromPreset("depth: [1, 60]"), IsRefused("depth: got a list of 2"));
+  EXPECT_THAT(FromPreset("splat: cubic"), IsRefused("give nearest or bilinear"));
+  EXPECT_THAT(FromPreset("depth_threshold: 5"),
+              IsRefused("depth_threshold: 5 must be from 0 to 1"));
   EXPECT_THAT(FromPreset("axes: zy"), IsRefused("give yx or xy"));
   EXPECT_THAT(ParseModels("models: [{name: a, stride: 8}]"), IsRefused("input_size is missing"));
   EXPECT_THAT(ParseModels("models: [{name: a, preset: b}]"), IsRefused("is not among bevdet-r50"));

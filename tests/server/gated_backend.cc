@@ -28,10 +28,11 @@ class WrongPlanner final : public Planner {
   explicit WrongPlanner(std::unique_ptr<Planner> real) : real_(std::move(real)) {}
 
   absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                          int channels, Stream& stream) override {
+                                                          PoolKernel kernel,
+                                                          Stream& stream) override {
     Projection shifted = projection;
     for (double& depth : shifted.depths) depth -= 1;
-    return real_->BuildAsync(shifted, channels, stream);
+    return real_->BuildAsync(shifted, kernel, stream);
   }
   void Finish(BackendPlan& plan) override { real_->Finish(plan); }
 
@@ -70,14 +71,16 @@ class GatedBackend final : public Backend {
   KernelMemory ResizeMemory(std::span<const SourceImage> images, ImageSize input) const override {
     return real_->ResizeMemory(images, input);
   }
-  int64_t PlanBytes(const Projection& projection, int channels) const override {
-    return real_->PlanBytes(projection, channels);
+  PoolKernel ChoosePoolKernel(const Projection& projection, const EncodedView& inputs,
+                              PlanUse use) const override {
+    return real_->ChoosePoolKernel(projection, inputs, use);
   }
-  bool PoolsAnyLayout(const Projection& projection, int channels) const override {
-    return real_->PoolsAnyLayout(projection, channels);
+  int64_t PlanBytes(const Projection& projection, PoolKernel kernel) const override {
+    return real_->PlanBytes(projection, kernel);
   }
-  KernelMemory PoolMemory(const Projection& projection, const EncodedView& inputs) const override {
-    return real_->PoolMemory(projection, inputs);
+  KernelMemory PoolMemory(const Projection& projection, PoolKernel kernel,
+                          const EncodedView& inputs) const override {
+    return real_->PoolMemory(projection, kernel, inputs);
   }
   KernelMemory DepthImageMemory(const DepthImageJob& job) const override {
     return real_->DepthImageMemory(job);

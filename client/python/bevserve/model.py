@@ -39,6 +39,8 @@ class Model:
     strict_cameras: bool
     history: History | None = None  # set if it keeps earlier frames
     takes_points: bool = False  # whether a frame of images brings Frame.points
+    splat: str = "nearest"  # or "bilinear"
+    depth_threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def _read_model(message: Any) -> Model:
         message.strict_cameras,
         read_history(message.history) if message.HasField("history") else None,
         takes_points="points" in message.inputs and "points" not in extra_inputs,
+        splat=word_for(message, "splat") if message.splat else "nearest",
+        depth_threshold=message.depth_threshold if message.HasField("depth_threshold") else None,
     )
 
 

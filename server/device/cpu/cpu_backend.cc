@@ -24,7 +24,7 @@ absl::StatusOr<HostBuffer> AllocateBuffer(int64_t bytes) {
 class CpuPlanner final : public Planner {
  public:
   absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                          int /*channels*/,
+                                                          PoolKernel /*kernel*/,
                                                           Stream& stream) override {
     return std::make_shared<CpuPlan>(projection, static_cast<CpuStream&>(stream).threads());
   }
@@ -71,16 +71,18 @@ class CpuBackend final : public Backend {
     return memory;
   }
 
-  int64_t PlanBytes(const Projection& projection, int /*channels*/) const override {
+  PoolKernel ChoosePoolKernel(const Projection& /*projection*/, const EncodedView& /*inputs*/,
+                              PlanUse /*use*/) const override {
+    return PoolKernel::kGather;
+  }
+
+  int64_t PlanBytes(const Projection& projection, PoolKernel /*kernel*/) const override {
     return cpu::Plan::MostBuildBytes(projection);
   }
 
-  bool PoolsAnyLayout(const Projection& /*projection*/, int /*channels*/) const override {
-    return false;
-  }
-
   // It widens fp16 inputs.
-  KernelMemory PoolMemory(const Projection& projection, const EncodedView& inputs) const override {
+  KernelMemory PoolMemory(const Projection& projection, PoolKernel /*kernel*/,
+                          const EncodedView& inputs) const override {
     const FrustumShape& shape = projection.shape;
     const int64_t depth = inputs.depth.dtype == DType::kFloat16 ? shape.points() : 0;
     const int64_t features =

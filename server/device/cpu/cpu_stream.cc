@@ -85,9 +85,8 @@ absl::Status CpuStream::FlagNonFiniteAsync(const void* data, DType dtype, int64_
 
 absl::Status CpuStream::PoolAsync(const BackendPlan& plan, const EncodedView& inputs, GridView grid,
                                   void* /*scratch*/, FrameFlags& flags) {
-  const PoolFlags found =
-      cpu::Pool(static_cast<const CpuPlan&>(plan).plan, {inputs.depth.data, inputs.depth.dtype},
-                {inputs.features.data, inputs.features.dtype, inputs.channels}, grid, threads_);
+  const PoolFlags found = cpu::Pool(static_cast<const CpuPlan&>(plan).plan, inputs.dense_depth(),
+                                    inputs.dense_features(), grid, threads_);
   flags.pool.non_finite |= found.non_finite;
   flags.pool.overflow |= found.overflow;
   return absl::OkStatus();

@@ -25,15 +25,15 @@ absl::StatusOr<T> FromPool(absl::StatusOr<T> made) {
 
 class CudaPlanner final : public Planner {
  public:
-  CudaPlanner(const Backend& backend, cudaMemPool_t pool, gpu::PlanBuilder gather,
-              gpu::StripPlanner strips)
-      : backend_(backend), pool_(pool), gather_(std::move(gather)), strips_(std::move(strips)) {}
+  CudaPlanner(cudaMemPool_t pool, gpu::PlanBuilder gather, gpu::StripPlanner strips)
+      : pool_(pool), gather_(std::move(gather)), strips_(std::move(strips)) {}
 
   absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                          int channels, Stream& stream) override {
+                                                          PoolKernel kernel,
+                                                          Stream& stream) override {
     const gpu::StreamContext context{CudaStream::HandleOf(stream), pool_};
-    if (!backend_.PoolsAnyLayout(projection, channels)) {
-      BEV_ASSIGN_OR_RETURN(gpu::Plan plan, FromPool(gather_.Build(projection, context)));
+    if (kernel == PoolKernel::kGather) {
+      BEV_ASSIGN_OR_RETURN(gpu::Plan plan, FromPool(gather_.BuildAsync(projection, context)));
       return std::make_shared<CudaPlan>(std::move(plan));
     }
     BEV_ASSIGN_OR_RETURN(gpu::StripPlan plan,
@@ -44,13 +44,11 @@ class CudaPlanner final : public Planner {
   }
 
   void Finish(BackendPlan& plan) override {
-    const auto* gather = std::get_if<gpu::Plan>(&static_cast<CudaPlan&>(plan).plan);
-    plan.points_per_camera =
-        gather != nullptr ? gather->points_per_camera() : strips_.points_per_camera();
+    const bool gather = std::holds_alternative<gpu::Plan>(static_cast<CudaPlan&>(plan).plan);
+    plan.points_per_camera = gather ? gather_.points_per_camera() : strips_.points_per_camera();
   }
 
  private:
-  const Backend& backend_;
   cudaMemPool_t pool_;
   gpu::PlanBuilder gather_;
   gpu::StripPlanner strips_;
@@ -86,17 +84,21 @@ class CudaBackend final : public Backend {
     return {.scratch = gpu::ResizeScratchBytes(images, input)};
   }
 
-  int64_t PlanBytes(const Projection& projection, int channels) const override {
-    return PoolsAnyLayout(projection, channels) ? gpu::StripPlanBytes(projection)
-                                                : gpu::Plan::TypicalBytes(projection);
+  PoolKernel ChoosePoolKernel(const Projection& projection, const EncodedView& inputs,
+                              PlanUse use) const override {
+    const bool quicker = use == PlanUse::kOnce ? gpu::StripsTakeShape(projection, inputs.channels)
+                                               : gpu::StripsPoolFaster(projection, inputs);
+    return strips_ && quicker ? PoolKernel::kStrips : PoolKernel::kGather;
   }
 
-  bool PoolsAnyLayout(const Projection& projection, int channels) const override {
-    return strips_ && gpu::StripsTakeShape(projection, channels);
+  int64_t PlanBytes(const Projection& projection, PoolKernel kernel) const override {
+    return kernel == PoolKernel::kStrips ? gpu::StripPlanBytes(projection)
+                                         : gpu::Plan::TypicalBytes(projection);
   }
 
-  KernelMemory PoolMemory(const Projection& projection, const EncodedView& inputs) const override {
-    if (!PoolsAnyLayout(projection, inputs.channels)) return {};
+  KernelMemory PoolMemory(const Projection& projection, PoolKernel kernel,
+                          const EncodedView& inputs) const override {
+    if (kernel == PoolKernel::kGather) return {};
     return {.scratch = gpu::ScratchBytes(projection, inputs)};
   }
 
@@ -147,7 +149,7 @@ class CudaBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Planner>> CreatePlanner() override {
     BEV_ASSIGN_OR_RETURN(gpu::PlanBuilder gather, gpu::PlanBuilder::Create());
     BEV_ASSIGN_OR_RETURN(gpu::StripPlanner strips, gpu::StripPlanner::Create());
-    return std::make_unique<CudaPlanner>(*this, pool_.get(), std::move(gather), std::move(strips));
+    return std::make_unique<CudaPlanner>(pool_.get(), std::move(gather), std::move(strips));
   }
 
   std::unique_ptr<JpegDecoder> CreateJpegDecoder() override {

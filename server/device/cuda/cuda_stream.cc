@@ -99,9 +99,8 @@ absl::Status CudaStream::PoolAsync(const BackendPlan& plan, const EncodedView& i
     return gpu::PoolAsync(*strips, inputs, grid, scratch, get(),
                           {&flags.pool, &flags.depth, &flags.features});
   }
-  return gpu::PoolAsync(std::get<gpu::Plan>(kind), {inputs.depth.data, inputs.depth.dtype},
-                        {inputs.features.data, inputs.features.dtype, inputs.channels}, grid, get(),
-                        &flags.pool);
+  return gpu::PoolAsync(std::get<gpu::Plan>(kind), inputs.dense_depth(), inputs.dense_features(),
+                        grid, get(), &flags.pool);
 }
 
 absl::Status CudaStream::JoinGridsAsync(const JoinJob& job, PoolFlags* flags) {

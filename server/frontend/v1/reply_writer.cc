@@ -154,6 +154,8 @@ void WriteModel(const Model& model, v1::Model& out) {
   WritePreprocessing(model.settings, *out.mutable_preprocessing());
   out.mutable_cameras()->Add(model.settings.cameras.begin(), model.settings.cameras.end());
   out.set_strict_cameras(model.settings.strict_cameras);
+  out.set_splat(view.grid.splat == Splat::kBilinear ? v1::SPLAT_BILINEAR : v1::SPLAT_NEAREST);
+  if (model.settings.depth_threshold) out.set_depth_threshold(*model.settings.depth_threshold);
   if (const std::optional<HistorySettings>& history = model.settings.history) {
     out.mutable_history()->set_frames(history->frames);
     out.mutable_history()->set_spacing_seconds(history->spacing_seconds);
