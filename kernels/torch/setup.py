@@ -1,0 +1,47 @@
+"""Compiles the operator against the installed PyTorch, with CUDA kernels if that has CUDA."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from setuptools import setup
+
+if importlib.util.find_spec("torch") is None:
+    sys.exit("error: install PyTorch first, and then give pip --no-build-isolation")
+
+import torch
+from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
+
+KERNELS = Path(__file__).resolve().parents[1]
+SOURCES = KERNELS / "torch/csrc"
+RELEASE = ".".join(torch.__version__.split(".")[:2])
+
+if torch.__version__ < "2.6":
+    sys.exit(f"error: bevserve-torch needs PyTorch 2.6 or later, and this is {torch.__version__}")
+
+sources = [SOURCES / f"{name}.cc" for name in ("arguments", "autograd", "cpu_operators", "library")]
+if torch.version.cuda:
+    sources += [SOURCES / "cuda_operators.cc", *SOURCES.glob("*.cu")]
+    sources.append(KERNELS / "cuda/gather/build.cu")
+
+# Without contraction, a point falls in the same cell as it does in the server.
+flags = {
+    "cxx": ["-O2", "-g0", "-ffp-contract=off", "-fopenmp"],
+    "nvcc": ["-O3", "--fmad=false", "-Xcompiler=-ffp-contract=off"],
+}
+# PyTorch turns these conversions off for the sake of its own 16-bit types.
+flags["nvcc"] += ["-U__CUDA_NO_HALF_CONVERSIONS__", "-U__CUDA_NO_BFLOAT16_CONVERSIONS__"]
+
+extension = (CUDAExtension if torch.version.cuda else CppExtension)(
+    "bevserve_torch._operators",
+    list(map(str, sources)),
+    include_dirs=[str(KERNELS.parent)],
+    extra_compile_args=flags,
+    py_limited_api=True,  # It uses nothing of Python's, so one wheel serves every Python.
+)
+setup(
+    install_requires=[f"torch=={RELEASE}.*"],
+    ext_modules=[extension],
+    cmdclass={"build_ext": BuildExtension.with_options(no_python_abi_suffix=True)},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)
