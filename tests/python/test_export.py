@@ -5,6 +5,7 @@ import copy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -119,6 +120,12 @@ def test_settings_come_from_the_model_and_its_configuration(exported):
         "min_radius": [4, 1],
         "post_max_size": 1,
     }
+
+
+def test_a_swapped_in_operators_form_of_pooling_is_kept(exported):
+    model, form = mimics.BEVDet(), {"splat": "bilinear", "depth_threshold": 0.001}
+    model.img_view_transformer.bev_pool = SimpleNamespace(settings=form.copy)
+    assert form.items() <= exported(model).items()
 
 
 def test_the_dump_is_of_the_first_sample_at_a_scenes_start(drive, tmp_path):

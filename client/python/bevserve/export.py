@@ -379,6 +379,11 @@ def _box_rows(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     return torch.cat([boxes, scores[..., None], labels[..., None].to(boxes.dtype)], -1)
 
 
+def _form_of_pooling(module: Any) -> dict[str, Any]:
+    """For a module that bevserve_torch.swap_in has changed, the settings that it pools with."""
+    return dict(module.bev_pool.settings()) if hasattr(module, "bev_pool") else {}
+
+
 def _history(frames: int, step: int, key_frame_seconds: float) -> dict[str, Any]:
     """What every temporal model's `history` has. `step` is in key frames."""
     if not key_frame_seconds > 0:
@@ -469,6 +474,7 @@ def _bevdet_geometry(view: Any, data_config: Any) -> dict[str, Any]:
         "grid": {f"{axis}_range": view.grid_config[axis] for axis in "xyz"},
         "axes": "yx",
         "channels": view.out_channels,
+        **_form_of_pooling(view),
     }
 
 
@@ -720,6 +726,7 @@ def export_lss(
         "grid": {f"{axis}_range": network.grid_conf[f"{axis}bound"] for axis in "xyz"},
         "axes": "xy",
         "channels": camera.C,
+        **_form_of_pooling(network),
     }
     _check_sample(sample[0], sample[4], entry["input_size"])
     if hasattr(camera.trunk, "set_swish"):
