@@ -23,8 +23,6 @@ auto FindOperator(const char* name) {
 struct PoolFunction : torch::autograd::Function<PoolFunction> {
   static constexpr size_t kArguments =
       c10::guts::function_traits<PoolSignature>::number_of_parameters;
-  using SavedGrid = std::tuple<std::vector<double>, std::vector<double>, std::vector<int64_t>, bool,
-                               bool, bool, std::optional<double>>;
 
   // NOLINTNEXTLINE(readability-identifier-naming)
   static Tensor forward(AutogradContext* context, const Tensor& depth, const Tensor& features,
@@ -35,8 +33,10 @@ struct PoolFunction : torch::autograd::Function<PoolFunction> {
     // Transposed here, once for both passes.
     const Tensor transposed = features.movedim(2, -1).contiguous().movedim(-1, 2);
     context->save_for_backward({depth, transposed, rays, depths});
-    context->saved_data["grid"] =
-        SavedGrid(lows.vec(), steps.vec(), cells.vec(), rows_are_x, floor, bilinear, threshold);
+    context->saved_data = {{"lows", lows},          {"steps", steps},
+                           {"cells", cells},        {"rows_are_x", rows_are_x},
+                           {"floor", floor},        {"bilinear", bilinear},
+                           {"threshold", threshold}};
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     return kPool.call(depth, transposed, rays, depths, lows, steps, cells, rows_are_x, floor,
                       bilinear, threshold, fp32_grid, channels_last);
@@ -49,11 +49,12 @@ struct PoolFunction : torch::autograd::Function<PoolFunction> {
         !at::GradMode::is_enabled(),
         "bevserve::pool has no second derivative, so create_graph must be False");
     const variable_list saved = context->get_saved_variables();
-    const auto [lows, steps, cells, rows_are_x, floor, bilinear, threshold] =
-        context->saved_data["grid"].to<SavedGrid>();
-    const auto [for_depth, for_features] =
-        kBackward.call(upstream[0], saved[0], saved[1], saved[2], saved[3], lows, steps, cells,
-                       rows_are_x, floor, bilinear, threshold);
+    const auto& grid = context->saved_data;
+    const auto [for_depth, for_features] = kBackward.call(
+        upstream[0], saved[0], saved[1], saved[2], saved[3], grid.at("lows").toDoubleVector(),
+        grid.at("steps").toDoubleVector(), grid.at("cells").toIntVector(),
+        grid.at("rows_are_x").toBool(), grid.at("floor").toBool(), grid.at("bilinear").toBool(),
+        grid.at("threshold").toOptional<double>());
     variable_list gradients{for_depth, for_features.movedim(-1, 2)};
     gradients.resize(kArguments);
     return gradients;
