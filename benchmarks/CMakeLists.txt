@@ -1,7 +1,7 @@
 add_library(bevserve_workload workload.cc)
 target_link_libraries(bevserve_workload PUBLIC bevserve::client bevserve_frontend)
 
-add_executable(pool_bench gpu_timer.cc plain_pool.cu pool_bench.cc)
+add_executable(pool_bench gpu_timer.cc plain_pool.cu pool_bench.cc pool_shapes.cc)
 target_link_libraries(pool_bench PRIVATE nlohmann_json::nlohmann_json)
 add_executable(lane_bench lane_bench.cc)
 add_executable(soak_client soak_client.cc)

@@ -8,8 +8,10 @@
 namespace bevserve::bench {
 namespace {
 
-constexpr int kWarmUps = 10;
-constexpr int kRuns = 101;
+constexpr int kWarmUps = 3;
+constexpr int kReplays = 11;
+constexpr int kRunsInGraph = 20;
+constexpr int kEagerRuns = 101;
 constexpr int64_t kFlushBytes = int64_t{256} << 20;  // several times any L2
 
 }  // namespace
@@ -20,34 +22,37 @@ absl::StatusOr<GpuTimer> GpuTimer::Create(gpu::StreamContext context) {
   BEV_ASSIGN_OR_RETURN(timer.flush_, gpu::DeviceBuffer::AllocateAsync(kFlushBytes, context));
   BEV_ASSIGN_OR_RETURN(timer.start_, gpu::MakeEvent());
   BEV_ASSIGN_OR_RETURN(timer.stop_, gpu::MakeEvent());
+  BEV_ASSIGN_OR_RETURN(timer.flush_microseconds_,
+                       timer.TimeReplay([] { return absl::OkStatus(); }));
   return timer;
 }
 
 absl::StatusOr<double> GpuTimer::TimeReplay(const Enqueue& work) const {
   BEV_RETURN_IF_CUDA_ERROR(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal),
                            "capturing");
-  BEV_RETURN_IF_ERROR(work());
+  for (int run = 0; run < kRunsInGraph; ++run) {
+    BEV_RETURN_IF_CUDA_ERROR(cudaMemsetAsync(flush_.data(), run, kFlushBytes, stream_), "flushing");
+    BEV_RETURN_IF_ERROR(work());
+  }
   cudaGraph_t captured = nullptr;
   BEV_RETURN_IF_CUDA_ERROR(cudaStreamEndCapture(stream_, &captured), "capturing");
   const gpu::Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
   cudaGraphExec_t instantiated = nullptr;
   BEV_RETURN_IF_CUDA_ERROR(cudaGraphInstantiate(&instantiated, captured), "instantiating");
   const gpu::Owned<cudaGraphExec_t, cudaGraphExecDestroy> replay(instantiated);
-  return Median(/*flush=*/true,
-                [&] { return gpu::ToStatus(cudaGraphLaunch(instantiated, stream_), "replaying"); });
+  BEV_ASSIGN_OR_RETURN(const double microseconds, Median(kReplays, [&] {
+                         return gpu::ToStatus(cudaGraphLaunch(instantiated, stream_), "replaying");
+                       }));
+  return microseconds / kRunsInGraph - flush_microseconds_;
 }
 
 absl::StatusOr<double> GpuTimer::TimeEager(const Enqueue& work) const {
-  return Median(/*flush=*/false, work);
+  return Median(kEagerRuns, work);
 }
 
-absl::StatusOr<double> GpuTimer::Median(bool flush, const Enqueue& work) const {
+absl::StatusOr<double> GpuTimer::Median(int runs, const Enqueue& work) const {
   std::vector<double> times;
-  for (int run = -kWarmUps; run < kRuns; ++run) {
-    if (flush) {
-      BEV_RETURN_IF_CUDA_ERROR(cudaMemsetAsync(flush_.data(), run, kFlushBytes, stream_),
-                               "flushing");
-    }
+  for (int run = -kWarmUps; run < runs; ++run) {
     BEV_RETURN_IF_CUDA_ERROR(cudaEventRecord(start_.get(), stream_), "timing");
     BEV_RETURN_IF_ERROR(work());
     BEV_RETURN_IF_CUDA_ERROR(cudaEventRecord(stop_.get(), stream_), "timing");

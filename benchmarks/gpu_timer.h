@@ -14,19 +14,21 @@ class GpuTimer {
 
   static absl::StatusOr<GpuTimer> Create(gpu::StreamContext context);
 
-  // Captures the work in a graph, and replays it with L2 flushed before each run.
+  // Replays a graph that runs the work 20 times, each after a flush of L2, whose own time it takes
+  // off.
   absl::StatusOr<double> TimeReplay(const Enqueue& work) const;
 
   // Enqueues the work anew on an idle stream each time, so the host's part is counted too.
   absl::StatusOr<double> TimeEager(const Enqueue& work) const;
 
  private:
-  absl::StatusOr<double> Median(bool flush, const Enqueue& work) const;
+  absl::StatusOr<double> Median(int runs, const Enqueue& work) const;
 
   cudaStream_t stream_ = nullptr;
   gpu::DeviceBuffer flush_;
   gpu::Event start_;
   gpu::Event stop_;
+  double flush_microseconds_ = 0;  // what a replay spends on each flush
 };
 
 }  // namespace bevserve::bench

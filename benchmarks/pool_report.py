@@ -1,6 +1,6 @@
-"""Runs pool_bench, times the plan as PyTorch builds it, prints the tables and draws the chart.
+"""Runs pool_bench, times the plan as PyTorch builds it, prints the tables and draws the roofline.
 
-Run from the top folder on a GPU host: python3 -m benchmarks.pool_report GOLDEN docs/pooling.svg
+Run from the top folder on a GPU host: python3 -m benchmarks.pool_report SAMPLES docs/roofline.svg
 """
 
 import argparse
@@ -77,88 +77,109 @@ def pytorch_plan_microseconds(sample: Path, preset: Any, points: int) -> float:
     return statistics.median(times)
 
 
-def with_plan(row: Any, kernel: str) -> float:
-    return float(
-        row["last"]["strips_with_plan"]
-        if kernel == "strips"
-        else row["gather_plan"] + row["last"]["gather"]
-    )
+def copy_bytes_per_microsecond() -> float:
+    """Of a copy far larger than L2, counting the bytes read and the bytes written."""
+    source, target = torch.randn(2, 1 << 28, device="cuda")
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    target.copy_(source)
+    start.record()
+    target.copy_(source)
+    stop.record()
+    stop.synchronize()
+    return 2 * source.nbytes / (1e3 * float(start.elapsed_time(stop)))
 
 
-def draw(rows: list[Any], path: Path) -> None:
+def for_fixed_rig(times: Any) -> float:
+    return float(times[times.get("fixed_rig", "gather")])
+
+
+def for_moving_rig(row: Any) -> float:
+    last = row["last"]
+    return float(last.get("strips_with_plan", row["gather_plan"] + last["gather"]))
+
+
+def draw_roofline(rows: list[Any], path: Path) -> None:
+    """Counts a multiply and an add for each channel of each kept point, and each byte once."""
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
-    alone = {"plain": "C7", "gather": "C0", "strips": "C1", "copy": "C2"}
-    for panel, title, kernels in zip(
-        panels,
-        ("Pooling", "Planning and pooling"),
-        (list(alone), ["gather", "strips"]),
-        strict=True,
-    ):
-        for i, kernel in enumerate(kernels):
-            times = [
-                (row | row["last"])[kernel] if len(kernels) > 2 else with_plan(row, kernel)
-                for row in rows
-            ]
-            places = [n + 0.8 * (i + 0.5) / len(kernels) - 0.4 for n in range(len(rows))]
-            bars = panel.barh(places, times, 0.8 / len(kernels), label=kernel, color=alone[kernel])
-            panel.bar_label(bars, fmt="%.0f", fontsize=8, padding=2)
-        panel.set(
-            title=title,
-            xlabel="microseconds, fp16",
-            yticks=range(len(rows)),
-            yticklabels=[row["preset"] for row in rows],
+    figure, panel = pyplot.subplots(figsize=(8, 4.5), layout="constrained")
+    bandwidth, ends = copy_bytes_per_microsecond() / 1e6, (0.25, 50)
+    panel.plot(ends, [bandwidth * end for end in ends], "k", label=f"memory, {bandwidth:.1f} TB/s")
+    operations = [2 * row["points"] * row["channels"] for row in rows]
+    intensities = [count / row["bytes"] for count, row in zip(operations, rows, strict=True)]
+    for kernel, marker in (("copy", "_k"), ("strips", "sC1"), ("gather", "oC0"), ("plain", "xC7")):
+        times = [(row | row["last"])[kernel] for row in rows]
+        rates = [count / spent / 1e6 for count, spent in zip(operations, times, strict=True)]
+        panel.plot(intensities, rates, marker, label=kernel)
+    for intensity, row in zip(intensities, rows, strict=True):
+        panel.annotate(
+            row["shape"],
+            (intensity, 1.1 * bandwidth * intensity),
+            ha="center",
+            rotation=90,
+            fontsize=8,
         )
-        panel.legend()
-    panels[0].invert_yaxis()
+    panel.set(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="TFLOP/s, in fp16")
+    panel.set_ylim(top=1000)
+    panel.legend(loc="upper left")
     figure.savefig(path, metadata={"Date": None})
+
+
+def print_table(heads: str, rows: list[list[Any]]) -> None:
+    print(f"\n| {heads} |\n|---|" + "--:|" * heads.count("|"))
+    for row in rows:
+        print(
+            "|", " | ".join(f"{cell:.1f}" if isinstance(cell, float) else cell for cell in row), "|"
+        )
+
+
+def pooling_cells(row: Any) -> list[Any]:
+    last, logits = row["last"], row.get("logits", {})
+    return [
+        row["shape"],
+        row["copy"],
+        last["plain"],
+        last["gather"],
+        last.get("strips", ""),
+        f"{last['plain'] / for_fixed_rig(last):.1f}x",
+        for_fixed_rig(row["first"]),
+        row["gather_with_threshold"],
+        logits.get("gather", ""),
+        logits.get("strips", ""),
+    ]
+
+
+def planning_cells(row: Any, preset: Any, sample: Path) -> list[Any]:
+    ours = for_moving_rig(row)
+    cells = [row["shape"], f"{row['points']:,}", f"{row['gather_plan']:.0f}", f"{ours:.0f}"]
+    if row["shape"] not in _IN_PYTORCH:
+        return [*cells, "", ""]
+    theirs = pytorch_plan_microseconds(sample, preset, row["points"]) + row["last"]["plain"]
+    return [*cells, f"{theirs:,.0f}", f"{theirs / ours:.0f}x"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sample", type=Path, help="its rig has 1600 x 900 cameras")
+    parser.add_argument("samples", type=Path, help="with bevdet-golden and fisheye-parking")
     parser.add_argument("chart", type=Path)
     args = parser.parse_args()
     rows = list(
-        map(json.loads, subprocess.check_output([BIN / "pool_bench", args.sample]).splitlines())
+        map(json.loads, subprocess.check_output([BIN / "pool_bench", args.samples]).splitlines())
     )
-    print(
-        "| preset | dtype | copy | plain | gather | strips | best gain | "
-        "gather, first | strips, first | gather, logits | strips, logits |"
+    floats, halves = ([row for row in rows if row["dtype"] == dtype] for dtype in ("fp32", "fp16"))
+    for table in halves, floats:
+        print_table(
+            f"{table[0]['dtype']} | copy | plain | gather | strips | gain | channels first | "
+            "gather, threshold | gather, logits | strips, logits",
+            list(map(pooling_cells, table)),
+        )
+    presets, golden = describe_presets(), args.samples / "bevdet-golden"
+    print_table(
+        "shape | points | gather's plan | plan and pool | PyTorch's plan and plain | gain",
+        [planning_cells(row, presets.get(row["shape"]), golden) for row in halves],
     )
-    print("|---|---|" + "--:|" * 9)
-    for row in rows:
-        last, first = row["last"], row["first"]
-        times = [row["copy"], last["plain"], last["gather"], last["strips"]]
-        others = [
-            first["gather"],
-            first["strips"],
-            last["gather_from_logits"],
-            last["strips_from_logits"],
-        ]
-        cells = [
-            *(f"{t:.1f}" for t in times),
-            f"{times[1] / min(times[2:]):.1f}x",
-            *(f"{t:.1f}" for t in others),
-        ]
-        print(f"| {row['preset']} | {row['dtype']} | {' | '.join(cells)} |")
-    halves = [row for row in rows if row["dtype"] == "fp16"]
-    print(
-        "\n| preset | points | gather | strips | the server uses | PyTorch's plan and plain | "
-        "gain |\n|---|--:|--:|--:|---|--:|--:|"
-    )
-    presets = describe_presets()
-    for row in halves:
-        versus = " | "
-        if row["preset"] in _IN_PYTORCH:
-            theirs = (
-                pytorch_plan_microseconds(args.sample, presets[row["preset"]], row["points"])
-                + row["last"]["plain"]
-            )
-            versus = f"{theirs:,.0f} | {theirs / with_plan(row, row['chosen']):.0f}x"
-        ours = f"{with_plan(row, 'gather'):.0f} | {with_plan(row, 'strips'):.0f} | {row['chosen']}"
-        print(f"| {row['preset']} | {row['points']:,} | {ours} | {versus} |")
-    draw(halves, args.chart)
+    # `pitched` would lie on top of `bevfusion`.
+    drawn = [row for row in halves if "strips" in row["last"] and row["shape"] != "pitched"]
+    draw_roofline(drawn, args.chart)
 
 
 if __name__ == "__main__":

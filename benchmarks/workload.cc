@@ -12,12 +12,16 @@
 
 namespace bevserve::bench {
 
+absl::StatusOr<Rig> LoadRig(const std::filesystem::path& sample) {
+  BEV_ASSIGN_OR_RETURN(const v1::Rig message, ParseFile(sample / "rig.json", client::ParseRig));
+  return ReadRig(message);
+}
+
 absl::StatusOr<Workload> LoadWorkload(std::string_view preset,
                                       const std::filesystem::path& sample) {
   BEV_ASSIGN_OR_RETURN(const std::vector<Model> presets, Presets());
   BEV_ASSIGN_OR_RETURN(const Model* model, FindModel(presets, preset));
-  BEV_ASSIGN_OR_RETURN(const v1::Rig message, ParseFile(sample / "rig.json", client::ParseRig));
-  BEV_ASSIGN_OR_RETURN(Rig rig, ReadRig(message));
+  BEV_ASSIGN_OR_RETURN(Rig rig, LoadRig(sample));
   return Workload{model->view, std::move(rig)};
 }
 
@@ -35,7 +39,7 @@ int Main(int argc, char** argv,
          const std::function<absl::Status(const std::filesystem::path&)>& run) {
   const absl::Status status =
       argc == 2 ? run(argv[1])
-                : Invalid("usage: ", argv[0], " SAMPLE_DIR (a folder with rig.json)");
+                : Invalid("usage: ", argv[0], " FOLDER; docs/performance.md says which");
   if (!status.ok()) std::cerr << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }

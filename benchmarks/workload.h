@@ -21,12 +21,14 @@ struct Workload {
   Rig rig;
 };
 
+absl::StatusOr<Rig> LoadRig(const std::filesystem::path& sample);
+
 absl::StatusOr<Workload> LoadWorkload(std::string_view preset, const std::filesystem::path& sample);
 
 // The bytes of `count` values drawn evenly from [low, high).
 std::string RandomValues(int64_t count, DType dtype, float low, float high);
 
-// Runs a benchmark whose one argument is a sample folder, and returns the exit code.
+// Runs a benchmark whose one argument is a folder, and returns the exit code.
 int Main(int argc, char** argv,
          const std::function<absl::Status(const std::filesystem::path&)>& run);
 
