@@ -86,7 +86,7 @@ def copy_bytes_per_microsecond() -> float:
     target.copy_(source)
     stop.record()
     stop.synchronize()
-    return 2 * source.nbytes / (1e3 * float(start.elapsed_time(stop)))
+    return 2 * int(source.nbytes) / (1e3 * float(start.elapsed_time(stop)))
 
 
 def for_fixed_rig(times: Any) -> float:

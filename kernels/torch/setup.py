@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from setuptools import setup
@@ -32,7 +33,8 @@ flags = {
 # PyTorch turns these conversions off for the sake of its own 16-bit types.
 flags["nvcc"] += ["-U__CUDA_NO_HALF_CONVERSIONS__", "-U__CUDA_NO_BFLOAT16_CONVERSIONS__"]
 
-extension = (CUDAExtension if torch.version.cuda else CppExtension)(
+make_extension: Callable[..., object] = CUDAExtension if torch.version.cuda else CppExtension
+extension = make_extension(
     "bevserve_torch._operators",
     list(map(str, sources)),
     include_dirs=[str(KERNELS.parent)],

@@ -74,23 +74,16 @@ def swap_in(model: nn.Module, **settings: Any) -> BevPool:
     `settings`, such as `splat`, go to the BevPool, which is returned. The state dict is unchanged.
     """
     for module in model.modules():
+        # A partial, unlike a closure, follows its module through deepcopy, as for an EMA.
         if hasattr(module, "voxel_pooling_v2") and hasattr(module, "grid_config"):
-            method, replacement, found = (
-                "view_transform",
-                partial(_bevdet_view_transform, module),
-                _bevdet_settings(module),
-            )
+            pool = BevPool(**_bevdet_settings(module) | settings)
+            vars(module)["view_transform"] = partial(_bevdet_view_transform, module)
         elif hasattr(module, "get_voxels") and hasattr(module, "camencode"):
-            method, replacement, found = (
-                "get_voxels",
-                partial(_lss_get_voxels, module),
-                _lss_settings(module),
-            )
+            pool = BevPool(**_lss_settings(module) | settings)
+            vars(module)["get_voxels"] = partial(_lss_get_voxels, module)
         else:
             continue
-        module.bev_pool = pool = BevPool(**found | settings)
-        # A partial, unlike a closure, follows its module through deepcopy, as for an EMA.
-        setattr(module, method, replacement)
+        module.bev_pool = pool
         return pool
     raise ValueError(
         f"{type(model).__name__} has neither BEVDet's LSSViewTransformer nor LSS's LiftSplatShoot; "
