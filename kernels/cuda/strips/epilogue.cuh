@@ -92,7 +92,7 @@ class StripEpilogue {
   template <typename Out>
   using Probe = std::conditional_t<std::is_same_v<Out, __half>, __half2, float>;
   __device__ static bool AllFinite(float probe) { return probe == 0; }
-  __device__ static bool AllFinite(__half2 probe) { return __hbeq2(probe, __half2{}); }
+  __device__ static bool AllFinite(const __half2& probe) { return __hbeq2(probe, __half2{}); }
 
   template <int N>
   __device__ void StoreVector(uint32_t index, Vector<float, N> sums, float& probe) const {

@@ -150,6 +150,31 @@ __device__ inline void ListEndpoints(const Ranks& ranks, int first, TraceSharedM
   }
 }
 
+// Labels the thread's points, notes the runs that they end, and returns how many are in the grid.
+__device__ inline uint32_t WriteLabels(const Ranks& ranks, int first, int count,
+                                       TraceSharedMemory& shared, uint16_t* labels) {
+  uint32_t points = 0;
+  // How many points just before the current one are in its cell, up to kLookBack.
+  int repeats = 0;
+#pragma unroll
+  for (int i = 0; i < kLookBack && first > 0; ++i)
+    repeats = shared.last_ranks[i][threadIdx.x - Strips::kRays] == ranks[0] ? repeats + 1 : 0;
+#pragma unroll
+  for (int k = 0; k < kDepthsPerThread; ++k) {
+    if (k > 0) repeats = ranks[k] == ranks[k - 1] ? min(repeats + 1, kLookBack) : 0;
+    uint32_t label = Strips::kOutsideLabel;
+    if (ranks[k] != FixedPointRay::kOutsideRank) {
+      const uint32_t number = shared.tiles.NumberOf(ranks[k] / Strips::kTileCells);
+      label = number * Strips::kTileCells + ranks[k] % Strips::kTileCells;
+      // Threads that write to one place all write the same.
+      if (repeats > 0) shared.long_runs[number][repeats - 1] = 1;
+      ++points;
+    }
+    if (k < count) labels[k * Strips::kRays] = static_cast<uint16_t>(label);
+  }
+  return points;
+}
+
 __device__ inline void TraceSegment(const PlannerArguments& a) {
   // Raw storage, since a __shared__ variable may not have a constructor.
   __shared__ std::aligned_storage_t<sizeof(TraceSharedMemory), alignof(TraceSharedMemory)> memory;
@@ -192,26 +217,7 @@ __device__ inline void TraceSegment(const PlannerArguments& a) {
   __syncthreads();
 
   uint16_t* labels = a.labels + ((segment.first_step + first) * Strips::kRays + row);
-  uint32_t points = 0;
-  // How many points just before the current one are in its cell, up to kLookBack.
-  int repeats = 0;
-#pragma unroll
-  for (int i = 0; i < kLookBack && first > 0; ++i)
-    repeats = shared.last_ranks[i][threadIdx.x - Strips::kRays] == ranks[0] ? repeats + 1 : 0;
-#pragma unroll
-  for (int k = 0; k < kDepthsPerThread; ++k) {
-    if (k > 0) repeats = ranks[k] == ranks[k - 1] ? min(repeats + 1, kLookBack) : 0;
-    uint32_t label = Strips::kOutsideLabel;
-    if (ranks[k] != FixedPointRay::kOutsideRank) {
-      const uint32_t number = tiles.NumberOf(ranks[k] / Strips::kTileCells);
-      label = number * Strips::kTileCells + ranks[k] % Strips::kTileCells;
-      // Threads that write to one place all write the same.
-      if (repeats > 0) shared.long_runs[number][repeats - 1] = 1;
-      ++points;
-    }
-    if (k < count) labels[k * Strips::kRays] = static_cast<uint16_t>(label);
-  }
-  points = WarpInclusiveSum(points);
+  const uint32_t points = WarpInclusiveSum(WriteLabels(ranks, first, count, shared, labels));
   if (threadIdx.x % kWarpSize == kWarpSize - 1) atomicAdd(&a.counters->points[top.camera], points);
   __syncthreads();
   for (uint32_t i = threadIdx.x; i < tiles.size(); i += PlannerTuning::kThreads) {

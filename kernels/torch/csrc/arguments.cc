@@ -90,10 +90,11 @@ TensorPair TraceRays(void (*run)(const TraceArguments&), const at::Tensor& intri
   const int64_t cameras = intrinsics.size(1);
   TORCH_CHECK_VALUE(cameras <= kMaxCameras, "intrinsics: got ", cameras,
                     " cameras; a rig has up to ", kMaxCameras);
-  TORCH_CHECK_VALUE(lens_models.size() == 1 || static_cast<int64_t>(lens_models.size()) == cameras,
-                    "lens: got ", lens_models.size(), " models for ", cameras, " cameras");
+  const auto lenses = static_cast<int64_t>(lens_models.size());
+  TORCH_CHECK_VALUE(lenses == 1 || lenses == cameras, "lens: got ", lenses, " models for ", cameras,
+                    " cameras");
   for (int64_t i = 0; i < cameras; ++i)
-    job.lens_models[i] = static_cast<LensModel>(lens_models[i % lens_models.size()]);
+    job.lens_models[i] = static_cast<LensModel>(lens_models[i % lenses]);
   job.shape = ShapeOf(samples * cameras, bins, feature_size.at(0), feature_size.at(1));
   job.cameras_per_sample = static_cast<int>(cameras);
   job.input = {static_cast<int>(input_size.at(1)), static_cast<int>(input_size.at(0))};

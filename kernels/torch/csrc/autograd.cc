@@ -29,7 +29,7 @@ struct PoolFunction : torch::autograd::Function<PoolFunction> {
                         const Tensor& rays, const Tensor& depths, Numbers lows, Numbers steps,
                         Integers cells, bool rows_are_x, bool floor, bool bilinear,
                         std::optional<double> threshold, bool fp32_grid, bool channels_last) {
-    static const auto kPool = FindOperator<PoolSignature>("bevserve::pool");
+    static const auto pool = FindOperator<PoolSignature>("bevserve::pool");
     // Transposed here, once for both passes.
     const Tensor transposed = features.movedim(2, -1).contiguous().movedim(-1, 2);
     context->save_for_backward({depth, transposed, rays, depths});
@@ -38,19 +38,20 @@ struct PoolFunction : torch::autograd::Function<PoolFunction> {
                            {"floor", floor},        {"bilinear", bilinear},
                            {"threshold", threshold}};
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return kPool.call(depth, transposed, rays, depths, lows, steps, cells, rows_are_x, floor,
-                      bilinear, threshold, fp32_grid, channels_last);
+    return pool.call(depth, transposed, rays, depths, lows, steps, cells, rows_are_x, floor,
+                     bilinear, threshold, fp32_grid, channels_last);
   }
 
   // NOLINTNEXTLINE(readability-identifier-naming)
   static variable_list backward(AutogradContext* context, const variable_list& upstream) {
-    static const auto kBackward = FindOperator<PoolBackwardSignature>("bevserve::pool_backward");
+    static const auto pool_backward =
+        FindOperator<PoolBackwardSignature>("bevserve::pool_backward");
     TORCH_CHECK_NOT_IMPLEMENTED(
         !at::GradMode::is_enabled(),
         "bevserve::pool has no second derivative, so create_graph must be False");
     const variable_list saved = context->get_saved_variables();
     const auto& grid = context->saved_data;
-    const auto [for_depth, for_features] = kBackward.call(
+    const auto [for_depth, for_features] = pool_backward.call(
         upstream[0], saved[0], saved[1], saved[2], saved[3], grid.at("lows").toDoubleVector(),
         grid.at("steps").toDoubleVector(), grid.at("cells").toIntVector(),
         grid.at("rows_are_x").toBool(), grid.at("floor").toBool(), grid.at("bilinear").toBool(),
