@@ -54,11 +54,12 @@ target_link_libraries(bevserve_telemetry
             nlohmann_json::nlohmann_json prometheus-cpp::core)
 
 add_library(bevserve_frontend
-    frontend/access.cc frontend/connection_limit.cc frontend/message_limits.cc
-    frontend/open_calls.cc frontend/pem.cc frontend/receive_budget.cc frontend/rpc_server.cc
+    frontend/access.cc frontend/call_state.cc frontend/connection_limit.cc frontend/message_limits.cc
+    frontend/open_calls.cc frontend/pem.cc frontend/receive_budget.cc frontend/router.cc
+    frontend/rpc_server.cc frontend/stream_call.cc frontend/unary_call.cc
     frontend/shared_memory/claims.cc frontend/shared_memory/regions.cc
-    frontend/v1/batch_call.cc frontend/v1/call_state.cc frontend/v1/reply_writer.cc
-    frontend/v1/request_reader.cc frontend/v1/service.cc frontend/v1/stream_call.cc)
+    frontend/v1/protocols.cc frontend/v1/reply_writer.cc frontend/v1/request_reader.cc
+    frontend/v1/service.cc)
 target_link_libraries(bevserve_frontend
     PUBLIC bevserve_messages bevserve_telemetry
     PRIVATE bevserve_service gRPC::grpc++_reflection OpenSSL::SSL)

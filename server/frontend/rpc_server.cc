@@ -15,6 +15,7 @@
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 #include "server/frontend/connection_limit.h"
+#include "server/frontend/router.h"
 #include "server/frontend/shared_memory/regions.h"
 #include "server/frontend/v1/service.h"
 
@@ -102,8 +103,11 @@ class RpcServer::Running {
           Metrics& metrics)
       : options_(options),
         receiving_(ReceiveQuota(options, pipeline)),
-        parts_{models, pipeline, metrics, calls_, receiving_},
-        access_(options.access, [this](const TlsFiles& files) { return Use(files); }) {}
+        access_(options.access, [this](const TlsFiles& files) { return Use(files); }),
+        parts_{options_, access_, models, pipeline, metrics, calls_, receiving_},
+        router_(parts_, services_) {
+    services_.push_back(MakeBevService(parts_));
+  }
 
   // Sets the port that was bound.
   absl::Status Listen(Address& address) {
@@ -126,7 +130,9 @@ class RpcServer::Running {
       builder.AddListeningPort("unix:" + options_.unix_socket, credentials);
     }
     BEV_RETURN_IF_ERROR(Within("--shared-memory-socket: ", ShareMemory()));
-    service_ = Service::Register(builder, parts_, options_, access_);
+    for (const std::unique_ptr<Service>& service : services_)
+      builder.RegisterService(&service->queries());
+    builder.RegisterCallbackGenericService(&router_);
     SetLimits(builder, options_);
     builder.SetResourceQuota(receiving_.quota());
     SetConnectionRules(builder, options_.stall_seconds, connection_limit_);
@@ -135,7 +141,8 @@ class RpcServer::Running {
     address.port = port_ = port;
     ReportCredentials();
     ReportConnections();
-    server_->GetHealthCheckService()->SetServingStatus("bevserve.v1.BevService", true);
+    for (const std::unique_ptr<Service>& service : services_)
+      server_->GetHealthCheckService()->SetServingStatus(std::string(service->name()), true);
     housekeeping_.emplace(Seconds(std::min(1.0, options_.stall_seconds / 4)), [this] { Tidy(); });
     return absl::OkStatus();
   }
@@ -253,11 +260,11 @@ class RpcServer::Running {
   const RpcOptions options_;
   OpenCalls calls_;
   ReceiveBudget receiving_;
-  ServerParts parts_;
   std::unique_ptr<SharedRegions> regions_;
   const std::shared_ptr<tls::InMemoryCertificateProvider> certificates_ =
       std::make_shared<tls::InMemoryCertificateProvider>();
   Access access_;
+  ServerParts parts_;
   int port_ = 0;
   int connection_limit_ = 0;
   std::atomic<bool> accepts_connections_ = true;
@@ -266,7 +273,8 @@ class RpcServer::Running {
   std::string token_problem_;
   std::string expiry_problem_;
   std::string connection_problem_;
-  std::unique_ptr<Service> service_;
+  std::vector<std::unique_ptr<Service>> services_;
+  Router router_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<Ticker> housekeeping_;
 };

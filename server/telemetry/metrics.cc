@@ -49,6 +49,8 @@ Histograms& MakeHistograms(prometheus::Registry& registry, const char* name, con
 
 }  // namespace
 
+std::string_view NameOf(Method method) { return kMethodNames[static_cast<size_t>(method)]; }
+
 struct Metrics::Series {
   struct OfModel {
     prometheus::Histogram* call_seconds = nullptr;
@@ -104,20 +106,20 @@ struct Metrics::Series {
                                         "The most gRPC connections that may be open.");
   Gauges& open_calls = MakeGauges(registry, "bevserve_open_calls", "Calls under way.");
   std::array<prometheus::Gauge*, kMethodNames.size()> open_calls_of{};
-  std::unordered_map<const Model*, OfModel> of_model;  // constant once constructed
+  std::unordered_map<std::string, OfModel> of_model;  // constant once constructed
 
-  prometheus::Counter& Calls(Method method, const Model* model, StatusCode code) {
+  prometheus::Counter& Calls(Method method, const std::string& model, StatusCode code) {
     return calls.Add({{"method", kMethodNames[static_cast<size_t>(method)]},
-                      {"model", model == nullptr ? "" : model->name},
+                      {"model", model},
                       {"code", absl::StatusCodeToString(code)}});
   }
 
-  prometheus::Counter& Frames(const Model& model, StatusCode code) {
-    return frames.Add({{"model", model.name}, {"code", absl::StatusCodeToString(code)}});
+  prometheus::Counter& Frames(const std::string& model, StatusCode code) {
+    return frames.Add({{"model", model}, {"code", absl::StatusCodeToString(code)}});
   }
 
   void Register(const Model& model) {
-    OfModel& series = of_model[&model];
+    OfModel& series = of_model[model.name];
     series.call_seconds = &call_seconds.Add({{"model", model.name}}, Buckets());
     if (model.encoder) {
       series.batch_frames = &batch_frames.Add(
@@ -137,12 +139,12 @@ struct Metrics::Series {
           &missing_cameras.Add({{"model", model.name}, {"camera", camera}});
     }
     for (const StatusCode code : kUsualCodes) {
-      Calls(Method::kInfer, &model, code);
-      Calls(Method::kInferStream, &model, code);
-      Frames(model, code);
+      Calls(Method::kInfer, model.name, code);
+      Calls(Method::kInferStream, model.name, code);
+      Frames(model.name, code);
     }
-    Frames(model, StatusCode::kFailedPrecondition);
-    Frames(model, StatusCode::kAborted);
+    Frames(model.name, StatusCode::kFailedPrecondition);
+    Frames(model.name, StatusCode::kAborted);
   }
 };
 
@@ -156,30 +158,30 @@ Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline, boo
   add_gauge("bevserve_cpu_fallback", "1 if --backend auto found no GPU.").Set(cpu_fallback ? 1 : 0);
   for (const Model& model : models) series_->Register(model);
   for (const Method method : {Method::kInfer, Method::kInferStream}) {
-    for (const StatusCode code : kUsualCodes) series_->Calls(method, nullptr, code);
-    series_->Calls(method, nullptr, StatusCode::kNotFound);
-    series_->Calls(method, nullptr, StatusCode::kUnauthenticated);
+    for (const StatusCode code : kUsualCodes) series_->Calls(method, "", code);
+    series_->Calls(method, "", StatusCode::kNotFound);
+    series_->Calls(method, "", StatusCode::kUnauthenticated);
   }
   for (size_t i = 0; i < kMethodNames.size(); ++i) {
     series_->open_calls_of[i] = &series_->open_calls.Add({{"method", kMethodNames[i]}});
   }
-  series_->Calls(Method::kListModels, nullptr, StatusCode::kOk);
+  series_->Calls(Method::kListModels, "", StatusCode::kOk);
 }
 
 Metrics::~Metrics() = default;
 
-void Metrics::RecordCall(Method method, const Model* model, StatusCode code, double seconds) {
+void Metrics::RecordCall(Method method, const std::string& model, StatusCode code, double seconds) {
   if (method == Method::kInfer && code == StatusCode::kOk) {
     series_->of_model.at(model).call_seconds->Observe(seconds);
   }
   series_->Calls(method, model, code).Increment();
 }
 
-void Metrics::RecordFrame(const Model& model, const absl::StatusOr<FrameResult>& result,
+void Metrics::RecordFrame(const std::string& model, const absl::StatusOr<FrameResult>& result,
                           double seconds) {
   series_->Frames(model, result.status().code()).Increment();
   if (!result.ok()) return;
-  const Series::OfModel& series = series_->of_model.at(&model);
+  const Series::OfModel& series = series_->of_model.at(model);
   series.frame_seconds->Observe(seconds);
   if (result->encoder_batch_frames > 0) series.batch_frames->Observe(result->encoder_batch_frames);
   series_->jpegs_on_device.Increment(result->jpegs_on_device);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,6 +14,9 @@ namespace bevserve {
 
 enum class Method : uint8_t { kInfer, kInferStream, kListModels };
 
+// As its service names it.
+std::string_view NameOf(Method method);
+
 // The server's Prometheus series. Every label's values come from the configuration or a fixed list,
 // never from a request. Thread-safe.
 class Metrics {
@@ -21,10 +25,11 @@ class Metrics {
   Metrics(const std::vector<Model>& models, const Pipeline& pipeline, bool cpu_fallback = false);
   ~Metrics();
 
-  // `model` is null if the call named none that is served. Only Infer's duration is kept.
-  void RecordCall(Method method, const Model* model, absl::StatusCode code, double seconds);
-
-  void RecordFrame(const Model& model, const absl::StatusOr<FrameResult>& result, double seconds);
+  // In these two, `model` is empty if the client named none that is served. Only a unary inference
+  // call's duration is kept.
+  void RecordCall(Method method, const std::string& model, absl::StatusCode code, double seconds);
+  void RecordFrame(const std::string& model, const absl::StatusOr<FrameResult>& result,
+                   double seconds);
 
   // For as long as a call is open: +1 and then -1.
   void CountOpenCall(Method method, int change);

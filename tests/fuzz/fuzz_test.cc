@@ -106,7 +106,7 @@ class RequestFuzz : public testing::TestWithParam<std::string> {
   // What passes validation is run too, since only running shows that it should not have.
   absl::Status Serve(const v1::Frame& message) {
     std::vector<Job> jobs(1);
-    BEV_ASSIGN_OR_RETURN(const Request request, RequestReader(model_).Read(message));
+    BEV_ASSIGN_OR_RETURN(const Request request, RequestReader().Read(message, model_));
     BEV_ASSIGN_OR_RETURN(jobs[0].frame, Validate(request, {OutputChoice()}));
     std::promise<absl::Status> promise;
     std::future<absl::Status> answer = promise.get_future();

@@ -57,7 +57,7 @@ absl::StatusOr<InputTensor> RequestReader::ReadInput(const v1::Tensor& message) 
   return tensor;
 }
 
-absl::StatusOr<Request> RequestReader::Read(const v1::Frame& message) {
+absl::StatusOr<Request> RequestReader::Read(const v1::Frame& message, ModelHandle model) {
   if (message.has_rig()) {
     rig_ = Within("rig.", ReadRig(message.rig()));
     if (absl::Status invalid = rig_.status(); !invalid.ok()) {
@@ -67,7 +67,7 @@ absl::StatusOr<Request> RequestReader::Read(const v1::Frame& message) {
     }
   }
   BEV_RETURN_IF_ERROR(rig_.status());
-  Request request{.model = model_,
+  Request request{.model = std::move(model),
                   .rig = *rig_,
                   .timestamp_ns = message.timestamp_ns(),
                   .history_only = message.history_only()};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,18 +18,16 @@ std::vector<OutputRequest> ReadOutputRequests(
 class RequestReader {
  public:
   // `regions` is null on a server that offers none.
-  explicit RequestReader(ModelHandle model, const SharedRegions* regions = nullptr)
-      : model_(std::move(model)), regions_(regions) {}
+  explicit RequestReader(const SharedRegions* regions = nullptr) : regions_(regions) {}
 
   // A rig in `message` replaces the last one, whatever else is wrong with the frame. Payloads are
   // not copied.
-  absl::StatusOr<Request> Read(const v1::Frame& message);
+  absl::StatusOr<Request> Read(const v1::Frame& message, ModelHandle model);
 
  private:
   absl::StatusOr<InputTensor> ReadInput(const v1::Tensor& message) const;
   absl::StatusOr<SharedBytes> Find(const v1::SharedRange& range) const;
 
-  ModelHandle model_;
   const SharedRegions* regions_;
   absl::StatusOr<Rig> rig_ = absl::FailedPreconditionError("rig: none has been sent on this call");
 };

@@ -2,23 +2,12 @@
 
 #include <memory>
 
-#include "server/frontend/access.h"
-#include "server/frontend/rpc_options.h"
-#include "server/frontend/v1/call_state.h"
-
-namespace grpc {
-class ServerBuilder;
-}
+#include "server/frontend/server_parts.h"
+#include "server/frontend/service.h"
 
 namespace bevserve {
 
-// BevService. It lets each inference call in or refuses it, from the call's headers alone.
-class Service {
- public:
-  // `access` must outlive the service, and the service the server that `builder` makes.
-  static std::unique_ptr<Service> Register(grpc::ServerBuilder& builder, ServerParts parts,
-                                           const RpcOptions& options, const Access& access);
-  virtual ~Service() = default;
-};
+// bevserve.v1.BevService. `parts` must outlive it.
+std::unique_ptr<Service> MakeBevService(const ServerParts& parts);
 
 }  // namespace bevserve

@@ -1,5 +1,3 @@
-#include <google/protobuf/util/message_differencer.h>
-
 #include <deque>
 #include <functional>
 #include <optional>
@@ -7,7 +5,8 @@
 
 #include "kernels/status_macros.h"
 #include "server/core/mutex.h"
-#include "server/frontend/v1/calls.h"
+#include "server/frontend/calls.h"
+#include "server/frontend/messages.h"
 
 namespace bevserve {
 namespace {
@@ -41,28 +40,27 @@ class StreamCall final : public Reactor,
                          public WatchedCall,
                          public std::enable_shared_from_this<StreamCall> {
  public:
-  StreamCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
-             Budget::Charge charge)
-      : context_(context),
-        sender_(std::move(sender)),
+  StreamCall(NewCall call, Budget::Charge charge)
+      : context_(call.context),
         charge_(std::move(charge)),
-        state_(parts, Method::kInferStream, context.deadline()) {}
+        state_(call.parts, call.context, call.method, std::move(call.sender)),
+        protocol_(std::move(call.protocol)) {}
 
   void Start() {
     self_ = shared_from_this();
-    state_.calls().Add(*this);
+    state_.parts().calls.Add(*this);
     const Update update(*this);
   }
 
  private:
   struct Reply {
-    v1::InferStreamResponse message;
-    Clock::time_point received = Clock::now();
+    IncomingFrame& frame() const { return exchange->frames.front(); }
+
+    std::unique_ptr<Exchange> exchange;
     bool admitted = false;
     int64_t leased_bytes = 0;
     MemoryBudget::Charge request_charge;  // until it is ready
     MemoryBudget::Charge id_charge;
-    SharedClaims::Claim claim;
     bool ready = false;
   };
 
@@ -146,7 +144,7 @@ class StreamCall final : public Reactor,
       state_.Close(status_);
     }
     charge_.Release();
-    state_.calls().Remove(*this);
+    state_.parts().calls.Remove(*this);
   }
 
   void Pump() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -173,11 +171,11 @@ class StreamCall final : public Reactor,
     }
     AdmitWaiting();
     if (!writing_ && !replies_.empty() && replies_.front().ready) {
-      if (!Serialise(replies_.front().message, write_bytes_).ok()) {
+      if (!replies_.front().exchange->WriteReply(write_bytes_).ok()) {
         state_.Cancel();
         return [] {};
       }
-      replies_.front().claim.reset();
+      replies_.front().exchange.reset();
       writing_ = true;
       AwaitClient(true);
       return [this, bytes = &write_bytes_] { StartWrite(bytes); };
@@ -196,64 +194,43 @@ class StreamCall final : public Reactor,
     const auto on_room = [weak = weak_from_this()] {
       if (const auto call = weak.lock()) call->OnRoomToRead();
     };
-    room_.emplace(state_.receiving(),
-                  ReceiveBudget::Request{
-                      .sender = sender_, .expected_bytes = last_frame_bytes_, .on_room = on_room});
+    room_.emplace(
+        state_.parts().receiving,
+        ReceiveBudget::Request{
+            .sender = state_.sender(), .expected_bytes = last_frame_bytes_, .on_room = on_room});
     has_room_ = room_->had_room();
     return has_room_;
   }
 
-  bool live() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return settings_.mode() == v1::STREAM_MODE_LIVE;
-  }
+  bool live() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return protocol_->is_live(); }
 
   // An error ends the stream, once the earlier frames are answered.
   absl::Status Receive() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const auto bytes = static_cast<int64_t>(read_bytes_.Length());
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): every read has a reservation
     MemoryBudget::Charge charge = room_->Settle(bytes);
-    v1::InferStreamRequest request;
-    BEV_RETURN_IF_ERROR(Parse(read_bytes_, request));
-    BEV_RETURN_IF_ERROR(ReadSettings(request));
-    if (!request.has_frame()) return absl::OkStatus();
+    BEV_ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, protocol_->Read(read_bytes_, state_));
+    if (!exchange) return absl::OkStatus();
     last_frame_bytes_ = bytes;
-    Reply& reply = replies_.emplace_back();
+    Reply& reply = replies_.emplace_back(std::move(exchange));
+    IncomingFrame& frame = reply.frame();
     reply.request_charge = std::move(charge);
-    reply.id_charge = state_.receiving().ChargeForId(request.frame().id());
+    reply.id_charge = state_.parts().receiving.ChargeForId(frame.id);
     id_bytes_ += reply.id_charge.bytes();
-    reply.message.set_sequence(frames_++);
-    absl::StatusOr<Job> job = state_.MakeJob(*request.mutable_frame(), reply.received,
-                                             *reply.message.mutable_result(), reply.claim);
-    if (!job.ok()) {
-      Complete(reply, job.status());
+    if (!frame.job.ok()) {
+      Complete(reply, frame.job.status());
       return absl::OkStatus();
     }
     if (!waiting_.empty()) DropWaiting(absl::AbortedError("dropped for a newer frame"));
-    waiting_.push_back(*std::move(job));
+    waiting_.push_back(*std::move(frame.job));
     waiting_reply_ = &reply;
     return absl::OkStatus();
   }
 
-  absl::Status ReadSettings(v1::InferStreamRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    // The stream keeps its settings, and fields that it does not know could be megabytes.
-    if (request.has_settings()) request.mutable_settings()->DiscardUnknownFields();
-    const v1::StreamSettings& sent = request.settings();
-    if (std::exchange(opened_, true)) {
-      const bool same = !request.has_settings() ||
-                        google::protobuf::util::MessageDifferencer::Equals(sent, settings_);
-      return same ? absl::OkStatus() : Invalid("settings: they cannot change; open another stream");
-    }
-    if (!request.has_settings()) return Invalid("settings: the first message must have them");
-    if (!v1::StreamMode_IsValid(sent.mode())) {
-      return Invalid("settings.mode: got ", sent.mode(), "; give LOSSLESS or LIVE");
-    }
-    settings_ = sent;
-    return Within("settings.", state_.Open(sent.model(), sent.outputs(), sender_));
-  }
-
   void AdmitWaiting() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const int window = live() ? StreamLimits::kLiveWindow : StreamLimits::kLosslessWindow;
-    const int64_t share = state_.pipeline().options().output_bytes / StreamLimits::kOutputShare;
+    const int64_t share =
+        state_.parts().pipeline.options().output_bytes / StreamLimits::kOutputShare;
     if (waiting_.empty() || awaiting_room_ || admitted_ >= window || leased_bytes_ >= share) return;
 
     Reply& reply = *waiting_reply_;
@@ -264,8 +241,8 @@ class StreamCall final : public Reactor,
     const auto on_room = [weak = weak_from_this()] {
       if (const auto call = weak.lock()) call->OnRoomInQueue();
     };
-    const absl::Status status = state_.pipeline().TrySubmit(
-        waiting_, {sender_.ForModel(state_.model().name), nullptr, on_room});
+    const absl::Status status = state_.parts().pipeline.TrySubmit(
+        waiting_, {state_.sender().ForModel(reply.frame().model), nullptr, on_room});
     if (status.ok()) {
       ++admitted_;
       reply.admitted = true;
@@ -285,19 +262,18 @@ class StreamCall final : public Reactor,
   }
 
   void Complete(Reply& reply, const absl::StatusOr<FrameResult>& result) const {
-    state_.Answer(result, reply.received, *reply.message.mutable_result());
+    state_.Answer(*reply.exchange, 0, result);
     reply.request_charge.Release();
-    if (!result.ok()) reply.claim.reset();
+    if (!result.ok()) reply.frame().claim.reset();
     reply.ready = true;
   }
 
   grpc::CallbackServerContext& context_;  // until OnDone()
-  const Sender sender_;
   Budget::Charge charge_;
   std::shared_ptr<StreamCall> self_;  // from Start() to OnDone()
   Mutex mutex_;
   CallState state_;
-  v1::StreamSettings settings_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<Protocol> protocol_ ABSL_GUARDED_BY(mutex_);
   grpc::ByteBuffer read_bytes_ ABSL_GUARDED_BY(mutex_);                     // gRPC's while reading_
   grpc::ByteBuffer write_bytes_ ABSL_GUARDED_BY(mutex_);                    // gRPC's while writing_
   std::optional<ReceiveBudget::Reservation> room_ ABSL_GUARDED_BY(mutex_);  // for the next message
@@ -305,12 +281,10 @@ class StreamCall final : public Reactor,
   std::deque<Reply> replies_ ABSL_GUARDED_BY(mutex_);  // unwritten, in order
   std::vector<Job> waiting_ ABSL_GUARDED_BY(mutex_);   // at most one: the frame not yet admitted
   Reply* waiting_reply_ ABSL_GUARDED_BY(mutex_) = nullptr;
-  int64_t frames_ ABSL_GUARDED_BY(mutex_) = 0;
   int admitted_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t leased_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t id_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
-  bool opened_ ABSL_GUARDED_BY(mutex_) = false;
   bool has_room_ ABSL_GUARDED_BY(mutex_) = false;
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool reads_ended_ ABSL_GUARDED_BY(mutex_) = false;
@@ -322,12 +296,10 @@ class StreamCall final : public Reactor,
 
 }  // namespace
 
-Reactor* StartStreamCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
-                         Budget::Charge charge) {
-  const auto call =
-      std::make_shared<StreamCall>(parts, context, std::move(sender), std::move(charge));
-  call->Start();
-  return call.get();
+Reactor* StartStreamCall(NewCall call, Budget::Charge charge) {
+  const auto reactor = std::make_shared<StreamCall>(std::move(call), std::move(charge));
+  reactor->Start();
+  return reactor.get();
 }
 
 }  // namespace bevserve

@@ -1,32 +1,25 @@
-// The reactors of the two inference calls. Each deletes itself when its call is done, and never
-// blocks one of gRPC's threads.
-//
-// They take gRPC's generic form, which starts a call at its headers and hands over raw bytes. A
-// typed unary handler would run only after gRPC had buffered and parsed whatever the client sent.
+// What every method does with gRPC's headers, bytes and statuses.
 #pragma once
 
-#include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/impl/proto_utils.h>
+#include <grpcpp/server_context.h>
 
-#include <memory>
 #include <string>
+#include <string_view>
 
-#include "bevserve/v1/service.pb.h"
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 #include "server/core/failure.h"
 #include "server/frontend/message_limits.h"
-#include "server/frontend/v1/call_state.h"
 
 namespace bevserve {
 
-using Reactor = grpc::ServerGenericBidiReactor;
-
-Reactor* StartBatchCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
-                        std::unique_ptr<QueuePlace> place);
-
-Reactor* StartStreamCall(ServerParts parts, grpc::CallbackServerContext& context, Sender sender,
-                         Budget::Charge charge);
+// Empty if the call has none of this name.
+inline std::string_view HeaderOf(const grpc::CallbackServerContext& context, const char* name) {
+  const auto header = context.client_metadata().find(name);
+  if (header == context.client_metadata().end()) return {};
+  return {header->second.data(), header->second.size()};
+}
 
 // The status to finish a call with.
 inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {

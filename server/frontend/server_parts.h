@@ -1,0 +1,27 @@
+#pragma once
+
+#include "server/exec/pipeline.h"
+#include "server/frontend/access.h"
+#include "server/frontend/open_calls.h"
+#include "server/frontend/receive_budget.h"
+#include "server/frontend/rpc_options.h"
+#include "server/model/registry.h"
+#include "server/telemetry/metrics.h"
+
+namespace bevserve {
+
+class SharedRegions;
+
+// What calls are served with. All of it outlives every call and every job.
+struct ServerParts {
+  const RpcOptions& options;
+  const Access& access;
+  const ModelRegistry& models;
+  Pipeline& pipeline;
+  Metrics& metrics;
+  OpenCalls& calls;
+  ReceiveBudget& receiving;
+  SharedRegions* regions = nullptr;  // null if it offers none
+};
+
+}  // namespace bevserve

@@ -1,0 +1,145 @@
+#include "server/frontend/v1/protocols.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <optional>
+#include <utility>
+
+#include "bevserve/v1/service.pb.h"
+#include "server/frontend/call_state.h"
+#include "server/frontend/messages.h"
+#include "server/frontend/v1/reply_writer.h"
+#include "server/frontend/v1/request_reader.h"
+
+namespace bevserve {
+namespace {
+
+// What a batch's or a stream's frames run on.
+struct Binding {
+  ModelHandle model;
+  std::vector<OutputChoice> outputs;
+  std::shared_ptr<Sequence> sequence;  // null unless the call keeps history
+};
+
+// `settings` is an InferRequest or a StreamSettings.
+absl::StatusOr<Binding> Bind(const auto& settings, CallState& call) {
+  Binding binding;
+  BEV_ASSIGN_OR_RETURN(binding.model, call.FindModel(settings.model()));
+  const Model& model = *binding.model;
+  BEV_ASSIGN_OR_RETURN(binding.outputs, ReadOutputs(ReadOutputRequests(settings.outputs()), model));
+  if (const auto& history = model.settings.history; history && KeepsHistory(model, binding.outputs))
+    binding.sequence = std::make_shared<Sequence>(*history, call.sender());
+  return binding;
+}
+
+template <typename Response>
+class Replies final : public Exchange {
+ public:
+  Replies(ModelHandle model, Clock::time_point received)
+      : model_(std::move(model)), received_(received) {}
+
+  // `result` is the frame's place in the response.
+  void AddFrame(v1::Frame& message, v1::FrameResult& result, const Binding& binding,
+                RequestReader& reader, const CallState& call) {
+    results_.push_back(&result);
+    result.set_id(std::move(*message.mutable_id()));
+    result.set_timestamp_ns(message.timestamp_ns());
+    IncomingFrame& frame = frames.emplace_back(received_, model_->name, result.id());
+    std::unique_ptr<Turn> turn;
+    if (binding.sequence) turn = binding.sequence->NextTurn(message.reset_history());
+    const absl::StatusOr<Request> request = reader.Read(message, model_);
+    frame.job = request.ok() ? call.MakeJob(*request, binding.outputs, std::move(turn), frame)
+                             : request.status();
+    if (!frame.job.ok() || !message.has_reply_to()) return;
+    for (const Output& output : frame.job->frame.outputs) {
+      v1::SharedRange& range = *result.add_outputs()->mutable_shared() = message.reply_to();
+      range.set_offset(range.offset() + output.offset);
+    }
+  }
+
+  void SetResult(size_t frame, const absl::StatusOr<FrameResult>& result,
+                 double server_seconds) override {
+    WriteResult(*model_, result, *results_[frame]);
+    if (result.ok()) results_[frame]->set_server_seconds(server_seconds);
+  }
+
+  absl::Status WriteReply(grpc::ByteBuffer& bytes) override { return Serialise(response, bytes); }
+
+  Response response;
+
+ private:
+  const ModelHandle model_;
+  const Clock::time_point received_;
+  std::vector<v1::FrameResult*> results_;  // elements of a repeated field stay in place
+};
+
+class InferProtocol final : public Protocol {
+  absl::StatusOr<std::unique_ptr<Exchange>> Read(grpc::ByteBuffer& bytes,
+                                                 CallState& call) override {
+    const Clock::time_point received = Clock::now();
+    v1::InferRequest request;
+    BEV_RETURN_IF_ERROR(Parse(bytes, request));
+    BEV_ASSIGN_OR_RETURN(const Binding binding, Bind(request, call));
+    const int most = call.parts().pipeline.options().queue.frames;
+    if (request.frames().empty() || request.frames_size() > most)
+      return Invalid("frames: got ", request.frames_size(), "; a batch has 1 to ", most);
+    auto replies = std::make_unique<Replies<v1::InferResponse>>(binding.model, received);
+    RequestReader reader(call.parts().regions);
+    for (v1::Frame& frame : *request.mutable_frames())
+      replies->AddFrame(frame, *replies->response.add_results(), binding, reader, call);
+    return replies;
+  }
+};
+
+class InferStreamProtocol final : public Protocol {
+  absl::StatusOr<std::unique_ptr<Exchange>> Read(grpc::ByteBuffer& bytes,
+                                                 CallState& call) override {
+    v1::InferStreamRequest request;
+    BEV_RETURN_IF_ERROR(Parse(bytes, request));
+    BEV_RETURN_IF_ERROR(ReadSettings(request, call));
+    if (!binding_.model) {
+      BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call)));
+    }
+    if (!request.has_frame()) return nullptr;
+    auto reply = std::make_unique<Replies<v1::InferStreamResponse>>(binding_.model, Clock::now());
+    reply->response.set_sequence(frames_++);
+    reply->AddFrame(*request.mutable_frame(), *reply->response.mutable_result(), binding_, reader_,
+                    call);
+    return reply;
+  }
+
+  bool is_live() const override { return settings_.mode() == v1::STREAM_MODE_LIVE; }
+
+  absl::Status ReadSettings(v1::InferStreamRequest& request, const CallState& call) {
+    // The stream keeps its settings, and fields that it does not know could be megabytes.
+    if (request.has_settings()) request.mutable_settings()->DiscardUnknownFields();
+    const v1::StreamSettings& sent = request.settings();
+    if (std::exchange(opened_, true)) {
+      const bool same = !request.has_settings() ||
+                        google::protobuf::util::MessageDifferencer::Equals(sent, settings_);
+      return same ? absl::OkStatus() : Invalid("settings: they cannot change; open another stream");
+    }
+    if (!request.has_settings()) return Invalid("settings: the first message must have them");
+    if (!v1::StreamMode_IsValid(sent.mode()))
+      return Invalid("settings.mode: got ", sent.mode(), "; give LOSSLESS or LIVE");
+    settings_ = sent;
+    reader_ = RequestReader(call.parts().regions);
+    return absl::OkStatus();
+  }
+
+  bool opened_ = false;
+  v1::StreamSettings settings_;
+  Binding binding_;
+  RequestReader reader_;
+  int64_t frames_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Protocol> NewInferProtocol() { return std::make_unique<InferProtocol>(); }
+
+std::unique_ptr<Protocol> NewInferStreamProtocol() {
+  return std::make_unique<InferStreamProtocol>();
+}
+
+}  // namespace bevserve
