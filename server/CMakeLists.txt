@@ -34,7 +34,7 @@ add_library(bevserve_pipeline
     steps/program_builder.cc steps/reply.cc steps/repool.cc steps/resize.cc steps/staging.cc
     steps/stereo.cc
     model/box_head.cc model/build_program.cc model/head_maps.cc model/load.cc model/load_encoder.cc
-    model/load_head.cc model/open_network.cc
+    model/load_head.cc model/open_network.cc model/registry.cc
     validation/cameras.cc validation/dense.cc validation/extras.cc validation/image.cc
     validation/inputs.cc validation/outputs.cc validation/validate.cc
     exec/budget.cc exec/buffer_cache.cc exec/executor.cc exec/frame_queue.cc exec/history.cc
@@ -64,7 +64,7 @@ target_link_libraries(bevserve_frontend
     PUBLIC bevserve_messages bevserve_telemetry
     PRIVATE bevserve_service gRPC::grpc++_reflection OpenSSL::SSL)
 
-add_executable(bevserve app/flags.cc app/main.cc app/serve.cc app/stop_request.cc)
+add_executable(bevserve app/flags.cc app/main.cc app/reloader.cc app/serve.cc app/stop_request.cc)
 target_link_libraries(bevserve PRIVATE bevserve_frontend CLI11::CLI11 OpenSSL::Crypto)
 
 add_subdirectory(network)

@@ -112,7 +112,13 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   app.add_option("--metrics-listen", flags.metrics_listen,
                  "HOST:PORT for /metrics, /livez and /readyz")
       ->envname("BEVSERVE_METRICS_LISTEN");
-  app.add_option("--config", flags.config, "A models.yaml; without it, every preset is served");
+  CLI::Option* config =
+      app.add_option("--config", flags.config,
+                     "A models.yaml, which SIGHUP reloads; without it, every preset is served");
+  app.add_option("--watch-config-seconds", flags.watch_seconds,
+                 "How often to look for changes to it and its networks, and reload; 0 is never")
+      ->check(CLI::Range(0.0, kDay))
+      ->needs(config);
   app.add_option("--backend", flags.backend, "auto uses the CPU only where there is no usable GPU")
       ->check(CLI::IsMember({"auto", "cuda", "cpu"}));
   app.add_option_function<std::vector<std::string>>(
@@ -147,6 +153,7 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
   }
+  flags.reserves_history = app.count("--history-mib") > 0;
   return flags;
 }
 

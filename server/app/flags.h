@@ -15,7 +15,9 @@ struct Flags {
   std::string listen = "127.0.0.1:50051";
   std::string metrics_listen = "127.0.0.1:9464";
   std::string config;
-  std::string plugin_dir;  // empty: lib beside the program's folder
+  double watch_seconds = 0;       // 0: only SIGHUP reloads
+  bool reserves_history = false;  // --history-mib was given, so a reload may bring a temporal model
+  std::string plugin_dir;         // empty: lib beside the program's folder
   std::string backend = "auto";
   std::vector<int> gpus{0};  // empty for all that are visible
   std::string log_format = "text";

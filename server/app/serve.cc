@@ -6,10 +6,10 @@
 #include <atomic>
 #include <filesystem>
 
-#include "absl/strings/str_join.h"
 #include "kernels/status_macros.h"
 #include "proto/tls_exit.h"
 #include "proto/transport.h"
+#include "server/app/reloader.h"
 #include "server/app/stop_request.h"
 #include "server/core/build_info.h"
 #include "server/core/failure.h"
@@ -17,7 +17,6 @@
 #include "server/frontend/rpc_server.h"
 #include "server/model/load.h"
 #include "server/model/models_file.h"
-#include "server/runtime/model_networks.h"
 #include "server/telemetry/http_server.h"
 #include "server/telemetry/metrics.h"
 
@@ -40,7 +39,8 @@ absl::StatusOr<Backends> OpenGpus(const Flags& flags, const BackendOptions& opti
 
 absl::StatusOr<Backends> ChooseBackends(const Flags& flags, const std::vector<Model>& models) {
   BackendOptions options = flags.backend_options;
-  if (std::ranges::any_of(models, [](const Model& m) { return m.settings.history.has_value(); }))
+  if (flags.reserves_history ||
+      std::ranges::any_of(models, [](const Model& m) { return m.settings.history.has_value(); }))
     options.history_bytes = flags.pipeline.history_bytes;
   if (flags.backend != "cpu") {
     absl::StatusOr<Backends> gpus = OpenGpus(flags, options);
@@ -54,24 +54,19 @@ absl::StatusOr<Backends> ChooseBackends(const Flags& flags, const std::vector<Mo
   return cpu;
 }
 
-absl::Status LoadModels(const Flags& flags, const Backends& backends, std::vector<Model>& models) {
-  const std::filesystem::path plugins =
-      flags.plugin_dir.empty()
-          ? std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib"
-          : std::filesystem::absolute(flags.plugin_dir);
-  for (Model& model : models) {
-    BEV_RETURN_IF_ERROR(LoadNetworks(model, backends, plugins));
-    spdlog::info("model {} has hash {}", model.name, model.hash);
-    if (model.head && model.head->copies[0]->merges_callers()) {
-      spdlog::info("model {} has a head that is warm for batches of {}", model.name,
-                   absl::StrJoin(model.head->copies[0]->batch_sizes(), ", "));
-    }
-    if (!model.encoder) continue;
-    spdlog::info("model {} has an encoder of {} depths and {} channels, warm for batches of {}",
-                 model.name, model.view.depths.size(), model.channels(),
-                 absl::StrJoin(model.encoder->copies[0]->batch_sizes(), ", "));
+std::filesystem::path PluginFolder(const Flags& flags) {
+  if (!flags.plugin_dir.empty()) return std::filesystem::absolute(flags.plugin_dir);
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
+}
+
+void LogBackend(const Backend& backend) {
+  spdlog::info("bevserve {}, back end {} on {}", Version(), backend.name(), backend.device());
+  if (const absl::Status engines = backend.HasJpegEngines(); engines.ok()) {
+    spdlog::info(
+        "JPEG is decoded by the GPU's engines, with libjpeg-turbo for files that they cannot take");
+  } else {
+    spdlog::info("JPEG is decoded by libjpeg-turbo, since {}", engines.message());
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -82,6 +77,7 @@ absl::Status Serve(const Flags& flags) {
   // Each heap creeps up to a peak of its own, so many take more memory. With one, an overloaded
   // server's threads queue for it, and it serves half as much.
   mallopt(M_ARENA_MAX, 32);
+  BlockSighup();
   StopRequest stop(flags.rpc.grace_seconds + kTeardownSeconds);
   if (const absl::Status raised = RaiseDescriptorLimit(); !raised.ok())
     spdlog::warn("{}", raised.message());
@@ -92,21 +88,13 @@ absl::Status Serve(const Flags& flags) {
                        flags.config.empty() ? Presets() : ReadModelsFile(flags.config));
 
   BEV_ASSIGN_OR_RETURN(Backends backends, ChooseBackends(flags, models));
-  for (const std::unique_ptr<Backend>& backend : backends) {
-    spdlog::info("bevserve {}, back end {} on {}", Version(), backend->name(), backend->device());
-    if (const absl::Status engines = backend->HasJpegEngines(); engines.ok()) {
-      spdlog::info(
-          "JPEG is decoded by the GPU's engines, with libjpeg-turbo for files that they cannot "
-          "take");
-    } else {
-      spdlog::info("JPEG is decoded by libjpeg-turbo, since {}", engines.message());
-    }
-  }
-  BEV_RETURN_IF_ERROR(LoadModels(flags, backends, models));
+  for (const std::unique_ptr<Backend>& backend : backends) LogBackend(*backend);
+  for (Model& model : models)
+    BEV_RETURN_IF_ERROR(LoadNetworks(model, backends, PluginFolder(flags)));
   PipelineOptions options = flags.pipeline;
   options.warm_jpeg =
       std::ranges::any_of(models, [](const Model& m) { return m.encoder != nullptr; });
-  const ModelRegistry registry(std::move(models));
+  ModelRegistry registry(std::move(models));
   options.on_device_lost = [&stop](const absl::Status& cause) { stop.Fail(cause); };
   // Declared first, so that it outlives the jobs that the pipeline answers as it is destroyed.
   std::unique_ptr<Metrics> metrics;
@@ -126,6 +114,8 @@ absl::Status Serve(const Flags& flags) {
   stop.Serving();
   BEV_ASSIGN_OR_RETURN(rpc,
                        RpcServer::Start(rpc_address, flags.rpc, registry, *pipeline, *metrics));
+  const Reloader reloader({flags.config, PluginFolder(flags), flags.watch_seconds}, registry,
+                          *pipeline, *metrics);
   started = true;
   spdlog::info("ready: gRPC on {}, metrics on {}", rpc->address().ToString(),
                http->address().ToString());

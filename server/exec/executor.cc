@@ -18,6 +18,8 @@
 #include "server/core/trace_range.h"
 #include "server/exec/make_result.h"
 #include "server/model/build_program.h"
+#include "server/model/model.h"
+#include "server/runtime/model_networks.h"
 
 namespace bevserve {
 namespace {
@@ -65,6 +67,14 @@ void Answer(AdmittedJob admitted, absl::StatusOr<FrameResult> result) {
     const AdmittedJob ended = std::move(admitted);
   }
   if (done) done(std::move(result));
+}
+
+std::vector<const Network*> NetworksOf(const Model& model, size_t device) {
+  std::vector<const Network*> networks;
+  if (model.encoder) networks.push_back(model.encoder->copies[device].get());
+  if (model.grid_network) networks.push_back(model.grid_network->copies[device].get());
+  if (model.head) networks.push_back(model.head->copies[device].get());
+  return networks;
 }
 
 absl::Status DeviceLost(const absl::Status& cause) {
@@ -399,6 +409,16 @@ absl::StatusOr<HistoryStation*> Executor::HistoryStationFor(const Model& model) 
         station, HistoryStation::Create(context_.backend, context_.threads, history_budget_));
   }
   return station.get();
+}
+
+void Executor::Forget(const Model& model) {
+  // They are destroyed once the lock is free, since a worker that has just answered takes it.
+  std::vector<decltype(stations_)::node_type> stations;
+  decltype(history_stations_)::node_type history_station;
+  const MutexLock lock(mutex_);
+  for (const Network* network : NetworksOf(model, context_.device))
+    stations.push_back(stations_.extract(network));
+  history_station = history_stations_.extract(&model);
 }
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(Context context,

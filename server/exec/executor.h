@@ -46,6 +46,9 @@ class Executor {
   // waiting for a network or for its turn.
   void Run(Slot& slot, AdmittedJob job);
 
+  // Stops the threads and streams that it has for a model that no frame or sequence holds.
+  void Forget(const Model& model);
+
   PlanCache::Stats plan_stats() const { return plans_.stats(); }
   int64_t history_bytes() const { return history_budget_.used(); }
 

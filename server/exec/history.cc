@@ -78,17 +78,15 @@ std::string WhyReset(const HistorySettings& settings, const FrameFacts& then,
 
 }  // namespace
 
-void History::Reset() {
+void History::Reset(std::string reason) {
   kept_.clear();
   last_.reset();
-  untold_reset_.clear();
+  untold_reset_ = std::move(reason);
 }
 
 History::Choice History::Choose(const FrameFacts& now) {
-  if (std::string why = last_ ? WhyReset(settings_, *last_, now) : ""; !why.empty()) {
-    Reset();
-    untold_reset_ = std::move(why);
-  }
+  if (std::string why = last_ ? WhyReset(settings_, *last_, now) : ""; !why.empty())
+    Reset(std::move(why));
   Choice choice;
   choice.places.resize(settings_.places());
   if (!untold_reset_.empty())

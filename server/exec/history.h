@@ -45,8 +45,8 @@ class History {
 
   explicit History(const HistorySettings& settings) : settings_(settings) {}
 
-  // The next frame starts afresh.
-  void Reset();
+  // The next frame starts afresh, and warns of it if there is a reason.
+  void Reset(std::string reason = "");
 
   // First forgets whatever neither this frame nor a later one may use.
   Choice Choose(const FrameFacts& now);

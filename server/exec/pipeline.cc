@@ -174,6 +174,10 @@ absl::Status Pipeline::TrySubmit(std::vector<Job>& jobs, Admission admission) {
   return queue_->TryPush(jobs, bytes, *outputs_, std::move(admission));
 }
 
+void Pipeline::Forget(const Model& model) {
+  for (const Device& device : devices_) device.executor->Forget(model);
+}
+
 void Pipeline::Serve(Executor& executor, Slot& slot, SlotKind kind) {
   while (std::optional<AdmittedJob> next = queue_->Pop(kind)) {
     const bool is_large = next->host_memory.bytes() > kKeptBytes;

@@ -76,6 +76,9 @@ class Pipeline {
   // It prepares any that are not prepared.
   absl::Status TrySubmit(std::vector<Job>& jobs, Admission admission = {});
 
+  // Call it before freeing a model that has had frames, once none of them or its sequences is left.
+  void Forget(const Model& model);
+
   const Backends& backends() const { return backends_; }
   const PipelineOptions& options() const { return options_; }
   // The most that the outputs of one submission may take.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "server/model/model.h"
+
 namespace bevserve {
 
 Turn::~Turn() { sequence_->End(position_); }
@@ -13,6 +15,14 @@ void Turn::WhenDue(absl::AnyInvocable<void()> resume) {
 }
 
 History& Turn::history() const { return sequence_->history_; }
+
+Sequence::Sequence(ModelHandle model, Sender sender, int64_t earlier_frames)
+    : model_(std::move(model)),
+      sender_(std::move(sender)),
+      history_(model_->settings.history.value_or(HistorySettings())),
+      due_(earlier_frames) {
+  if (earlier_frames > 0) history_.Reset("the model was reloaded");
+}
 
 std::unique_ptr<Turn> Sequence::NextTurn(bool reset) {
   const MutexLock lock(mutex_);

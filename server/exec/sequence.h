@@ -6,6 +6,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "server/core/mutex.h"
+#include "server/core/request.h"
 #include "server/exec/history.h"
 
 namespace bevserve {
@@ -40,9 +41,9 @@ class Turn {
 // hold the memory that an earlier one needs. Thread-safe; hold it in a shared_ptr.
 class Sequence : public std::enable_shared_from_this<Sequence> {
  public:
-  // Kept frames are charged to `sender`.
-  Sequence(const HistorySettings& settings, Sender sender)
-      : sender_(std::move(sender)), history_(settings) {}
+  // `model` must have history. Kept frames are charged to `sender`. With `earlier_frames`, it takes
+  // over from a sequence of that many on a model that has been reloaded, and its first frame warns.
+  Sequence(ModelHandle model, Sender sender, int64_t earlier_frames = 0);
 
   // For each frame as it is received. With `reset`, the history is forgotten when this turn is due,
   // whatever becomes of its frame.
@@ -67,10 +68,11 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   void WhenDue(int64_t position, absl::AnyInvocable<void()> resume);
   void BeginDueTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  const ModelHandle model_;  // kept frames are freed on a stream that goes with it
   const Sender sender_;
   History history_;  // belongs to the turn that is due
   Mutex mutex_;
-  int64_t due_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t due_ ABSL_GUARDED_BY(mutex_);
   std::deque<Place> places_ ABSL_GUARDED_BY(mutex_);  // from `due_` on
 };
 

@@ -34,10 +34,12 @@ CallState::CallState(const ServerParts& parts, const grpc::CallbackServerContext
   parts_.metrics.CountOpenCall(method_, 1);
 }
 
-absl::StatusOr<ModelHandle> CallState::FindModel(std::string_view name) {
+absl::StatusOr<ModelHandle> CallState::FindModel(std::string_view name, std::string_view hash) {
   BEV_ASSIGN_OR_RETURN(ModelHandle model, Within("model: ", parts_.models.Find(name)));
   model_ = model->name;
-  return model;
+  if (hash.empty() || hash == model->hash) return model;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "model_hash: got ", Quote(hash), ", but the server's ", model->name, " has ", model->hash));
 }
 
 absl::StatusOr<Job> CallState::MakeJob(const Request& request,

@@ -25,8 +25,8 @@ class CallState {
   CallState(const ServerParts& parts, const grpc::CallbackServerContext& context, Method method,
             Sender sender);
 
-  // The call is counted under the last model that it found.
-  absl::StatusOr<ModelHandle> FindModel(std::string_view name);
+  // The call is counted under the last model that it found. An empty `hash` matches any.
+  absl::StatusOr<ModelHandle> FindModel(std::string_view name, std::string_view hash);
 
   // `turn` is null unless the frame keeps history. Sets the frame's claim.
   absl::StatusOr<Job> MakeJob(const Request& request, const std::vector<OutputChoice>& outputs,

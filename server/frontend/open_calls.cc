@@ -33,6 +33,11 @@ void OpenCalls::DrainOlderThan(double seconds) {
   }
 }
 
+void OpenCalls::ReleaseRetiredModels() {
+  const MutexLock lock(mutex_);
+  for (WatchedCall* call : calls_) call->ReleaseRetiredModels();
+}
+
 void OpenCalls::Close() {
   const MutexLock lock(mutex_);
   closed_ = true;

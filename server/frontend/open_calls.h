@@ -8,13 +8,15 @@
 
 namespace bevserve {
 
-// A call, as the server's housekeeping sees it. Neither function may block.
+// A call, as the server's housekeeping sees it. None of its functions may block.
 class WatchedCall {
  public:
   virtual ~WatchedCall() = default;
 
   // Asks a stream to answer what it has received, and then to end.
   virtual void Drain() {}
+  // As Protocol::ReleaseRetiredModels().
+  virtual void ReleaseRetiredModels() {}
   // Ends the call because of its client.
   virtual void Abort() = 0;
 
@@ -41,6 +43,7 @@ class OpenCalls {
   // Returns how many calls had waited for their clients for longer.
   int AbortStalled(double seconds);
   void DrainOlderThan(double seconds);
+  void ReleaseRetiredModels();
 
   void Close();
   bool closed() const { return closed_; }

@@ -53,6 +53,10 @@ class Protocol {
 
   // Whether a stream's newer frame replaces one that still waits.
   virtual bool is_live() const { return false; }
+
+  // Lets go of any model that is no longer offered, and of its history, so that an idle stream does
+  // not keep them in memory.
+  virtual void ReleaseRetiredModels(const CallState& /*call*/) {}
 };
 
 }  // namespace bevserve

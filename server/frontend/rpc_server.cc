@@ -206,6 +206,7 @@ class RpcServer::Running {
     for (int i = 0; i < stalled; ++i) parts_.metrics.RecordStall();
     if (stalled > 0)
       spdlog::warn("cancelled {} calls whose clients stalled (--stall-seconds)", stalled);
+    calls_.ReleaseRetiredModels();
     // A stream would otherwise stay with one replica for ever.
     if (options_.connection_age_seconds > 0) calls_.DrainOlderThan(options_.connection_age_seconds);
     ReportReload("TLS files", access_.LoadTls(), "keeping the old TLS files", tls_problem_);
@@ -223,7 +224,7 @@ class RpcServer::Running {
     const std::string problem =
         changed.ok() ? "" : absl::StrCat(if_failed, ": ", changed.status().message());
     if (!LogIfNew(problem, last_problem) && !changed.value_or(false)) return;
-    parts_.metrics.RecordReload(changed.ok());
+    parts_.metrics.RecordCredentialReload(changed.ok());
     if (changed.ok()) spdlog::info("reloaded the {}", what);
   }
 

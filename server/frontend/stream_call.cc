@@ -134,6 +134,11 @@ class StreamCall final : public Reactor,
         "the server is closing this stream; send unanswered frames to a new one"));
   }
 
+  void ReleaseRetiredModels() override {
+    const MutexLock lock(mutex_);
+    protocol_->ReleaseRetiredModels(state_);
+  }
+
   void Abort() override { context_.TryCancel(); }
 
   void OnDone() override {

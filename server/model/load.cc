@@ -1,10 +1,28 @@
 #include "server/model/load.h"
 
+#include <spdlog/spdlog.h>
+
+#include "absl/strings/str_join.h"
 #include "kernels/quote.h"
 #include "server/model/load_encoder.h"
 #include "server/model/load_head.h"
 
 namespace bevserve {
+namespace {
+
+void LogLoaded(const Model& model) {
+  spdlog::info("model {} has hash {}", model.name, model.hash);
+  if (model.head && model.head->copies[0]->merges_callers()) {
+    spdlog::info("model {} has a head that is warm for batches of {}", model.name,
+                 absl::StrJoin(model.head->copies[0]->batch_sizes(), ", "));
+  }
+  if (!model.encoder) return;
+  spdlog::info("model {} has an encoder of {} depths and {} channels, warm for batches of {}",
+               model.name, model.view.depths.size(), model.channels(),
+               absl::StrJoin(model.encoder->copies[0]->batch_sizes(), ", "));
+}
+
+}  // namespace
 
 absl::Status LoadNetworks(Model& model, const Backends& backends,
                           const std::filesystem::path& plugin_folder) {
@@ -29,6 +47,7 @@ absl::Status LoadNetworks(Model& model, const Backends& backends,
     BEV_ASSIGN_OR_RETURN(model.head,
                          Within(where("head", *head), LoadHead(model, *head, context("head"))));
   }
+  LogLoaded(model);
   return absl::OkStatus();
 }
 

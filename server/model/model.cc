@@ -134,10 +134,15 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
 absl::StatusOr<const Model*> FindModel(const std::vector<Model>& models, std::string_view name) {
   const auto found = std::ranges::find(models, name, &Model::name);
   if (found != models.end()) return &*found;
+  std::vector<std::string_view> names;
+  for (const Model& model : models) names.push_back(model.name);
+  return NoSuchModel(name, names);
+}
+
+absl::Status NoSuchModel(std::string_view name, std::span<const std::string_view> known) {
   // Many models would pass gRPC's limit on the size of a status.
-  const std::string names = absl::StrJoin(
-      models, ", ", [](std::string* out, const Model& model) { out->append(model.name); });
-  return absl::NotFoundError(absl::StrCat(Quote(name), " is not among ", Printable(names)));
+  return absl::NotFoundError(
+      absl::StrCat(Quote(name), " is not among ", Printable(absl::StrJoin(known, ", "))));
 }
 
 }  // namespace bevserve

@@ -64,7 +64,8 @@ struct Model {
   std::string name;
   ModelSettings settings;
   ViewTransform view;
-  std::string hash;  // of the settings and the networks' files
+  std::string hash;   // of the settings and the networks' files
+  std::string entry;  // its YAML, which has the keys that the hash leaves out too
   // Null until LoadNetworks(), and where there is none.
   std::shared_ptr<const EncoderNetwork> encoder;
   std::shared_ptr<const GridNetwork> grid_network;
@@ -92,5 +93,6 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings);
 
 // The error lists the models that there are.
 absl::StatusOr<const Model*> FindModel(const std::vector<Model>& models, std::string_view name);
+absl::Status NoSuchModel(std::string_view name, std::span<const std::string_view> known);
 
 }  // namespace bevserve

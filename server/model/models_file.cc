@@ -203,6 +203,7 @@ absl::StatusOr<std::vector<Model>> Parse(std::string_view yaml, const std::vecto
       const std::string label = name.empty() ? "" : absl::StrCat(" (", Printable(name), ")");
       return Invalid("models[", models.size(), "]", label, ": ", model.status().message());
     }
+    model->entry = YAML::Dump(node);
     models.push_back(*std::move(model));
   }
   return models;

@@ -58,7 +58,6 @@ struct Metrics::Series {
     std::array<prometheus::Histogram*, kStageNames.size()> stage_seconds{};
     std::array<prometheus::Counter*, kWarningNames.size()> warnings{};
     prometheus::Histogram* batch_frames = nullptr;
-    std::unordered_map<std::string, prometheus::Counter*> missing_cameras;
   };
 
   prometheus::Registry registry;
@@ -106,7 +105,30 @@ struct Metrics::Series {
                                         "The most gRPC connections that may be open.");
   Gauges& open_calls = MakeGauges(registry, "bevserve_open_calls", "Calls under way.");
   std::array<prometheus::Gauge*, kMethodNames.size()> open_calls_of{};
-  std::unordered_map<std::string, OfModel> of_model;  // constant once constructed
+  Gauges& loaded_models = MakeGauges(
+      registry, "bevserve_loaded_models",
+      "Models in memory: those that are offered, and retired ones that frames still use.");
+  Counters& model_reloads =
+      MakeCounters(registry, "bevserve_model_reloads_total",
+                   "Reloads of the models, by whether the files could be used.");
+  prometheus::Counter& good_model_reloads = model_reloads.Add({{"result", "ok"}});
+  prometheus::Counter& bad_model_reloads = model_reloads.Add({{"result", "failed"}});
+  prometheus::Gauge& last_reload_failed =
+      MakeGauges(registry, "bevserve_last_model_reload_failed",
+                 "1 while the old models serve because the files cannot be used.")
+          .Add({});
+  Mutex mutex;
+  // By name. A reload keeps a model's series, as it does those of one that it removes.
+  std::unordered_map<std::string, OfModel> of_model ABSL_GUARDED_BY(mutex);
+
+  OfModel Of(const std::string& model) {
+    const MutexLock lock(mutex);
+    return of_model.at(model);
+  }
+
+  prometheus::Gauge& Loaded(const Model& model) {
+    return loaded_models.Add({{"model", model.name}, {"hash", model.hash}});
+  }
 
   prometheus::Counter& Calls(Method method, const std::string& model, StatusCode code) {
     return calls.Add({{"method", kMethodNames[static_cast<size_t>(method)]},
@@ -119,6 +141,7 @@ struct Metrics::Series {
   }
 
   void Register(const Model& model) {
+    const MutexLock lock(mutex);
     OfModel& series = of_model[model.name];
     series.call_seconds = &call_seconds.Add({{"model", model.name}}, Buckets());
     if (model.encoder) {
@@ -135,8 +158,7 @@ struct Metrics::Series {
           &warnings.Add({{"model", model.name}, {"code", std::string(kWarningNames[i])}});
     }
     for (const std::string& camera : model.settings.cameras) {
-      series.missing_cameras[camera] =
-          &missing_cameras.Add({{"model", model.name}, {"camera", camera}});
+      missing_cameras.Add({{"model", model.name}, {"camera", camera}});
     }
     for (const StatusCode code : kUsualCodes) {
       Calls(Method::kInfer, model.name, code);
@@ -148,7 +170,8 @@ struct Metrics::Series {
   }
 };
 
-Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline, bool cpu_fallback)
+Metrics::Metrics(const std::vector<ModelHandle>& models, const Pipeline& pipeline,
+                 bool cpu_fallback)
     : pipeline_(pipeline), series_(std::make_unique<Series>()) {
   const auto add_gauge = [&](const char* name, const char* help) -> prometheus::Gauge& {
     return MakeGauges(series_->registry, name, help).Add({});
@@ -156,7 +179,7 @@ Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline, boo
   add_gauge("bevserve_start_time_seconds", "When the server started, in Unix time.")
       .SetToCurrentTime();
   add_gauge("bevserve_cpu_fallback", "1 if --backend auto found no GPU.").Set(cpu_fallback ? 1 : 0);
-  for (const Model& model : models) series_->Register(model);
+  for (const ModelHandle& model : models) AddModel(*model);
   for (const Method method : {Method::kInfer, Method::kInferStream}) {
     for (const StatusCode code : kUsualCodes) series_->Calls(method, "", code);
     series_->Calls(method, "", StatusCode::kNotFound);
@@ -170,9 +193,25 @@ Metrics::Metrics(const std::vector<Model>& models, const Pipeline& pipeline, boo
 
 Metrics::~Metrics() = default;
 
+void Metrics::AddModel(const Model& model) {
+  series_->Register(model);
+  series_->Loaded(model).Increment();
+}
+
+void Metrics::RemoveModel(const Model& model) {
+  prometheus::Gauge& loaded = series_->Loaded(model);
+  loaded.Decrement();
+  if (loaded.Value() == 0) series_->loaded_models.Remove(&loaded);
+}
+
+void Metrics::RecordModelReload(bool succeeded) {
+  (succeeded ? series_->good_model_reloads : series_->bad_model_reloads).Increment();
+  series_->last_reload_failed.Set(succeeded ? 0 : 1);
+}
+
 void Metrics::RecordCall(Method method, const std::string& model, StatusCode code, double seconds) {
   if (method == Method::kInfer && code == StatusCode::kOk) {
-    series_->of_model.at(model).call_seconds->Observe(seconds);
+    series_->Of(model).call_seconds->Observe(seconds);
   }
   series_->Calls(method, model, code).Increment();
 }
@@ -181,7 +220,7 @@ void Metrics::RecordFrame(const std::string& model, const absl::StatusOr<FrameRe
                           double seconds) {
   series_->Frames(model, result.status().code()).Increment();
   if (!result.ok()) return;
-  const Series::OfModel& series = series_->of_model.at(model);
+  const Series::OfModel series = series_->Of(model);
   series.frame_seconds->Observe(seconds);
   if (result->encoder_batch_frames > 0) series.batch_frames->Observe(result->encoder_batch_frames);
   series_->jpegs_on_device.Increment(result->jpegs_on_device);
@@ -192,7 +231,7 @@ void Metrics::RecordFrame(const std::string& model, const absl::StatusOr<FrameRe
   for (const Warning& warning : result->warnings) {
     series.warnings[static_cast<size_t>(warning.kind)]->Increment();
     if (warning.kind == WarningKind::kMissingCamera)
-      series.missing_cameras.at(warning.camera)->Increment();
+      series_->missing_cameras.Add({{"model", model}, {"camera", warning.camera}}).Increment();
   }
 }
 
@@ -222,7 +261,7 @@ void Metrics::SetTokenCount(size_t tokens) {
 
 void Metrics::RecordStall() { series_->stalls.Increment(); }
 
-void Metrics::RecordReload(bool succeeded) {
+void Metrics::RecordCredentialReload(bool succeeded) {
   (succeeded ? series_->good_reloads : series_->bad_reloads).Increment();
 }
 

@@ -21,9 +21,15 @@ std::string_view NameOf(Method method);
 // never from a request. Thread-safe.
 class Metrics {
  public:
-  // Both must outlive it. `cpu_fallback` says that the CPU computes for want of a GPU.
-  Metrics(const std::vector<Model>& models, const Pipeline& pipeline, bool cpu_fallback = false);
+  // `pipeline` must outlive it. `cpu_fallback` says that the CPU computes for want of a GPU.
+  Metrics(const std::vector<ModelHandle>& models, const Pipeline& pipeline,
+          bool cpu_fallback = false);
   ~Metrics();
+
+  // For a model that is about to be offered, and one that is about to be freed.
+  void AddModel(const Model& model);
+  void RemoveModel(const Model& model);
+  void RecordModelReload(bool succeeded);
 
   // In these two, `model` is empty if the client named none that is served. Only a unary inference
   // call's duration is kept.
@@ -39,7 +45,7 @@ class Metrics {
   void SetCertificateExpiry(const char* file, int64_t unix_seconds);
   void SetTokenCount(size_t tokens);
   void RecordStall();
-  void RecordReload(bool succeeded);
+  void RecordCredentialReload(bool succeeded);
   void SetReceiving(int64_t bytes, int64_t limit_bytes, int64_t waiting_calls);
 
   // The text exposition format.

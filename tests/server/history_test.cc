@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "server/exec/sequence.h"
+#include "server/model/model.h"
 
 namespace bevserve {
 namespace {
@@ -93,8 +94,13 @@ TEST(HistoryTest, AResetIsToldToTheFirstFrameThatSucceeds) {
   EXPECT_THAT(Pass(history, 3, 7).warnings, IsEmpty());
 }
 
+std::shared_ptr<Sequence> NewSequence() {
+  const Model model{.settings = {.history = HistorySettings{.frames = 1}}};
+  return std::make_shared<Sequence>(std::make_shared<const Model>(model), Sender());
+}
+
 TEST(SequenceTest, ATurnIsDueOnceAllBeforeItHaveEndedInAnyOrder) {
-  const auto sequence = std::make_shared<Sequence>(HistorySettings{.frames = 1}, Sender());
+  const auto sequence = NewSequence();
   std::vector<std::unique_ptr<Turn>> turns(4);
   for (std::unique_ptr<Turn>& turn : turns) turn = sequence->NextTurn(/*reset=*/false);
   std::vector<int> due;
@@ -108,7 +114,7 @@ TEST(SequenceTest, ATurnIsDueOnceAllBeforeItHaveEndedInAnyOrder) {
 }
 
 TEST(SequenceTest, AResetSparesEarlierFramesAndOutlivesItsOwn) {
-  const auto sequence = std::make_shared<Sequence>(HistorySettings{.frames = 1}, Sender());
+  const auto sequence = NewSequence();
   Pass(sequence->NextTurn(false)->history(), 0, 0);
   std::unique_ptr<Turn> before = sequence->NextTurn(false);
   sequence->NextTurn(/*reset=*/true);

@@ -23,6 +23,7 @@ class OutputOptions(TypedDict, total=False):
     sparse: bool
     int8: bool
     region: tuple[float, float, float, float]  # x from and to, and y from and to, in metres
+    model_hash: str  # the call fails with FAILED_PRECONDITION unless the model has this hash
 
 
 class InferOptions(FrameFields, OutputOptions, total=False):
@@ -62,6 +63,12 @@ def _output_requests(options: OutputOptions) -> list[Any]:
     return [grid if name == "grid" else pb.OutputRequest(name=name) for name in names]
 
 
+def _settings(model: str, options: OutputOptions) -> dict[str, Any]:
+    """The fields that a batch and a stream both have."""
+    outputs = _output_requests(options)
+    return {"model": model, "outputs": outputs, "model_hash": options.get("model_hash")}
+
+
 class Request(NamedTuple):
     message: bytes = b""
     reply_to: Range | None = None
@@ -69,7 +76,7 @@ class Request(NamedTuple):
 
 
 def infer_request(model: str, frame: Frame, options: OutputOptions) -> Request:
-    head = pb.InferRequest(model=model, outputs=_output_requests(options)).SerializeToString()
+    head = pb.InferRequest(**_settings(model, options)).SerializeToString()
     encoded = EncodedFrame.of(frame, options.get("dtype"))
     body = as_field(pb.InferRequest.FRAMES_FIELD_NUMBER, encoded.pieces)
     # The header gives this client a share of the server's queue for each model.
@@ -79,7 +86,7 @@ def infer_request(model: str, frame: Frame, options: OutputOptions) -> Request:
 
 def stream_settings(model: str, live: bool, options: OutputOptions) -> bytes:
     mode = pb.STREAM_MODE_LIVE if live else pb.STREAM_MODE_LOSSLESS
-    settings = pb.StreamSettings(model=model, outputs=_output_requests(options), mode=mode)
+    settings = pb.StreamSettings(**_settings(model, options), mode=mode)
     return bytes(pb.InferStreamRequest(settings=settings).SerializeToString())
 
 

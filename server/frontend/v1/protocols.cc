@@ -21,14 +21,14 @@ struct Binding {
   std::shared_ptr<Sequence> sequence;  // null unless the call keeps history
 };
 
-// `settings` is an InferRequest or a StreamSettings.
-absl::StatusOr<Binding> Bind(const auto& settings, CallState& call) {
+// `settings` is an InferRequest or a StreamSettings. A stream is bound again after a reload.
+absl::StatusOr<Binding> Bind(const auto& settings, CallState& call, int64_t earlier_frames = 0) {
   Binding binding;
-  BEV_ASSIGN_OR_RETURN(binding.model, call.FindModel(settings.model()));
+  BEV_ASSIGN_OR_RETURN(binding.model, call.FindModel(settings.model(), settings.model_hash()));
   const Model& model = *binding.model;
   BEV_ASSIGN_OR_RETURN(binding.outputs, ReadOutputs(ReadOutputRequests(settings.outputs()), model));
-  if (const auto& history = model.settings.history; history && KeepsHistory(model, binding.outputs))
-    binding.sequence = std::make_shared<Sequence>(*history, call.sender());
+  if (KeepsHistory(model, binding.outputs))
+    binding.sequence = std::make_shared<Sequence>(binding.model, call.sender(), earlier_frames);
   return binding;
 }
 
@@ -97,8 +97,9 @@ class InferStreamProtocol final : public Protocol {
     v1::InferStreamRequest request;
     BEV_RETURN_IF_ERROR(Parse(bytes, request));
     BEV_RETURN_IF_ERROR(ReadSettings(request, call));
+    ReleaseRetiredModels(call);
     if (!binding_.model) {
-      BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call)));
+      BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call, frames_)));
     }
     if (!request.has_frame()) return nullptr;
     auto reply = std::make_unique<Replies<v1::InferStreamResponse>>(binding_.model, Clock::now());
@@ -109,6 +110,10 @@ class InferStreamProtocol final : public Protocol {
   }
 
   bool is_live() const override { return settings_.mode() == v1::STREAM_MODE_LIVE; }
+
+  void ReleaseRetiredModels(const CallState& call) override {
+    if (!call.parts().models.Offers(binding_.model)) binding_ = {};
+  }
 
   absl::Status ReadSettings(v1::InferStreamRequest& request, const CallState& call) {
     // The stream keeps its settings, and fields that it does not know could be megabytes.

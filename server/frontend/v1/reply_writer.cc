@@ -210,10 +210,10 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
     WriteHistory(*report, *out.mutable_history());
 }
 
-v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pipeline& pipeline,
-                                      const RpcOptions& options) {
+v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
+                                      const Pipeline& pipeline, const RpcOptions& options) {
   v1::ListModelsResponse out;
-  for (const Model& model : models) WriteModel(model, *out.add_models());
+  for (const ModelHandle& model : models) WriteModel(*model, *out.add_models());
 
   v1::Capabilities& capabilities = *out.mutable_capabilities();
   capabilities.set_version(Version());

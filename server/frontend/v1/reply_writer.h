@@ -15,7 +15,7 @@ namespace bevserve {
 void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
                  v1::FrameResult& out);
 
-v1::ListModelsResponse DescribeServer(const std::vector<Model>& models, const Pipeline& pipeline,
-                                      const RpcOptions& options);
+v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
+                                      const Pipeline& pipeline, const RpcOptions& options);
 
 }  // namespace bevserve

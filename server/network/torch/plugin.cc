@@ -226,6 +226,19 @@ class TorchNetwork {
     });
   }
 
+#ifdef BEVSERVE_TORCH_CUDA
+  // PyTorch would keep a reloaded model's memory in its cache.
+  ~TorchNetwork() {
+    const bool on_gpu = executor_->device().is_cuda();
+    executor_.reset();
+    forward_ = nullptr;
+    try {
+      if (on_gpu) c10::cuda::CUDACachingAllocator::emptyCache();
+    } catch (const c10::Error&) {  // the GPU has failed, which the frames report
+    }
+  }
+#endif
+
   static Descriptions DescribeInputs() { return {}; }
 
   Descriptions Probe(Tensors inputs) {

@@ -152,6 +152,7 @@ def _replay(args: argparse.Namespace, client: Client) -> None:
         folder.require_same_log(log, replayer.digest_if_readable)
         frames = replayer.frames(entries())
         options = {key: getattr(args, key) for key in ("outputs", "dtype", "channels_last")}
+        options["model_hash"] = model.hash
         for result in client.stream(model.name, frames, window=args.window, **options):
             replayer.record(result)
     replayer.print_summary()
