@@ -36,14 +36,18 @@ class FrameSteps {
 
   Program Build() && {
     program_.BeginStage(Stage::kEncode);
-    const Encoded encoded = Encode();
+    Encoded encoded = Encode();
+    encoded.form.depth_threshold =
+        static_cast<float>(model_.settings.depth_threshold.value_or(kNoThreshold));
 
     program_.BeginStage(Stage::kPool);
     const Output* grid_output = frame_.FindOutput(OutputKind::kGrid);
     const bool pools_for_joining =
         frame_.history_only ? Aligns(Alignment::kWarp) : frame_.joins_grids;
-    const Encoded inputs = SetUpPoolInputs(
-        program_, encoded, grid_output != nullptr || pools_for_joining || Aligns(Alignment::kPool));
+    const PlanUse plan_use = model_.settings.fixed_rig ? PlanUse::kRepeatedly : PlanUse::kOnce;
+    const Encoded inputs =
+        SetUpPoolInputs(program_, encoded, plan_use,
+                        grid_output != nullptr || pools_for_joining || Aligns(Alignment::kPool));
     const Grids answered = grid_output == nullptr ? Grids() : PoolOutput(inputs, *grid_output);
     GridsToJoin parts{pools_for_joining ? PoolForJoining(inputs, answered) : Grids(), history_};
 

@@ -1,18 +1,14 @@
 #include "server/steps/pool.h"
 
-#include "server/model/model.h"
 #include "server/steps/dense_inputs.h"
 #include "server/steps/finite_check.h"
 
 namespace bevserve {
 
-Encoded SetUpPoolInputs(ProgramBuilder& program, Encoded encoded, bool will_pool) {
+Encoded SetUpPoolInputs(ProgramBuilder& program, const Encoded& encoded, PlanUse use,
+                        bool will_pool) {
   const Frame& frame = program.frame();
-  const ModelSettings& settings = frame.model->settings;
-  encoded.form.depth_threshold =
-      static_cast<float>(settings.depth_threshold.value_or(kNoThreshold));
-  program.PlanFrame(program.backend().ChoosePoolKernel(
-      frame.projection, encoded.form, settings.fixed_rig ? PlanUse::kRepeatedly : PlanUse::kOnce));
+  program.PlanFrame(program.backend().ChoosePoolKernel(frame.projection, encoded.form, use));
   program.AddStep([](const StepContext& step) {
     return step.plan_is_new ? step.stream.OrderAfter(step.events[Moment::kPlanned])
                             : absl::OkStatus();
