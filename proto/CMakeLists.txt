@@ -15,9 +15,11 @@ add_custom_command(
             --descriptor_set_out=bevserve.binpb ${protos}
     DEPENDS ${protos} VERBATIM)
 
-add_library(bevserve_messages ${message_sources} rig_reader.cc)
+add_library(bevserve_messages ${message_sources} rig_json.cc rig_reader.cc)
 target_include_directories(bevserve_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(bevserve_messages PUBLIC bevserve::geometry protobuf::libprotobuf)
+target_link_libraries(bevserve_messages
+    PUBLIC bevserve::geometry protobuf::libprotobuf
+    PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(bevserve_service ${service_sources})
 target_link_libraries(bevserve_service PUBLIC bevserve_messages gRPC::grpc++)

@@ -1,0 +1,178 @@
+#include "proto/rig_json.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "kernels/geometry/rig.h"
+#include "kernels/quote.h"
+#include "kernels/status_macros.h"
+#include "kernels/suggest.h"
+
+namespace bevserve {
+namespace {
+
+using Json = nlohmann::json;
+using Numbers = google::protobuf::RepeatedField<double>;
+
+// Python's json module writes NaN and Infinity bare, which is not JSON. As strings they get as far
+// as a message that names their field.
+std::string QuoteNonFinite(std::string_view text) {
+  std::string out;
+  bool in_string = false;
+  while (!text.empty()) {
+    size_t length = in_string && text.front() == '\\' ? 2 : 1;
+    if (text.front() == '"') in_string = !in_string;
+    std::string_view quote;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !text.starts_with(word)) continue;
+      length = word.size();
+      quote = "\"";
+    }
+    absl::StrAppend(&out, quote, text.substr(0, length), quote);
+    text.remove_prefix(std::min(length, text.size()));
+  }
+  return out;
+}
+
+absl::StatusOr<Json> ParseJson(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) return Invalid("it is not UTF-8; is it UTF-16?");
+  // The parser would keep the last of two equal keys without a word.
+  std::vector<std::set<std::string>> open_objects;
+  absl::Status status;
+  const auto watch = [&](int /*depth*/, Json::parse_event_t event, Json& value) {
+    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
+    if (event == Json::parse_event_t::key) {
+      value = absl::AsciiStrToLower(value.get<std::string>());
+      if (!open_objects.back().insert(value).second) {
+        status.Update(Invalid("the key ", Quote(value.get<std::string>()), " is given twice"));
+      }
+    }
+    return true;
+  };
+  try {
+    Json root = Json::parse(QuoteNonFinite(text), watch, true, /*ignore_comments=*/true);
+    BEV_RETURN_IF_ERROR(status);
+    return root;
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    return Invalid("it is not valid JSON: ", Printable(what.substr(what.find(' ') + 1)));
+  }
+}
+
+// Null, as Python writes None, counts as absent.
+const Json* Find(const Json& object, std::string_view key) {
+  for (auto member = object.begin(); member != object.end(); ++member) {
+    if (absl::AsciiStrToLower(member.key()) == key && !member->is_null()) return &*member;
+  }
+  return nullptr;
+}
+
+absl::Status CheckKeys(const Json& value, std::initializer_list<std::string_view> required,
+                       std::initializer_list<std::string_view> optional = {}) {
+  std::vector<std::string_view> known(required);
+  known.insert(known.end(), optional);
+  const std::string names = absl::StrJoin(known, ", ");
+  if (!value.is_object()) return Invalid("got ", value.type_name(), "; give an object of ", names);
+  for (auto member = value.begin(); member != value.end(); ++member) {
+    if (std::ranges::find(known, absl::AsciiStrToLower(member.key())) == known.end()) {
+      return Invalid("unknown key ", Quote(member.key()), Suggestion(member.key(), known),
+                     " the keys are ", names);
+    }
+  }
+  for (const std::string_view key : required) {
+    if (Find(value, key) == nullptr) return Invalid(key, " is missing");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> ReadNumber(const Json& value) {
+  if (value.is_number()) return value.get<double>();
+  if (!value.is_string()) return Invalid("got ", value.type_name(), " where a number belongs");
+  double number = 0;
+  if (absl::SimpleAtod(value.get<std::string>(), &number)) return number;
+  return Invalid("got ", Quote(value.get<std::string>()), " where a number belongs");
+}
+
+absl::StatusOr<int> ReadSide(const Json& value) {
+  BEV_ASSIGN_OR_RETURN(const double side, ReadNumber(value));
+  if (side == std::round(side) && std::abs(side) < 1e9) return static_cast<int>(side);
+  return Invalid(side, " is not a number of pixels");
+}
+
+// Takes a flat list, or a list of rows. Rows must have `columns` values, unless that is 0.
+absl::Status ReadNumbers(const Json& object, std::string_view key, size_t columns, Numbers& out) {
+  const Json* list = Find(object, key);
+  if (list == nullptr) return absl::OkStatus();
+  if (!list->is_array()) return Invalid(key, ": got ", list->type_name(), "; give a list");
+  for (const Json& row : *list) {
+    if (row.is_array() && columns != 0 && row.size() != columns) {
+      return Invalid(key, ": a row has ", row.size(), " values, not ", columns);
+    }
+    const std::span<const Json> values =
+        row.is_array() ? std::span(row.get_ref<const Json::array_t&>()) : std::span(&row, 1);
+    for (const Json& value : values) {
+      BEV_ASSIGN_OR_RETURN(const double number, Within(absl::StrCat(key, ": "), ReadNumber(value)));
+      out.Add(number);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadDistortion(const Json& value, v1::Distortion& out) {
+  BEV_RETURN_IF_ERROR(CheckKeys(value, {"model", "coefficients"}));
+  const Json& name = *Find(value, "model");
+  const std::string text = name.is_string() ? name.get<std::string>() : name.type_name();
+  v1::LensModel model{};
+  if (!v1::LensModel_Parse("LENS_MODEL_" + absl::AsciiStrToUpper(text), &model)) {
+    return Invalid("model: got ", Quote(text),
+                   "; give plumb_bob, rational_polynomial or equidistant");
+  }
+  out.set_model(model);
+  return ReadNumbers(value, "coefficients", 0, *out.mutable_coefficients());
+}
+
+absl::Status ReadCamera(const Json& value, v1::Camera& out) {
+  const Json* name = value.is_object() ? Find(value, "name") : nullptr;
+  if (name != nullptr && name->is_string()) out.set_name(name->get<std::string>());
+  BEV_RETURN_IF_ERROR(CheckKeys(value, {"name", "width", "height", "intrinsics", "camera_to_ego"},
+                                {"distortion", "image_to_input"}));
+  if (out.name().empty()) return Invalid("name: give a string that is not empty");
+  BEV_ASSIGN_OR_RETURN(const int width, Within("width: ", ReadSide(*Find(value, "width"))));
+  BEV_ASSIGN_OR_RETURN(const int height, Within("height: ", ReadSide(*Find(value, "height"))));
+  out.set_width(width);
+  out.set_height(height);
+  BEV_RETURN_IF_ERROR(ReadNumbers(value, "intrinsics", 3, *out.mutable_intrinsics()));
+  BEV_RETURN_IF_ERROR(ReadNumbers(value, "camera_to_ego", 4, *out.mutable_camera_to_ego()));
+  BEV_RETURN_IF_ERROR(ReadNumbers(value, "image_to_input", 3, *out.mutable_image_to_input()));
+  const Json* distortion = Find(value, "distortion");
+  if (distortion == nullptr || distortion->empty()) return absl::OkStatus();
+  return Within("distortion: ", ReadDistortion(*distortion, *out.mutable_distortion()));
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Rig> ParseRigJson(std::string_view json) {
+  BEV_ASSIGN_OR_RETURN(const Json root, ParseJson(json));
+  BEV_RETURN_IF_ERROR(CheckKeys(root, {"cameras"}, {"ego_to_grid"}));
+  const Json& cameras = *Find(root, "cameras");
+  if (!cameras.is_array()) return Invalid("cameras: got ", cameras.type_name(), "; give a list");
+  v1::Rig rig;
+  for (size_t i = 0; i < cameras.size(); ++i) {
+    v1::Camera& camera = *rig.add_cameras();
+    const absl::Status status = ReadCamera(cameras[i], camera);
+    BEV_RETURN_IF_ERROR(Within(CameraLabel(i, camera.name()) + ": ", status));
+  }
+  BEV_RETURN_IF_ERROR(ReadNumbers(root, "ego_to_grid", 4, *rig.mutable_ego_to_grid()));
+  return rig;
+}
+
+}  // namespace bevserve
