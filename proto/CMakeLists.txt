@@ -24,5 +24,18 @@ target_link_libraries(bevserve_messages
 add_library(bevserve_service ${service_sources})
 target_link_libraries(bevserve_service PUBLIC bevserve_messages gRPC::grpc++)
 
+# The Open Inference Protocol, for the server alone: its clients have their own copies.
+set(inference_proto ${CMAKE_CURRENT_SOURCE_DIR}/inference/inference.proto)
+set(inference_sources pb.cc pb.h grpc.pb.cc grpc.pb.h)
+list(TRANSFORM inference_sources PREPEND inference/inference.)
+add_custom_command(
+    OUTPUT ${inference_sources}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${inference_proto}
+    DEPENDS ${inference_proto} VERBATIM)
+add_library(bevserve_inference_service ${inference_sources})
+target_include_directories(bevserve_inference_service SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(bevserve_inference_service PUBLIC protobuf::libprotobuf gRPC::grpc++)
+
 install(DIRECTORY bevserve DESTINATION share/bevserve/proto COMPONENT runtime)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/bevserve.binpb DESTINATION share/bevserve COMPONENT runtime)

@@ -57,12 +57,16 @@ add_library(bevserve_frontend
     frontend/access.cc frontend/call_state.cc frontend/connection_limit.cc frontend/message_limits.cc
     frontend/open_calls.cc frontend/pem.cc frontend/receive_budget.cc frontend/router.cc
     frontend/rpc_server.cc frontend/stream_call.cc frontend/unary_call.cc
+    frontend/oip/descriptions.cc frontend/oip/parameters.cc frontend/oip/protocols.cc
+    frontend/oip/raw_contents.cc frontend/oip/reply_writer.cc frontend/oip/request_reader.cc
+    frontend/oip/sequence_table.cc frontend/oip/service.cc
     frontend/shared_memory/claims.cc frontend/shared_memory/regions.cc
     frontend/v1/protocols.cc frontend/v1/reply_writer.cc frontend/v1/request_reader.cc
     frontend/v1/service.cc)
 target_link_libraries(bevserve_frontend
     PUBLIC bevserve_messages bevserve_telemetry
-    PRIVATE bevserve_service gRPC::grpc++_reflection OpenSSL::SSL)
+    PRIVATE bevserve_inference_service bevserve_service gRPC::grpc++_reflection
+            nlohmann_json::nlohmann_json OpenSSL::SSL)
 
 add_executable(bevserve app/flags.cc app/main.cc app/reloader.cc app/serve.cc app/stop_request.cc)
 target_link_libraries(bevserve PRIVATE bevserve_frontend CLI11::CLI11 OpenSSL::Crypto)

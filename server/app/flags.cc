@@ -77,6 +77,12 @@ void AddRpcFlags(CLI::App& app, RpcOptions& rpc) {
   AddMiB(app, "--shared-memory-mib", rpc.shared_memory_bytes, "Pinned memory shared with clients");
   app.add_option("--max-streams", rpc.max_streams, "Streams open at once")
       ->check(CLI::Range(1, 1 << 16));
+  app.add_option("--max-sequences", rpc.max_sequences,
+                 "Sequences of the Open Inference Protocol that are open at once")
+      ->check(CLI::Range(1, 1 << 16));
+  app.add_option("--sequence-idle-seconds", rpc.sequence_idle_seconds,
+                 "One that is on no stream expires after this long without a frame")
+      ->check(CLI::Range(0.1, kDay));
   app.add_option("--stall-seconds", rpc.stall_seconds,
                  "The time that a client has to finish a unary request, or to take a reply")
       ->check(CLI::Range(0.1, kDay));

@@ -21,6 +21,7 @@ Sequence::Sequence(ModelHandle model, Sender sender, int64_t earlier_frames)
       sender_(std::move(sender)),
       history_(model_->settings.history.value_or(HistorySettings())),
       due_(earlier_frames) {
+  ++open_;
   if (earlier_frames > 0) history_.Reset("the model was reloaded");
 }
 
@@ -29,6 +30,11 @@ std::unique_ptr<Turn> Sequence::NextTurn(bool reset) {
   places_.push_back({.resets = reset});
   if (places_.size() == 1) BeginDueTurn();
   return std::make_unique<Turn>(shared_from_this(), due_ + std::ssize(places_) - 1);
+}
+
+bool Sequence::has_open_turn() const {
+  const MutexLock lock(mutex_);
+  return !places_.empty();
 }
 
 void Sequence::BeginDueTurn() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -44,11 +45,17 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   // `model` must have history. Kept frames are charged to `sender`. With `earlier_frames`, it takes
   // over from a sequence of that many on a model that has been reloaded, and its first frame warns.
   Sequence(ModelHandle model, Sender sender, int64_t earlier_frames = 0);
+  ~Sequence() { --open_; }
+
+  // How many there are in the process.
+  static int64_t open() { return open_; }
 
   // For each frame as it is received. With `reset`, the history is forgotten when this turn is due,
   // whatever becomes of its frame.
   std::unique_ptr<Turn> NextTurn(bool reset);
 
+  bool has_open_turn() const;
+  const ModelHandle& model() const { return model_; }
   const Sender& sender() const { return sender_; }
 
   // The device that has its history, once a frame has started. Only the queue uses this, under its
@@ -68,10 +75,12 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   void WhenDue(int64_t position, absl::AnyInvocable<void()> resume);
   void BeginDueTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  static inline std::atomic<int64_t> open_ = 0;
+
   const ModelHandle model_;  // kept frames are freed on a stream that goes with it
   const Sender sender_;
   History history_;  // belongs to the turn that is due
-  Mutex mutex_;
+  mutable Mutex mutex_;
   int64_t due_ ABSL_GUARDED_BY(mutex_);
   std::deque<Place> places_ ABSL_GUARDED_BY(mutex_);  // from `due_` on
 };

@@ -40,13 +40,16 @@ class Walk {
     }
     int length = 0;
     if (!input_.ReadVarintSizeAsInt(&length)) return Malformed(type);
-    if (field->message_type() == nullptr) {
-      if (field->type() == FieldDescriptor::TYPE_BYTES) payload_bytes_ += length;
-      return input_.Skip(length) ? absl::OkStatus() : Malformed(type);
-    }
-    if (++parts_ > kMaxMessageParts) {
+    const bool is_bytes = field->type() == FieldDescriptor::TYPE_BYTES;
+    const bool is_part = field->message_type() != nullptr || (is_bytes && field->is_repeated());
+    if (is_part && ++parts_ > kMaxMessageParts) {
       return Invalid("the request has over ", kMaxMessageParts,
                      " frames, cameras and tensors in all");
+    }
+    if (field->message_type() == nullptr) {
+      // A list of floats takes no more room once it is parsed.
+      if (is_bytes || field->type() == FieldDescriptor::TYPE_FLOAT) payload_bytes_ += length;
+      return input_.Skip(length) ? absl::OkStatus() : Malformed(type);
     }
     const auto outer = input_.PushLimit(length);
     BEV_RETURN_IF_ERROR(Message(*field->message_type()));

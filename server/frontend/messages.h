@@ -27,21 +27,28 @@ inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerConte
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
-// Empties `bytes`. Payloads keep pointing into its slices.
-template <typename Message>
-absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+// Calls `parse`, which says whether it could, if the message is within the limits. Empties `bytes`.
+inline absl::Status ParseWithinLimits(grpc::ByteBuffer& bytes,
+                                      const google::protobuf::Descriptor& type,
+                                      absl::FunctionRef<bool()> parse) {
   absl::Status status = CatchOutOfMemory([&]() -> absl::Status {
     {
       grpc::ProtoBufferReader reader(&bytes);
-      BEV_RETURN_IF_ERROR(CheckMessageLimits(reader, *Message::descriptor()));
+      BEV_RETURN_IF_ERROR(CheckMessageLimits(reader, type));
     }
-    if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok())
-      return absl::OkStatus();
-    return Invalid("the request is not a valid ", Message::descriptor()->full_name(),
-                   "; is its text UTF-8?");
+    if (parse()) return absl::OkStatus();
+    return Invalid("the request is not a valid ", type.full_name(), "; is its text UTF-8?");
   });
   bytes.Clear();
   return status;
+}
+
+// Empties `bytes`. Payloads keep pointing into its slices.
+template <typename Message>
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+  return ParseWithinLimits(bytes, *Message::descriptor(), [&] {
+    return grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok();
+  });
 }
 
 // Payloads are not copied.

@@ -15,6 +15,8 @@ struct RpcOptions {
   std::string shared_memory_socket;
   int64_t shared_memory_bytes = int64_t{1024} << 20;
   int max_streams = 256;
+  int max_sequences = 1024;
+  double sequence_idle_seconds = 30;
   double stall_seconds = 30;
   double grace_seconds = 20;
   double connection_age_seconds = 0;  // 0: no limit

@@ -15,6 +15,7 @@
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 #include "server/frontend/connection_limit.h"
+#include "server/frontend/oip/service.h"
 #include "server/frontend/router.h"
 #include "server/frontend/shared_memory/regions.h"
 #include "server/frontend/v1/service.h"
@@ -107,6 +108,7 @@ class RpcServer::Running {
         parts_{options_, access_, models, pipeline, metrics, calls_, receiving_},
         router_(parts_, services_) {
     services_.push_back(MakeBevService(parts_));
+    services_.push_back(oip::MakeInferenceService(parts_));
   }
 
   // Sets the port that was bound.
@@ -207,6 +209,7 @@ class RpcServer::Running {
     if (stalled > 0)
       spdlog::warn("cancelled {} calls whose clients stalled (--stall-seconds)", stalled);
     calls_.ReleaseRetiredModels();
+    for (const std::unique_ptr<Service>& service : services_) service->Tidy();
     // A stream would otherwise stay with one replica for ever.
     if (options_.connection_age_seconds > 0) calls_.DrainOlderThan(options_.connection_age_seconds);
     ReportReload("TLS files", access_.LoadTls(), "keeping the old TLS files", tls_problem_);

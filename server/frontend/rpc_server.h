@@ -13,7 +13,7 @@
 
 namespace bevserve {
 
-// BevService, with gRPC's standard health and reflection services.
+// BevService and the Open Inference Protocol, with gRPC's standard health and reflection services.
 class RpcServer {
  public:
   // `models`, `pipeline` and `metrics` must outlive the server and the jobs that it submits.

@@ -25,6 +25,8 @@ class Service {
   virtual Method stream_method() const = 0;
   // For a call of one of those two.
   virtual std::unique_ptr<Protocol> NewProtocol(Method method) = 0;
+  // Called about once a second.
+  virtual void Tidy() {}
 };
 
 }  // namespace bevserve

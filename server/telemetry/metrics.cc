@@ -9,6 +9,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "absl/time/clock.h"
 #include "server/telemetry/pipeline_metrics.h"
 
 namespace bevserve {
@@ -19,7 +20,12 @@ using Counters = prometheus::Family<prometheus::Counter>;
 using Gauges = prometheus::Family<prometheus::Gauge>;
 using Histograms = prometheus::Family<prometheus::Histogram>;
 
-constexpr std::array kMethodNames{"Infer", "InferStream", "ListModels"};
+constexpr std::array kMethodNames{"Infer",           "InferStream",      "ListModels",
+                                  "ModelInfer",      "ModelStreamInfer", "ServerMetadata",
+                                  "RepositoryIndex", "ModelReady",       "ModelMetadata",
+                                  "ModelConfig",     "ModelStatistics"};
+constexpr std::array kInferenceMethods{Method::kInfer, Method::kInferStream, Method::kModelInfer,
+                                       Method::kModelStreamInfer};
 
 // Registered at zero, so that a rate over them exists before the first failure.
 constexpr std::array kUsualCodes{StatusCode::kOk,
@@ -67,7 +73,7 @@ struct Metrics::Series {
       MakeCounters(registry, "bevserve_warnings_total", "Warnings sent in replies.");
   Histograms& call_seconds = MakeHistograms(
       registry, "bevserve_call_duration_seconds",
-      "A successful Infer call, from having the whole request to having written the reply.");
+      "A successful unary call, from having the whole request to having written the reply.");
   Histograms& frame_seconds = MakeHistograms(
       registry, "bevserve_frame_duration_seconds",
       "A successful frame of a batch or a stream, from receipt to its result being ready.");
@@ -120,6 +126,19 @@ struct Metrics::Series {
   Mutex mutex;
   // By name. A reload keeps a model's series, as it does those of one that it removes.
   std::unordered_map<std::string, OfModel> of_model ABSL_GUARDED_BY(mutex);
+  std::unordered_map<std::string, FrameTotals> totals ABSL_GUARDED_BY(mutex);
+
+  void AddToTotals(const std::string& model, const absl::StatusOr<FrameResult>& result,
+                   double seconds) {
+    const MutexLock lock(mutex);
+    FrameTotals& total = totals[model];
+    total.last_unix_milliseconds = absl::ToUnixMillis(absl::Now());
+    ++(result.ok() ? total.succeeded : total.failed);
+    (result.ok() ? total.succeeded_seconds : total.failed_seconds) += seconds;
+    for (size_t i = 0; result.ok() && i < kStageNames.size(); ++i)
+      total.stages.seconds[i] =
+          total.stages.seconds[i].value_or(0) + result->times.seconds[i].value_or(0);
+  }
 
   OfModel Of(const std::string& model) {
     const MutexLock lock(mutex);
@@ -161,8 +180,7 @@ struct Metrics::Series {
       missing_cameras.Add({{"model", model.name}, {"camera", camera}});
     }
     for (const StatusCode code : kUsualCodes) {
-      Calls(Method::kInfer, model.name, code);
-      Calls(Method::kInferStream, model.name, code);
+      for (const Method method : kInferenceMethods) Calls(method, model.name, code);
       Frames(model.name, code);
     }
     Frames(model.name, StatusCode::kFailedPrecondition);
@@ -180,14 +198,14 @@ Metrics::Metrics(const std::vector<ModelHandle>& models, const Pipeline& pipelin
       .SetToCurrentTime();
   add_gauge("bevserve_cpu_fallback", "1 if --backend auto found no GPU.").Set(cpu_fallback ? 1 : 0);
   for (const ModelHandle& model : models) AddModel(*model);
-  for (const Method method : {Method::kInfer, Method::kInferStream}) {
+  for (const Method method : kInferenceMethods) {
+    series_->open_calls_of[static_cast<size_t>(method)] =
+        &series_->open_calls.Add({{"method", std::string(NameOf(method))}});
     for (const StatusCode code : kUsualCodes) series_->Calls(method, "", code);
     series_->Calls(method, "", StatusCode::kNotFound);
     series_->Calls(method, "", StatusCode::kUnauthenticated);
   }
-  for (size_t i = 0; i < kMethodNames.size(); ++i) {
-    series_->open_calls_of[i] = &series_->open_calls.Add({{"method", kMethodNames[i]}});
-  }
+  series_->open_calls.Add({{"method", "ListModels"}});
   series_->Calls(Method::kListModels, "", StatusCode::kOk);
 }
 
@@ -210,7 +228,7 @@ void Metrics::RecordModelReload(bool succeeded) {
 }
 
 void Metrics::RecordCall(Method method, const std::string& model, StatusCode code, double seconds) {
-  if (method == Method::kInfer && code == StatusCode::kOk) {
+  if ((method == Method::kInfer || method == Method::kModelInfer) && code == StatusCode::kOk) {
     series_->Of(model).call_seconds->Observe(seconds);
   }
   series_->Calls(method, model, code).Increment();
@@ -219,6 +237,7 @@ void Metrics::RecordCall(Method method, const std::string& model, StatusCode cod
 void Metrics::RecordFrame(const std::string& model, const absl::StatusOr<FrameResult>& result,
                           double seconds) {
   series_->Frames(model, result.status().code()).Increment();
+  series_->AddToTotals(model, result, seconds);
   if (!result.ok()) return;
   const Series::OfModel series = series_->Of(model);
   series.frame_seconds->Observe(seconds);
@@ -274,6 +293,11 @@ void Metrics::SetReceiving(int64_t bytes, int64_t limit_bytes, int64_t waiting_c
   set("bevserve_receive_limit_bytes", "The budget for requests in memory.", limit_bytes);
   set("bevserve_receive_waiting_calls", "Calls that wait for room to read a message.",
       waiting_calls);
+}
+
+FrameTotals Metrics::TotalsOf(const std::string& model) const {
+  const MutexLock lock(series_->mutex);
+  return series_->totals[model];
 }
 
 std::string Metrics::Scrape() const {

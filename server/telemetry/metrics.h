@@ -12,10 +12,32 @@
 
 namespace bevserve {
 
-enum class Method : uint8_t { kInfer, kInferStream, kListModels };
+enum class Method : uint8_t {
+  kInfer,
+  kInferStream,
+  kListModels,
+  kModelInfer,
+  kModelStreamInfer,
+  kServerMetadata,
+  kRepositoryIndex,
+  kModelReady,
+  kModelMetadata,
+  kModelConfig,
+  kModelStatistics
+};
 
 // As its service names it.
 std::string_view NameOf(Method method);
+
+// One model's frames since the server started, by any protocol.
+struct FrameTotals {
+  int64_t succeeded = 0;
+  int64_t failed = 0;
+  double succeeded_seconds = 0;
+  double failed_seconds = 0;
+  StageTimes stages;  // of those that succeeded
+  int64_t last_unix_milliseconds = 0;
+};
 
 // The server's Prometheus series. Every label's values come from the configuration or a fixed list,
 // never from a request. Thread-safe.
@@ -48,6 +70,7 @@ class Metrics {
   void RecordCredentialReload(bool succeeded);
   void SetReceiving(int64_t bytes, int64_t limit_bytes, int64_t waiting_calls);
 
+  FrameTotals TotalsOf(const std::string& model) const;
   // The text exposition format.
   std::string Scrape() const;
 

@@ -82,6 +82,8 @@ std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
       Family("device_pool_reserved_bytes", "GPU memory that the pool has taken from the driver.",
              {Sample(stats.device.reserved)}),
       Family("device_pool_limit_bytes", "The pool's cap.", {Sample(stats.device.limit)}),
+      Family("sequences", "Streams, batches and named sequences that keep history.",
+             {Sample(Sequence::open())}),
       Family("history_bytes", "Memory that earlier frames are kept in.",
              {Sample(stats.history_bytes)}),
       Family("history_limit_bytes", "The budget for earlier frames.",

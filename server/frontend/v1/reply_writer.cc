@@ -210,6 +210,12 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
     WriteHistory(*report, *out.mutable_history());
 }
 
+v1::Model DescribeModel(const Model& model) {
+  v1::Model out;
+  WriteModel(model, out);
+  return out;
+}
+
 v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
                                       const Pipeline& pipeline, const RpcOptions& options) {
   v1::ListModelsResponse out;

@@ -15,6 +15,7 @@ namespace bevserve {
 void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
                  v1::FrameResult& out);
 
+v1::Model DescribeModel(const Model& model);
 v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
                                       const Pipeline& pipeline, const RpcOptions& options);
 

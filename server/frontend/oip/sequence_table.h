@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/core/mutex.h"
+#include "server/core/stages.h"
+#include "server/exec/sequence.h"
+#include "server/frontend/oip/parameters.h"
+#include "server/model/registry.h"
+
+namespace bevserve::oip {
+
+// The sequences that requests name by id: one stream's, or those of all unary calls. An id belongs
+// to one model and to the host that began it. Thread-safe.
+class SequenceTable {
+ public:
+  // Each sequence takes one of `places`. A stream's frames come in order, so its table may have
+  // several of one sequence under way.
+  SequenceTable(Budget& places, bool is_of_stream) : places_(places), is_of_stream_(is_of_stream) {}
+
+  // For a model with history. A frame with no id is in its stream's own sequence, or else alone.
+  absl::StatusOr<std::unique_ptr<Turn>> NextTurn(const ModelHandle& model, const Sender& sender,
+                                                 const Parameters& parameters);
+
+  void ExpireIdle(double seconds);
+  // Their sequences go on with the new model, and a new history.
+  void ReleaseRetiredModels(const ModelRegistry& registry);
+
+ private:
+  struct Entry {
+    Budget::Charge place;
+    std::shared_ptr<Sequence> sequence;  // null from a reload until the next frame
+    int64_t frames = 0;
+    Clock::time_point last_used;
+  };
+
+  Budget& places_;
+  const bool is_of_stream_;
+  Mutex mutex_;
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace bevserve::oip
