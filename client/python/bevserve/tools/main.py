@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from bevserve.errors import InputError, ServerError, printable
-from bevserve.tools import compare, importing, replay
+from bevserve.tools import compare, importing, perf_input, replay
 
 # The package's extras, by the first word of the modules that they bring.
 _EXTRAS = {"foxglove": "mcap", "mcap": "mcap", "pyarrow": "av2"}
@@ -13,7 +13,8 @@ _EXTRAS = {"foxglove": "mcap", "mcap": "mcap", "pyarrow": "av2"}
 def main() -> None:
     parser = argparse.ArgumentParser("bevtools", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in (("import", importing), ("compare", compare), ("replay", replay)):
+    modules = {"import": importing, "compare": compare, "replay": replay, "perf-input": perf_input}
+    for name, module in modules.items():
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
