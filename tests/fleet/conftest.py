@@ -1,0 +1,1 @@
+from tests.e2e.conftest import backend, samples  # noqa: F401
