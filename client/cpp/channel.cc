@@ -119,15 +119,22 @@ class GrpcChannel final : public Channel {
     return Call(deadline, [&](auto* context) { return stub_->ListModels(context, {}, &response); });
   }
 
-  absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream() const override {
+  absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream(const Headers& trace) const override {
     auto context = std::make_unique<grpc::ClientContext>();
-    BEV_RETURN_IF_ERROR(Prepare(*context));
+    BEV_RETURN_IF_ERROR(Prepare(*context, trace));
     return std::make_unique<GrpcStreamCall>(*stub_, std::move(context));
   }
 
+  Headers TraceHeaders() const override {
+    Headers headers;
+    if (options_.trace_context) options_.trace_context(headers);
+    return headers;
+  }
+
  private:
-  absl::Status Prepare(grpc::ClientContext& context) const {
+  absl::Status Prepare(grpc::ClientContext& context, const Headers& trace) const {
     BEV_RETURN_IF_ERROR(status_);
+    for (const auto& [name, value] : trace) context.AddMetadata(absl::AsciiStrToLower(name), value);
     if (options_.token.empty() && options_.token_file.empty()) return absl::OkStatus();
     BEV_ASSIGN_OR_RETURN(
         const std::vector<std::string> tokens,
@@ -141,7 +148,8 @@ class GrpcChannel final : public Channel {
   Ending Call(Deadline deadline, Method method) const {
     grpc::ClientContext context;
     context.set_deadline(deadline);
-    if (absl::Status status = Prepare(context); !status.ok()) return {std::move(status)};
+    if (absl::Status status = Prepare(context, TraceHeaders()); !status.ok())
+      return {std::move(status)};
     return EndingOf(method(&context), context);
   }
 

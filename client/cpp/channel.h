@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -32,6 +33,7 @@ class StreamCall {
 class Channel {
  public:
   using Deadline = std::chrono::system_clock::time_point;
+  using Headers = std::map<std::string, std::string>;
 
   static std::shared_ptr<const Channel> Create(const std::string& target,
                                                const ClientOptions& options);
@@ -40,7 +42,9 @@ class Channel {
   virtual Ending Infer(const v1::InferRequest& request, v1::InferResponse& response,
                        Deadline deadline) const = 0;
   virtual Ending ListModels(v1::ListModelsResponse& response, Deadline deadline) const = 0;
-  virtual absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream() const = 0;
+  virtual absl::StatusOr<std::unique_ptr<StreamCall>> OpenStream(const Headers& trace) const = 0;
+  // The calling thread's trace context.
+  virtual Headers TraceHeaders() const = 0;
 };
 
 }  // namespace bevserve::client

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -31,6 +33,9 @@ struct ClientOptions {
   std::optional<TlsOptions> tls;
   std::string token;
   std::string token_file;  // in place of `token`: the first in it, read for each call
+  // Adds headers, such as `traceparent`, to each call. It runs on the thread that makes the call or
+  // opens the stream, so it can inject that thread's trace context.
+  std::function<void(std::map<std::string, std::string>&)> trace_context;
 };
 
 // An open InferStream call. One thread may write while another reads. Destroying it cancels the

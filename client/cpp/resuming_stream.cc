@@ -26,6 +26,7 @@ class ResumingStream final : public Stream {
   ResumingStream(std::shared_ptr<const Channel> channel, v1::StreamSettings settings, int retries)
       : channel_(std::move(channel)),
         settings_(std::move(settings)),
+        trace_(channel_->TraceHeaders()),
         backoff_(retries),
         history_(/*keep_frames=*/retries > 0 && settings_.mode() != v1::STREAM_MODE_LIVE) {
     StartCall();
@@ -90,7 +91,7 @@ class ResumingStream final : public Stream {
 
  private:
   void StartCall() {
-    absl::StatusOr<std::unique_ptr<StreamCall>> call = channel_->OpenStream();
+    absl::StatusOr<std::unique_ptr<StreamCall>> call = channel_->OpenStream(trace_);
     if (!call.ok()) return End(call.status());
     call_ = *std::move(call);
     call_started_ = std::chrono::steady_clock::now();
@@ -198,6 +199,7 @@ class ResumingStream final : public Stream {
 
   const std::shared_ptr<const Channel> channel_;
   const v1::StreamSettings settings_;
+  const Channel::Headers trace_;  // for every call
 
   // The reader's. The sender uses the call, which changes only while there is no sender.
   std::unique_ptr<StreamCall> call_;  // null once the stream has ended

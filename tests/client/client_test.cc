@@ -116,6 +116,27 @@ TEST_P(ClientTest, ReturnsAFramesResultOrItsError) {
   EXPECT_EQ(Must(client.ListModels()).models(0).name(), "row");
 }
 
+TEST_P(ClientTest, PassesOnTheTraceContextOfTheThreadThatCalls) {
+  struct Recorder final : Tracer {
+    std::string Record(const TraceContext& parent, const AnsweredFrame& /*frame*/) override {
+      return parents.emplace_back(parent.traceparent);
+    }
+    std::vector<std::string> parents;
+  } recorder;
+  Serve();
+  server_ = Must(RpcServer::Start({"127.0.0.1", 0}, {}, models_, *pipeline_, *metrics_, &recorder));
+  std::string current = "of the call";
+  const client::Client client(server_->address().ToString(), {.trace_context = [&](auto& headers) {
+                                headers["traceparent"] = current;
+                              }});
+  Must(client.InferFrame("row", Message(5, 2)));
+  current = "of the stream";
+  const auto stream = Open(client, v1::STREAM_MODE_LOSSLESS);
+  current = "of later work";
+  Must(client::Exchange(*stream, Message(5, 2)));
+  EXPECT_THAT(recorder.parents, testing::ElementsAre("of the call", "of the stream"));
+}
+
 TEST_P(ClientTest, ALosslessStreamWaitsForRoomAndKeepsItsOrder) {
   const client::Client client = Serve({.queue = {.frames = 1}, .output_bytes = 64 * kGridBytes});
   std::vector<std::jthread> streams(4);

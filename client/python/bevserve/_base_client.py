@@ -1,10 +1,11 @@
 """What the blocking client and the one for asyncio have in common."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import ClassVar
 
 from bevserve._backlog import Backlog
-from bevserve._connection import Connection, PathLike, Retries, Tls
+from bevserve._connection import Connection, Headers, PathLike, Retries, Tls
 
 
 class BaseClient:
@@ -19,9 +20,17 @@ class BaseClient:
         tls: Tls | None = None,
         token: str | None = None,
         token_file: PathLike | None = None,
+        trace_context: Callable[[dict[str, str]], object] | None = None,
     ) -> None:
         self._connection = Connection(self._api, target, tls, token, token_file)
         self._timeout, self._retries = timeout, retries
+        self._trace_context = trace_context
+
+    def _trace_headers(self) -> Headers:
+        headers: dict[str, str] = {}
+        if self._trace_context:
+            self._trace_context(headers)
+        return tuple((name.lower(), value) for name, value in headers.items())
 
     def _new_retries(self) -> Retries:
         return Retries(self._connection.target, self._retries, self._timeout)

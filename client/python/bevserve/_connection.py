@@ -19,6 +19,7 @@ from bevserve.errors import InputError, ServerError, within
 from bevserve.shared import Range, may_be_held
 
 PathLike = str | os.PathLike[str]
+Headers = tuple[tuple[str, str], ...]
 DEFAULT_TARGET = "127.0.0.1:50051"
 
 _CHANNEL_OPTIONS = {
@@ -147,7 +148,7 @@ class Connection:
             channel.unary_unary("/bevserve.v1.BevService/ListModels"),
         )
 
-    def metadata(self) -> tuple[tuple[str, str], ...]:
+    def metadata(self) -> Headers:
         with within("token"):
             text = self._token
             if text is None and self._token_file is not None:

@@ -19,7 +19,7 @@ import grpc
 from bevserve import _calls
 from bevserve._backlog import Backlog
 from bevserve._base_client import BaseClient
-from bevserve._connection import Connection
+from bevserve._connection import Connection, Headers
 from bevserve.errors import ServerError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ImageLike
@@ -90,7 +90,7 @@ class AsyncClient(BaseClient):
         settings = _calls.stream_settings(model, live, options)
         backlog = self._new_backlog(window, live)
         requests = (_calls.stream_request(frame, options) async for frame in _each(frames))
-        return _Stream(self._connection, settings, backlog).results(requests)
+        return _Stream(self._connection, settings, backlog, self._trace_headers()).results(requests)
 
     async def close(self) -> None:
         for channel in self._connection.detach_channels():
@@ -111,7 +111,7 @@ class AsyncClient(BaseClient):
         while True:
             method = getattr(self._connection.methods(), name)
             try:
-                metadata = self._connection.metadata() + request.headers
+                metadata = self._connection.metadata() + request.headers + self._trace_headers()
                 with tracking_abandonment(request.reply_to):
                     reply = await method(
                         request.message, timeout=retries.seconds_left, metadata=metadata
@@ -135,7 +135,10 @@ async def _each(
 class _Stream:
     """One task fills the backlog, another sends from it, and the caller's reads."""
 
-    def __init__(self, connection: Connection, settings: bytes, backlog: Backlog) -> None:
+    def __init__(
+        self, connection: Connection, settings: bytes, backlog: Backlog, trace: Headers
+    ) -> None:
+        self._trace = trace
         self._connection, self._settings, self._backlog = connection, settings, backlog
         self._sendable, self._answered = asyncio.Event(), asyncio.Event()
 
@@ -183,7 +186,9 @@ class _Stream:
         try:
             while not backlog.done:
                 method, ending = connection.methods().stream, None
-                call: Any = method(self._requests(backlog.call), metadata=connection.metadata())
+                call: Any = method(
+                    self._requests(backlog.call), metadata=connection.metadata() + self._trace
+                )
                 try:
                     async for reply in call:
                         if (result := backlog.answer(reply)) is None:

@@ -16,7 +16,7 @@ import grpc
 from bevserve import _calls, _fork
 from bevserve._backlog import Backlog
 from bevserve._base_client import BaseClient
-from bevserve._connection import Connection
+from bevserve._connection import Connection, Headers
 from bevserve.errors import ServerError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ImageLike
@@ -44,7 +44,8 @@ class Client(BaseClient):
     `target` is HOST:PORT or any gRPC target name; the default is $BEVSERVE_SERVER, or this machine.
     `timeout` is in seconds, for each call with all its retries; a stream has no deadline. `retries`
     is how many more times to try while no server can be reached, or one is busy or stopping.
-    `token_file` is read for each call.
+    `token_file` is read for each call. `trace_context` adds headers to a dict as each call or
+    stream begins: give `opentelemetry.propagate.inject`.
     """
 
     _api = grpc
@@ -101,7 +102,7 @@ class Client(BaseClient):
         settings = _calls.stream_settings(model, live, options)
         backlog = self._new_backlog(window, live)
         requests = (_calls.stream_request(frame, options) for frame in frames)
-        return _Stream(self._connection, settings, backlog).results(requests)
+        return _Stream(self._connection, settings, backlog, self._trace_headers()).results(requests)
 
     def close(self) -> None:
         for channel in self._connection.detach_channels():
@@ -122,7 +123,7 @@ class Client(BaseClient):
         while True:
             method = getattr(self._connection.methods(), name)
             try:
-                metadata = self._connection.metadata() + request.headers
+                metadata = self._connection.metadata() + request.headers + self._trace_headers()
                 with tracking_abandonment(request.reply_to):
                     reply = method(request.message, timeout=retries.seconds_left, metadata=metadata)
                     return read(reply)
@@ -145,7 +146,10 @@ def _close_streams() -> None:
 class _Stream:
     """One thread fills the backlog, one of gRPC's sends from it, and the caller's reads."""
 
-    def __init__(self, connection: Connection, settings: bytes, backlog: Backlog) -> None:
+    def __init__(
+        self, connection: Connection, settings: bytes, backlog: Backlog, trace: Headers
+    ) -> None:
+        self._trace = trace
         self._connection, self._settings = connection, settings
         self._changed = threading.Condition()
         self._backlog = backlog  # guarded by _changed
@@ -199,7 +203,9 @@ class _Stream:
         try:
             while not self._change(lambda: backlog.done):
                 method, ending = connection.methods().stream, None
-                call = method(self._requests(backlog.call), metadata=connection.metadata())
+                call = method(
+                    self._requests(backlog.call), metadata=connection.metadata() + self._trace
+                )
                 try:
                     for reply in call:
                         if (result := self._change(backlog.answer, reply)) is not None:
