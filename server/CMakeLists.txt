@@ -1,4 +1,5 @@
 find_package(JPEG REQUIRED)
+find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS exporters_otlp_http)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
@@ -46,12 +47,14 @@ target_link_libraries(bevserve_pipeline
     PRIVATE CUDA::nvjpeg CUDA::nvtx3 JPEG::JPEG PNG::PNG spdlog::spdlog ${CMAKE_DL_LIBS})
 
 add_library(bevserve_telemetry
-    telemetry/http_server.cc telemetry/log.cc telemetry/metrics.cc telemetry/pipeline_metrics.cc)
+    telemetry/http_server.cc telemetry/log.cc telemetry/metrics.cc telemetry/pipeline_metrics.cc
+    telemetry/span_export.cc telemetry/tracer.cc)
 target_include_directories(bevserve_telemetry SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 target_link_libraries(bevserve_telemetry
     PUBLIC bevserve_pipeline spdlog::spdlog
     PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry
-            nlohmann_json::nlohmann_json prometheus-cpp::core)
+            nlohmann_json::nlohmann_json opentelemetry-cpp::otlp_http_exporter
+            opentelemetry-cpp::trace prometheus-cpp::core)
 
 add_library(bevserve_frontend
     frontend/access.cc frontend/call_state.cc frontend/connection_limit.cc frontend/message_limits.cc

@@ -62,6 +62,20 @@ void AddPipelineFlags(CLI::App& app, PipelineOptions& pipeline, BackendOptions& 
       ->check(CLI::Range(0.0, kDay));
 }
 
+void AddTracingFlags(CLI::App& app, TracingOptions& tracing) {
+  const auto is_url = [](const std::string& text) {
+    const bool fits = text.empty() || text.starts_with("http://") || text.starts_with("https://");
+    return fits ? "" : "give an OTLP/HTTP address, such as http://collector:4318";
+  };
+  app.add_option("--otlp-endpoint", tracing.endpoint,
+                 "Sends traces to this collector, by OTLP over HTTP")
+      ->envname("BEVSERVE_OTLP_ENDPOINT")
+      ->check(is_url);
+  app.add_option("--trace-ratio", tracing.ratio,
+                 "The share of frames to trace, where their call has no traceparent")
+      ->check(CLI::Range(0.0, 1.0));
+}
+
 void AddRpcFlags(CLI::App& app, RpcOptions& rpc) {
   AddMiB(app, "--max-message-mib", rpc.max_message_bytes, "The largest request", 1, 2047);
   AddMiB(app, "--receive-mib", rpc.receive_bytes,
@@ -153,6 +167,7 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
 
   AddPipelineFlags(app, flags.pipeline, flags.backend_options);
   AddRpcFlags(app, flags.rpc);
+  AddTracingFlags(app, flags.tracing);
 
   try {
     app.parse(argc, argv);

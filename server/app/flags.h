@@ -8,6 +8,7 @@
 #include "server/device/backend.h"
 #include "server/exec/pipeline.h"
 #include "server/frontend/rpc_options.h"
+#include "server/telemetry/tracer.h"
 
 namespace bevserve {
 
@@ -22,6 +23,7 @@ struct Flags {
   std::vector<int> gpus{0};  // empty for all that are visible
   std::string log_format = "text";
   std::string log_level = "info";
+  TracingOptions tracing;
   RpcOptions rpc;
   BackendOptions backend_options;
   PipelineOptions pipeline;

@@ -96,13 +96,15 @@ absl::Status Serve(const Flags& flags) {
       std::ranges::any_of(models, [](const Model& m) { return m.encoder != nullptr; });
   ModelRegistry registry(std::move(models));
   options.on_device_lost = [&stop](const absl::Status& cause) { stop.Fail(cause); };
-  // Declared first, so that it outlives the jobs that the pipeline answers as it is destroyed.
+  // Declared first, so that they outlive the jobs that the pipeline answers as it is destroyed.
   std::unique_ptr<Metrics> metrics;
+  std::unique_ptr<Tracer> tracer;
   BEV_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(std::move(backends), options));
   spdlog::info("self-test passed on {} lanes of {} slots", pipeline->stats().lanes.size(),
                options.slots_per_lane);
   metrics = std::make_unique<Metrics>(
       registry.models(), *pipeline, flags.backend == "auto" && pipeline->backends()[0]->is_host());
+  if (!flags.tracing.endpoint.empty()) tracer = Tracer::Start(flags.tracing, *metrics);
   std::unique_ptr<RpcServer> rpc;  // outlives the probes, which use it once `started` is set
   std::atomic<bool> started = false;
   const auto ready = [&] { return started && !stop.requested() && rpc->accepts_connections(); };
@@ -112,8 +114,8 @@ absl::Status Serve(const Flags& flags) {
                         {.metrics = [&] { return metrics->Scrape(); }, .ready = ready}));
   if (const auto warning = Exposure(rpc_address, flags.rpc.access)) spdlog::warn("{}", *warning);
   stop.Serving();
-  BEV_ASSIGN_OR_RETURN(rpc,
-                       RpcServer::Start(rpc_address, flags.rpc, registry, *pipeline, *metrics));
+  BEV_ASSIGN_OR_RETURN(
+      rpc, RpcServer::Start(rpc_address, flags.rpc, registry, *pipeline, *metrics, tracer.get()));
   const Reloader reloader({flags.config, PluginFolder(flags), flags.watch_seconds}, registry,
                           *pipeline, *metrics);
   started = true;

@@ -46,6 +46,7 @@ struct FrameResult {
   std::vector<Warning> warnings;
   bool plan_cached = false;
   StageTimes times;
+  StageTimes starts;  // of those stages, in seconds since the frame was received
   DeviceTimeline timeline;
   int encoder_batch_frames = 0;
   int jpegs_on_device = 0;

@@ -188,6 +188,7 @@ absl::Status Executor::Load(RunningFrame& running, bool alone) {
   };
   Slot& slot = running.slot;
   JpegDecoder* decoder = running.admitted.job.decode_on_host ? nullptr : slot.jpeg_decoder.get();
+  running.loading_began = SecondsSince(running.admitted.job.received);
   BEV_RETURN_IF_ERROR(slot.copies->Record(running.event(Moment::kDecoding)));
   BEV_RETURN_IF_ERROR(running.program.load({running.frame(), *slot.copies, *running.events, decoder,
                                             context_.threads, alone, running.memory, take_staging,
@@ -202,6 +203,7 @@ absl::Status Executor::FindOrBuildPlan(RunningFrame& running) {
   const auto range = TraceRange(Stage::kPlan);
   const Frame& frame = running.frame();
   const Clock::time_point start = Clock::now();
+  running.planning_began = SecondsSince(running.admitted.job.received);
   const PoolKernel kernel = running.program.pool_kernel;
   running.plan_key = absl::StrCat(static_cast<int>(kernel), " ", ExactKey(frame.projection));
   running.plan = plans_.Find(running.plan_key);

@@ -35,6 +35,21 @@ absl::Status ReadTimes(const RunningFrame& running, const Event& epoch, FrameRes
   return status;
 }
 
+// Once the result has its times. From the encoder on, each stage starts as the last one ends.
+void SetStarts(const RunningFrame& running, FrameResult& result) {
+  StageTimes& starts = result.starts;
+  const double uploading = running.loading_began + result.times[Stage::kDecode].value_or(0);
+  starts[Stage::kQueue] = 0;
+  starts[Stage::kPlan] = running.planning_began;
+  starts[Stage::kDecode] = running.loading_began;
+  starts[Stage::kUpload] = uploading;
+  double next = uploading + result.timeline.compute.start - result.timeline.upload.start;
+  for (const Stage stage : running.stages) {
+    starts[stage] = next;
+    next += result.times[stage].value_or(0);
+  }
+}
+
 void ReportHistory(const FrameHistory& history, FrameResult& result) {
   HistoryReport& report =
       result.history.emplace(HistoryReport{.frames_to_rebuild = history.frames_to_rebuild});
@@ -60,6 +75,7 @@ absl::StatusOr<FrameResult> MakeResult(RunningFrame& running, const Backend& bac
       .jpegs_on_device = running.loaded.jpegs_on_device,
       .jpegs_on_host = running.loaded.jpegs_on_host};
   BEV_RETURN_IF_ERROR(ReadTimes(running, epoch, result));
+  SetStarts(running, result);
   if (backend.is_host())
     result.times[Stage::kUpload] = result.times[Stage::kDownload] = std::nullopt;
 

@@ -56,6 +56,10 @@ struct RunningFrame final : Batcher::Call {
   FrameHistory history;
 
   StageTimes host_times;  // of the stages that no event times
+  // When the host began these, in seconds since the frame was received. The device starts each on
+  // an idle stream, so this also ties its clock to the host's.
+  double planning_began = 0;
+  double loading_began = 0;
   int encoder_batch_frames = 0;
 };
 

@@ -1,10 +1,10 @@
 #include "server/frontend/call_state.h"
 
-#include <grpcpp/server_context.h>
 #include <spdlog/spdlog.h>
 
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "server/frontend/messages.h"
 #include "server/frontend/shared_memory/regions.h"
 #include "server/validation/validate.h"
 
@@ -23,6 +23,8 @@ spdlog::level::level_enum LevelFor(const absl::Status& status) {
   return absl::IsInternal(status) ? spdlog::level::err : spdlog::level::debug;
 }
 
+std::string InTrace(const std::string& id) { return id.empty() ? "" : " in trace " + id; }
+
 }  // namespace
 
 CallState::CallState(const ServerParts& parts, const grpc::CallbackServerContext& context,
@@ -32,6 +34,9 @@ CallState::CallState(const ServerParts& parts, const grpc::CallbackServerContext
       sender_(std::move(sender)),
       deadline_(ToSteady(context.deadline())) {
   parts_.metrics.CountOpenCall(method_, 1);
+  if (parts_.tracer != nullptr)
+    trace_ = {std::string(HeaderOf(context, "traceparent")),
+              std::string(HeaderOf(context, "tracestate"))};
 }
 
 absl::StatusOr<ModelHandle> CallState::FindModel(std::string_view name, std::string_view hash) {
@@ -64,9 +69,13 @@ void CallState::Answer(Exchange& exchange, size_t index,
   const double seconds = SecondsSince(frame.received);
   exchange.SetResult(index, result, seconds);
   parts_.metrics.RecordFrame(frame.model, result, seconds);
+  std::string trace_id;
+  if (parts_.tracer != nullptr)
+    trace_id =
+        parts_.tracer->Record(trace_, {method_, frame.model, frame.id, frame.received, result});
   if (const auto level = LevelFor(result.status()); spdlog::should_log(level)) {
-    spdlog::log(level, "frame {} of {} after {:.3f} ms: {}", Quote(frame.id), frame.model,
-                1e3 * seconds, result.status().ToString());
+    spdlog::log(level, "frame {} of {}{} after {:.3f} ms: {}", Quote(frame.id), frame.model,
+                InTrace(trace_id), 1e3 * seconds, result.status().ToString());
   }
 }
 
@@ -79,7 +88,8 @@ void CallState::Close(const absl::Status& status) const {
   }
   parts_.metrics.RecordCall(method_, model_, code, SecondsSince(started_));
   parts_.metrics.CountOpenCall(method_, -1);
-  if (!status.ok()) spdlog::log(LevelFor(status), "call failed: {}", status.ToString());
+  if (const auto level = LevelFor(status); !status.ok() && spdlog::should_log(level))
+    spdlog::log(level, "call{} failed: {}", InTrace(trace_.TraceId()), status.ToString());
 }
 
 }  // namespace bevserve

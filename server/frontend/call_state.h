@@ -32,7 +32,7 @@ class CallState {
   absl::StatusOr<Job> MakeJob(const Request& request, const std::vector<OutputChoice>& outputs,
                               std::unique_ptr<Turn> turn, IncomingFrame& frame) const;
 
-  // Gives one of the exchange's frames its result, and counts and logs it.
+  // Gives one of the exchange's frames its result, and counts, traces and logs it.
   void Answer(Exchange& exchange, size_t index, const absl::StatusOr<FrameResult>& result) const;
 
   // Keeps the call's queued jobs from running.
@@ -55,6 +55,7 @@ class CallState {
   Clock::time_point started_ = Clock::now();
   const Clock::time_point deadline_;
   const std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
+  TraceContext trace_;  // empty unless tracing is on
   std::string model_;
 };
 

@@ -101,11 +101,11 @@ bool LogIfNew(std::string problem, std::string& last) {
 class RpcServer::Running {
  public:
   Running(const RpcOptions& options, const ModelRegistry& models, Pipeline& pipeline,
-          Metrics& metrics)
+          Metrics& metrics, Tracer* tracer)
       : options_(options),
         receiving_(ReceiveQuota(options, pipeline)),
         access_(options.access, [this](const TlsFiles& files) { return Use(files); }),
-        parts_{options_, access_, models, pipeline, metrics, calls_, receiving_},
+        parts_{options_, access_, models, pipeline, metrics, tracer, calls_, receiving_},
         router_(parts_, services_) {
     services_.push_back(MakeBevService(parts_));
     services_.push_back(oip::MakeInferenceService(parts_));
@@ -286,8 +286,9 @@ class RpcServer::Running {
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Address address,
                                                             const RpcOptions& options,
                                                             const ModelRegistry& models,
-                                                            Pipeline& pipeline, Metrics& metrics) {
-  auto running = std::make_unique<Running>(options, models, pipeline, metrics);
+                                                            Pipeline& pipeline, Metrics& metrics,
+                                                            Tracer* tracer) {
+  auto running = std::make_unique<Running>(options, models, pipeline, metrics, tracer);
   BEV_RETURN_IF_ERROR(running->Listen(address));
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(address), std::move(running)));
 }

@@ -10,17 +10,19 @@
 #include "server/frontend/rpc_options.h"
 #include "server/model/registry.h"
 #include "server/telemetry/metrics.h"
+#include "server/telemetry/tracer.h"
 
 namespace bevserve {
 
 // BevService and the Open Inference Protocol, with gRPC's standard health and reflection services.
 class RpcServer {
  public:
-  // `models`, `pipeline` and `metrics` must outlive the server and the jobs that it submits.
+  // The last four must outlive the server and the jobs that it submits.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Address address,
                                                           const RpcOptions& options,
                                                           const ModelRegistry& models,
-                                                          Pipeline& pipeline, Metrics& metrics);
+                                                          Pipeline& pipeline, Metrics& metrics,
+                                                          Tracer* tracer = nullptr);
 
   // Stops, if it has not.
   ~RpcServer();

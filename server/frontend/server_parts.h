@@ -7,6 +7,7 @@
 #include "server/frontend/rpc_options.h"
 #include "server/model/registry.h"
 #include "server/telemetry/metrics.h"
+#include "server/telemetry/tracer.h"
 
 namespace bevserve {
 
@@ -19,6 +20,7 @@ struct ServerParts {
   const ModelRegistry& models;
   Pipeline& pipeline;
   Metrics& metrics;
+  Tracer* tracer;  // null unless tracing is on
   OpenCalls& calls;
   ReceiveBudget& receiving;
   SharedRegions* regions = nullptr;  // null if it offers none

@@ -123,6 +123,10 @@ struct Metrics::Series {
       MakeGauges(registry, "bevserve_last_model_reload_failed",
                  "1 while the old models serve because the files cannot be used.")
           .Add({});
+  Counters& spans = MakeCounters(registry, "bevserve_spans_total",
+                                 "Trace spans, by whether the collector took them.");
+  prometheus::Counter& exported_spans = spans.Add({{"result", "exported"}});
+  prometheus::Counter& dropped_spans = spans.Add({{"result", "dropped"}});
   Mutex mutex;
   // By name. A reload keeps a model's series, as it does those of one that it removes.
   std::unordered_map<std::string, OfModel> of_model ABSL_GUARDED_BY(mutex);
@@ -276,6 +280,11 @@ void Metrics::SetCertificateExpiry(const char* file, int64_t unix_seconds) {
 void Metrics::SetTokenCount(size_t tokens) {
   const auto value = static_cast<double>(tokens);
   series_->tokens.Add({}, value).Set(value);
+}
+
+void Metrics::RecordSpans(int64_t spans, bool exported) {
+  (exported ? series_->exported_spans : series_->dropped_spans)
+      .Increment(static_cast<double>(spans));
 }
 
 void Metrics::RecordStall() { series_->stalls.Increment(); }

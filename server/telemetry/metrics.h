@@ -67,6 +67,7 @@ class Metrics {
   void SetCertificateExpiry(const char* file, int64_t unix_seconds);
   void SetTokenCount(size_t tokens);
   void RecordStall();
+  void RecordSpans(int64_t spans, bool exported);
   void RecordCredentialReload(bool succeeded);
   void SetReceiving(int64_t bytes, int64_t limit_bytes, int64_t waiting_calls);
 
