@@ -26,7 +26,7 @@ add_library(bevserve_pipeline
     codec/huffman_scan.cc codec/jpeg.cc codec/jpeg_encoder.cc codec/jpeg_reader.cc codec/png.cc
     device/cpu/cpu_backend.cc device/cpu/cpu_stream.cc
     device/cuda/cuda_backend.cc device/cuda/cuda_stream.cc device/cuda/cuda_workspace.cc
-    device/cuda/hardware_jpeg.cc
+    device/cuda/exported_memory.cc device/cuda/hardware_jpeg.cc
     runtime/batch_check.cc runtime/batch_runner.cc runtime/batcher.cc runtime/network.cc
     runtime/session.cc runtime/synthetic_input.cc
     steps/boxes.cc steps/class_map.cc steps/colour_encoder.cc steps/dense_inputs.cc

@@ -89,6 +89,9 @@ void AddRpcFlags(CLI::App& app, RpcOptions& rpc) {
                  "Offer shared memory to whoever can write to this path")
       ->transform(absolute);
   AddMiB(app, "--shared-memory-mib", rpc.shared_memory_bytes, "Pinned memory shared with clients");
+  AddMiB(app, "--shared-gpu-memory-mib", rpc.shared_gpu_memory_bytes,
+         "GPU memory shared with clients, by the same socket; 0 offers none", 0);
+  app.get_option("--shared-gpu-memory-mib")->needs("--shared-memory-socket");
   app.add_option("--max-streams", rpc.max_streams, "Streams open at once")
       ->check(CLI::Range(1, 1 << 16));
   app.add_option("--max-sequences", rpc.max_sequences,

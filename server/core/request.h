@@ -41,7 +41,7 @@ enum class RequestedLayout : int32_t { kUnspecified, kChannelsFirst, kChannelsLa
 // An input's bytes, wherever they are.
 struct Payload {
   absl::Cord data;
-  bool is_shared = false;  // `data` is then one piece of pinned memory, which its client can change
+  bool is_shared = false;  // `data` is then SharedBytes in one piece, which may be on the GPU
 
   int64_t size() const { return static_cast<int64_t>(data.size()); }
   bool empty() const { return data.empty(); }

@@ -7,10 +7,11 @@
 
 namespace bevserve {
 
-// Pinned bytes that a client can reach too, and so may change at any time.
+// Bytes that a client can reach too, and so may change at any time.
 struct SharedBytes {
   std::span<std::byte> bytes;
   std::shared_ptr<const void> region;  // keeps them mapped
+  bool on_gpu = false;                 // or else they are pinned on the host
 
   bool Overlaps(const SharedBytes& other) const {
     return region == other.region && bytes.begin() < other.bytes.end() &&

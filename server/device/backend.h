@@ -82,6 +82,13 @@ struct DeviceMemory {
   int64_t for_history = 0;  // the part of the limit that frames and plans must leave
 };
 
+// Device memory that another process can map.
+struct ExportedMemory {
+  std::span<std::byte> bytes;
+  std::shared_ptr<const void> owner;
+  int descriptor = -1;  // for that process; the caller closes it
+};
+
 // Thread-safe. It must outlive what it creates, unless that says otherwise.
 class Backend {
  public:
@@ -116,6 +123,10 @@ class Backend {
   // Makes other memory as quick as a HostBuffer, for as long as the result lasts.
   virtual absl::StatusOr<HostBuffer> Pin(std::span<std::byte> /*memory*/) {
     return HostBuffer(nullptr, nullptr);
+  }
+  // At least this many bytes, all zero, from outside the pool.
+  virtual absl::StatusOr<ExportedMemory> AllocateForExport(int64_t /*bytes*/) {
+    return absl::FailedPreconditionError("the server computes on the CPU");
   }
 
   // `threads` must outlive it.

@@ -14,6 +14,7 @@ struct RpcOptions {
   std::string unix_socket;
   std::string shared_memory_socket;
   int64_t shared_memory_bytes = int64_t{1024} << 20;
+  int64_t shared_gpu_memory_bytes = 0;
   int max_streams = 256;
   int max_sequences = 1024;
   double sequence_idle_seconds = 30;

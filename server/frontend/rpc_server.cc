@@ -172,10 +172,15 @@ class RpcServer::Running {
  private:
   absl::Status ShareMemory() {
     if (options_.shared_memory_socket.empty()) return absl::OkStatus();
-    const auto count = [this](int64_t bytes) { parts_.metrics.SetSharedBytes(bytes); };
-    BEV_ASSIGN_OR_RETURN(regions_, SharedRegions::Start({options_.shared_memory_socket,
-                                                         options_.shared_memory_bytes, count},
-                                                        *parts_.pipeline.backends()[0]));
+    if (options_.shared_gpu_memory_bytes > 0 && parts_.pipeline.backends().size() > 1)
+      return Invalid("--shared-gpu-memory-mib needs a server with one GPU");
+    const auto count = [this](int64_t host, int64_t gpu) {
+      parts_.metrics.SetSharedBytes(host, gpu);
+    };
+    BEV_ASSIGN_OR_RETURN(
+        regions_, SharedRegions::Start({options_.shared_memory_socket, options_.shared_memory_bytes,
+                                        options_.shared_gpu_memory_bytes, count},
+                                       *parts_.pipeline.backends()[0]));
     parts_.regions = regions_.get();
     return absl::OkStatus();
   }

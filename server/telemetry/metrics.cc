@@ -98,6 +98,9 @@ struct Metrics::Series {
                                         .Help("Pinned memory that is shared with clients.")
                                         .Register(registry)
                                         .Add({});
+  prometheus::Gauge& shared_gpu_bytes = MakeGauges(registry, "bevserve_shared_gpu_memory_bytes",
+                                                   "GPU memory that is shared with clients.")
+                                            .Add({});
   Counters& reloads =
       MakeCounters(registry, "bevserve_credential_reloads_total",
                    "Changes to the TLS or token files, by whether they could be used.");
@@ -262,8 +265,9 @@ void Metrics::CountOpenCall(Method method, int change) {
   series_->open_calls_of[static_cast<size_t>(method)]->Increment(change);
 }
 
-void Metrics::SetSharedBytes(int64_t bytes) {
-  series_->shared_bytes.Set(static_cast<double>(bytes));
+void Metrics::SetSharedBytes(int64_t on_host, int64_t on_gpu) {
+  series_->shared_bytes.Set(static_cast<double>(on_host));
+  series_->shared_gpu_bytes.Set(static_cast<double>(on_gpu));
 }
 
 void Metrics::SetConnections(const char* listener, int open, int limit) {

@@ -61,7 +61,7 @@ class Metrics {
 
   // For as long as a call is open: +1 and then -1.
   void CountOpenCall(Method method, int change);
-  void SetSharedBytes(int64_t bytes);
+  void SetSharedBytes(int64_t on_host, int64_t on_gpu);
   // `listener` and `file` are label values.
   void SetConnections(const char* listener, int open, int limit);
   void SetCertificateExpiry(const char* file, int64_t unix_seconds);

@@ -25,6 +25,9 @@ absl::StatusOr<std::vector<SharedBytes>> FindInputsReadInPlace(const Request& re
     const InputTensor& tensor = request.inputs[i];
     if (!tensor.shared) continue;
     if (!tensor.data.empty()) return Invalid("inputs[", i, "].shared: give it or data, not both");
+    if (!IsReadInPlace(tensor) && tensor.shared->on_gpu)
+      return Invalid("inputs[", i,
+                     "].shared: only depth, features and raw images can be in GPU memory");
     if (!IsReadInPlace(tensor)) continue;
     if (std::ssize(in_place) > kMaxCameras)
       return Invalid("inputs: there are more than any rig has cameras");

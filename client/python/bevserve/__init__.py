@@ -1,6 +1,7 @@
 """The client of bevserve: multi-camera frames in, bird's-eye-view grids out."""
 
 from bevserve._connection import Tls
+from bevserve._gpu_region import GpuArray
 from bevserve.aio import AsyncClient
 from bevserve.bevdet import rig_from_bevdet
 from bevserve.boxes import Boxes
@@ -14,7 +15,7 @@ from bevserve.model import Limits, Model, Preprocessing
 from bevserve.result import FrameWarning, Result
 from bevserve.rig import Camera, Distortion, EgoMotion, Rig
 from bevserve.sample import load_sample
-from bevserve.shared import SharedMemory
+from bevserve.shared import GpuMemory, SharedMemory
 
 __all__ = [
     "AsyncClient",
@@ -28,6 +29,8 @@ __all__ = [
     "EncodedFrame",
     "Frame",
     "FrameWarning",
+    "GpuArray",
+    "GpuMemory",
     "Grid",
     "History",
     "HistoryReport",

@@ -87,7 +87,7 @@ class Backlog:
         if self._sent == len(self._requests):
             return None
         self._sent += 1
-        return self._requests[self._sent - 1].message
+        return self._requests[self._sent - 1].when_ready()
 
     @property
     def done(self) -> bool:

@@ -10,7 +10,7 @@ from bevserve._wire import as_field, pb, take_fields
 from bevserve.errors import ServerError, unknown
 from bevserve.frame import EncodedFrame, Frame, FrameFields
 from bevserve.result import Result
-from bevserve.shared import Range
+from bevserve.shared import Range, await_gpu_work
 
 
 class OutputOptions(TypedDict, total=False):
@@ -73,6 +73,12 @@ class Request(NamedTuple):
     message: bytes = b""
     reply_to: Range | None = None
     headers: tuple[tuple[str, str], ...] = ()
+    regions: frozenset[str] = frozenset()
+
+    def when_ready(self) -> bytes:
+        """The message, once the client's GPU work on the memory that it uses has ended."""
+        await_gpu_work(self.regions)
+        return self.message
 
 
 def infer_request(model: str, frame: Frame, options: OutputOptions) -> Request:
@@ -81,7 +87,7 @@ def infer_request(model: str, frame: Frame, options: OutputOptions) -> Request:
     body = as_field(pb.InferRequest.FRAMES_FIELD_NUMBER, encoded.pieces)
     # The header gives this client a share of the server's queue for each model.
     headers = (("bevserve-model", model),) if re.fullmatch(r"[!-~]{1,64}", model) else ()
-    return Request(b"".join([head, *body]), encoded.reply_to, headers)
+    return Request(b"".join([head, *body]), encoded.reply_to, headers, encoded.regions)
 
 
 def stream_settings(model: str, live: bool, options: OutputOptions) -> bytes:
@@ -93,7 +99,7 @@ def stream_settings(model: str, live: bool, options: OutputOptions) -> bytes:
 def stream_request(frame: Frame | EncodedFrame, options: OutputOptions) -> Request:
     encoded = EncodedFrame.of(frame, options.get("dtype"))
     message = b"".join(as_field(pb.InferStreamRequest.FRAME_FIELD_NUMBER, encoded.pieces))
-    return Request(message, encoded.reply_to)
+    return Request(message, encoded.reply_to, regions=encoded.regions)
 
 
 def _only_result(reply: bytes, number: int) -> Result:

@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bevserve._wire import Buffer, as_field, pb, take_fields
 from bevserve.errors import InputError
 from bevserve.result import Result
-from bevserve.shared import bytes_at
+from bevserve.shared import array_at
 
 _FRAME = pb.InferStreamRequest.FRAME_FIELD_NUMBER
 
@@ -34,7 +36,7 @@ def _with_own_data(tensor: memoryview) -> list[Buffer]:
     if not header.HasField("shared"):
         return [tensor]
     try:
-        data = bytes(bytes_at(header.shared))
+        data = np.asarray(array_at(header.shared, (header.shared.size,), np.uint8)).tobytes()
     except InputError:  # The region has been given back. A rebuild, if one comes, will say so.
         return [tensor]
     header.ClearField("shared")

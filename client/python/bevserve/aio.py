@@ -33,7 +33,7 @@ from bevserve.model import (
 )
 from bevserve.result import Result
 from bevserve.rig import RigLike
-from bevserve.shared import SharedMemory, tracking_abandonment
+from bevserve.shared import GpuMemory, SharedMemory, tracking_abandonment
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -77,6 +77,10 @@ class AsyncClient(BaseClient):
             await self._call("list_models", _calls.Request(), read_shared_memory_socket), size
         )
 
+    async def gpu_memory(self, size: int, stream: int | None = None) -> GpuMemory:
+        path = await self._call("list_models", _calls.Request(), read_shared_memory_socket)
+        return GpuMemory(path, size, stream)
+
     def stream(
         self,
         model: str,
@@ -114,7 +118,7 @@ class AsyncClient(BaseClient):
                 metadata = self._connection.metadata() + request.headers + self._trace_headers()
                 with tracking_abandonment(request.reply_to):
                     reply = await method(
-                        request.message, timeout=retries.seconds_left, metadata=metadata
+                        request.when_ready(), timeout=retries.seconds_left, metadata=metadata
                     )
                     return read(reply)
             except (grpc.RpcError, ServerError) as error:

@@ -30,7 +30,7 @@ from bevserve.model import (
 )
 from bevserve.result import Result
 from bevserve.rig import RigLike
-from bevserve.shared import SharedMemory, tracking_abandonment
+from bevserve.shared import GpuMemory, SharedMemory, tracking_abandonment
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -82,6 +82,11 @@ class Client(BaseClient):
             self._call("list_models", _calls.Request(), read_shared_memory_socket), size
         )
 
+    def gpu_memory(self, size: int, stream: int | None = None) -> GpuMemory:
+        """The same, on the GPU. Frames that use it wait for `stream`, or by default for all."""
+        path = self._call("list_models", _calls.Request(), read_shared_memory_socket)
+        return GpuMemory(path, size, stream)
+
     def stream(
         self,
         model: str,
@@ -125,7 +130,9 @@ class Client(BaseClient):
             try:
                 metadata = self._connection.metadata() + request.headers + self._trace_headers()
                 with tracking_abandonment(request.reply_to):
-                    reply = method(request.message, timeout=retries.seconds_left, metadata=metadata)
+                    reply = method(
+                        request.when_ready(), timeout=retries.seconds_left, metadata=metadata
+                    )
                     return read(reply)
             except (grpc.RpcError, ServerError) as error:
                 time.sleep(retries.pause_after(error, request.reply_to))

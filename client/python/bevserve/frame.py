@@ -7,11 +7,12 @@ from typing import Any, Literal, TypedDict, get_args
 import numpy as np
 
 from bevserve._arrays import Array, ArrayLike, bytes_of, to_array, to_matrix, without_batch
+from bevserve._gpu_region import GpuArray
 from bevserve._wire import Buffer, as_field, pb
 from bevserve.errors import InputError, unknown, within
 from bevserve.images import ImageLike, encode_image
 from bevserve.rig import EgoMotion, Rig, RigLike, to_rig
-from bevserve.shared import Range, input_range, reply_range
+from bevserve.shared import Range, find_on_gpu, gpu_range, input_range, reply_range
 
 Layout = Literal["nhwc", "nchw"]
 
@@ -30,7 +31,7 @@ class Frame:
     ego_motion: EgoMotion | None = None
     id: str = ""  # comes back in the result, as does the timestamp
     timestamp_ns: int = 0
-    reply_to: Array | None = None  # from SharedMemory.array(); the outputs are then views of it
+    reply_to: ArrayLike | None = None  # in SharedMemory or GpuMemory; the outputs are views of it
     points: ArrayLike | None = None  # a lidar's, [P,3] or wider, in the grid's frame
     reset_history: bool = False  # forget the stream's earlier frames, as at the start of a scene
 
@@ -46,12 +47,13 @@ class FrameFields(TypedDict, total=False):
     ego_motion: EgoMotion
     id: str
     timestamp_ns: int
-    reply_to: Array
+    reply_to: ArrayLike
     points: ArrayLike
     reset_history: bool
 
 
-Tensors = Iterator[tuple[Any, Buffer]]  # each a Tensor message without its data, and the data
+# Each is a Tensor message without its data, and the data, which is empty if it is on the GPU.
+Tensors = Iterator[tuple[Any, Buffer]]
 
 
 def _write_rig(rig: Rig, out: Any) -> None:
@@ -80,6 +82,22 @@ def _write_motion(motion: EgoMotion, out: Any) -> None:
             out.cameras.add(camera=name, ego_to_world=to_matrix(pose, 4).ravel().tolist())
 
 
+def _gpu_image(pixels: GpuArray) -> tuple[Any, Buffer]:
+    if pixels.dtype != np.uint8:
+        raise InputError(f"its dtype is {pixels.dtype}; give [H,W,3] of uint8, as RGB")
+    shared = gpu_range(pixels)._asdict()
+    return pb.Tensor(encoding=pb.ENCODING_RGB8, shape=pixels.shape, shared=shared), b""
+
+
+def _gpu_dense(name: str, array: GpuArray) -> tuple[Any, Buffer]:
+    """It goes as it is, whatever `dtype` the call has."""
+    element = {"<f2": pb.DATA_TYPE_FP16, "<f4": pb.DATA_TYPE_FP32}.get(array.dtype.str)
+    if element is None:
+        raise InputError(f"{name}: its dtype is {array.dtype}; give float16 or float32")
+    shape = array.shape[1:] if len(array.shape) == 5 and array.shape[0] == 1 else array.shape
+    return pb.Tensor(name=name, dtype=element, shape=shape, shared=gpu_range(array)._asdict()), b""
+
+
 def _images(images: Mapping[str, ImageLike] | Sequence[ImageLike], rig: Rig) -> Tensors:
     if not isinstance(images, Mapping):
         if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
@@ -91,7 +109,8 @@ def _images(images: Mapping[str, ImageLike] | Sequence[ImageLike], rig: Rig) -> 
         images = dict(zip(rig.names, images, strict=True))
     for name, image in images.items():
         with within(f"images[{rig.camera(name).name!r}]"):
-            header, data = encode_image(image)
+            on_gpu = find_on_gpu(image)
+            header, data = _gpu_image(on_gpu) if on_gpu else encode_image(image)
         header.name, header.camera = "image", name
         yield header, data
 
@@ -110,7 +129,9 @@ def _dense(name: str, array: Array, dtype: str | None) -> tuple[Any, Buffer]:
     return header, bytes_of(array)
 
 
-def find_layout(features: Array, depth: Array, if_both_fit: Layout | None = None) -> Layout:
+def find_layout(
+    features: Array | GpuArray, depth: Array | GpuArray, if_both_fit: Layout | None = None
+) -> Layout:
     """Goes by where the H and W of `depth` are among the axes of `features`."""
     size = depth.shape[-2:]
     if features.shape[-2:] != size:
@@ -132,9 +153,15 @@ def _points(value: ArrayLike) -> tuple[Any, Buffer]:
 
 def _tensors(frame: Frame, dtype: str | None) -> Tensors:
     given = {"depth": frame.depth, "depth_logits": frame.depth_logits, "features": frame.features}
-    arrays = {k: without_batch(to_array(v), 4) for k, v in given.items() if v is not None}
+    arrays = {
+        k: find_on_gpu(v) or without_batch(to_array(v), 4)
+        for k, v in given.items()
+        if v is not None
+    }
     for name, array in arrays.items():
-        header, data = _dense(name, array, dtype)
+        header, data = (
+            _gpu_dense(name, array) if isinstance(array, GpuArray) else _dense(name, array, dtype)
+        )
         if name == "features":
             layout = frame.features_layout
             if layout is None:
@@ -150,8 +177,11 @@ def _tensors(frame: Frame, dtype: str | None) -> Tensors:
         yield _points(frame.points)
 
 
-def encode_frame(frame: Frame, dtype: str | None) -> list[Buffer]:
-    """The pieces of a Frame message: all but its inputs, then those, which may borrow arrays."""
+def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]:
+    """The pieces of a Frame message, and the shared ranges that it uses, with any reply_to first.
+
+    The first piece has all but the inputs. The others may borrow arrays.
+    """
     rig = to_rig(frame.rig)
     message = pb.Frame(
         id=frame.id, timestamp_ns=frame.timestamp_ns, reset_history=bool(frame.reset_history)
@@ -167,12 +197,15 @@ def encode_frame(frame: Frame, dtype: str | None) -> list[Buffer]:
     pieces: list[Buffer] = [message.SerializeToString()]
     for header, data in [*images, *_tensors(frame, dtype)]:
         if shared := input_range(data, taken):
-            taken.append(shared)
             header.shared.CopyFrom(pb.SharedRange(**shared._asdict()))
-        payload = [] if shared else as_field(pb.Tensor.DATA_FIELD_NUMBER, [data])
+        payload: list[Buffer] = []
+        if header.HasField("shared"):
+            taken.append(Range(header.shared.region, header.shared.offset, header.shared.size))
+        else:
+            payload += as_field(pb.Tensor.DATA_FIELD_NUMBER, [data])
         tensor = [header.SerializeToString(), *payload]
         pieces += as_field(pb.Frame.INPUTS_FIELD_NUMBER, tensor)
-    return pieces
+    return pieces, taken
 
 
 @dataclass(frozen=True)
@@ -184,14 +217,16 @@ class EncodedFrame:
 
     pieces: list[Buffer]
     reply_to: Range | None = None  # as it is in `pieces`
+    regions: frozenset[str] = frozenset()  # of shared memory that it uses
 
     @classmethod
     def of(cls, frame: "Frame | EncodedFrame", dtype: str | None = None) -> "EncodedFrame":
         if isinstance(frame, EncodedFrame):
             return frame
-        reply_to = None if frame.reply_to is None else reply_range(frame.reply_to)
-        return cls(encode_frame(frame, dtype), reply_to)
+        pieces, ranges = _encode(frame, dtype)
+        reply_to = None if frame.reply_to is None else ranges[0]
+        return cls(pieces, reply_to, frozenset(shared.region for shared in ranges))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A memoryview cannot be pickled."""
-        return type(self), ([bytes(piece) for piece in self.pieces], self.reply_to)
+        return type(self), ([bytes(piece) for piece in self.pieces], self.reply_to, self.regions)

@@ -15,7 +15,7 @@ from bevserve.boxes import Boxes
 from bevserve.errors import InputError, ServerError
 from bevserve.grid import Grid, read_grid, read_tensor_axes
 from bevserve.history import HistoryReport, read_history_report
-from bevserve.shared import bytes_at
+from bevserve.shared import array_at
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 _SPARE: deque[bytearray] = deque(maxlen=4)
@@ -75,9 +75,7 @@ def _read_tensor(encoded: memoryview, levels: int) -> tuple[Any, Array]:
     data, rest = take_fields(encoded, pb.Tensor.DATA_FIELD_NUMBER)
     header = pb.Tensor.FromString(rest)
     if header.HasField("shared"):
-        return header, np.frombuffer(bytes_at(header.shared), _DTYPES[header.dtype]).reshape(
-            header.shape
-        )
+        return header, array_at(header.shared, tuple(header.shape), _DTYPES[header.dtype])
     values = np.frombuffer(data[-1] if data else b"", _DTYPES[header.dtype])
     if header.encoding == pb.ENCODING_SPARSE:
         values = _scatter(header, values, levels)
@@ -148,7 +146,7 @@ class Result:
         """In the grid's frame."""
         if "boxes" not in self.outputs or "boxes" not in self.classes:
             raise InputError("this result has no boxes; ask for outputs=['boxes']")
-        return Boxes.from_rows(self.outputs["boxes"], self.classes["boxes"])
+        return Boxes.from_rows(np.asarray(self.outputs["boxes"]), self.classes["boxes"])
 
     @property
     def points_in_grid(self) -> dict[str, int]:

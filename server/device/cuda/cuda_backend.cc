@@ -10,6 +10,7 @@
 #include "server/device/backend.h"
 #include "server/device/cuda/cuda_stream.h"
 #include "server/device/cuda/cuda_workspace.h"
+#include "server/device/cuda/exported_memory.h"
 #include "server/device/cuda/hardware_jpeg.h"
 
 namespace bevserve {
@@ -134,6 +135,11 @@ class CudaBackend final : public Backend {
         "pinning shared memory");
     return HostBuffer(memory.data(),
                       [](std::byte* pinned) { gpu::Destroyer<cudaHostUnregister>()(pinned); });
+  }
+
+  absl::StatusOr<ExportedMemory> AllocateForExport(int64_t bytes) override {
+    BEV_RETURN_IF_ERROR(BindThread());
+    return AllocateExportedMemory(gpu_, bytes);
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(cpu::ThreadPool& /*threads*/) override {

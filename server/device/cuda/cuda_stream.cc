@@ -39,13 +39,14 @@ absl::Status CudaStream::Synchronise() {
   return gpu::ToStatus(cudaStreamSynchronize(get()), "waiting for the GPU");
 }
 
+// In these two the driver finds the direction, since a client's shared memory may be on the GPU.
 absl::Status CudaStream::UploadAsync(std::byte* to, const std::byte* host, int64_t bytes) {
-  return gpu::ToStatus(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, get()),
+  return gpu::ToStatus(cudaMemcpyAsync(to, host, bytes, cudaMemcpyDefault, get()),
                        "uploading a frame");
 }
 
 absl::Status CudaStream::DownloadAsync(std::byte* host, const std::byte* from, int64_t bytes) {
-  return gpu::ToStatus(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, get()),
+  return gpu::ToStatus(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDefault, get()),
                        "downloading a reply");
 }
 

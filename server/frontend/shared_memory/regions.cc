@@ -11,12 +11,14 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 
 namespace bevserve {
 namespace {
 
 constexpr int64_t kAlignment = 16;  // as the kernels load
 constexpr int64_t kPage = 4096;
+constexpr int64_t kGpuPage = 2 << 20;
 constexpr int kFreeingMilliseconds = 20;
 
 absl::Status Failed(const char* doing) { return absl::ErrnoToStatus(errno, doing); }
@@ -29,11 +31,17 @@ absl::StatusOr<std::string> RandomName() {
   return absl::BytesToHexString({bytes.data(), bytes.size()});
 }
 
+struct PinnedFile {
+  MappedFile mapping;
+  HostBuffer pinned;  // released first
+};
+
 }  // namespace
 
 struct SharedRegions::Region {
-  MappedFile mapping;
-  HostBuffer pinned;  // released first
+  std::span<std::byte> bytes;
+  std::shared_ptr<const void> owner;
+  bool on_gpu = false;
 };
 
 absl::Status ClearSocketPath(const std::string& path, int type) {
@@ -80,13 +88,13 @@ absl::StatusOr<SharedBytes> SharedRegions::Find(std::string_view region, int64_t
     return absl::FailedPreconditionError(
         "region: this server has none of that name; was it closed, or opened on another?");
   }
-  const std::span<std::byte> bytes = found->second->mapping.bytes();
+  const std::span<std::byte> bytes = found->second->bytes;
   if (offset < 0 || offset % kAlignment != 0)
     return Invalid("offset: ", offset, " is not 0, or a multiple of ", kAlignment, " above it");
   if (size < 1 || size > std::ssize(bytes) - offset)
     return Invalid("size: ", size, " bytes from ", offset, " do not lie in a region of ",
                    bytes.size());
-  return SharedBytes{bytes.subspan(offset, size), found->second};
+  return SharedBytes{bytes.subspan(offset, size), found->second, found->second->on_gpu};
 }
 
 void SharedRegions::Serve() {
@@ -133,28 +141,46 @@ bool SharedRegions::Answer(Connection& connection) {
 }
 
 absl::StatusOr<SocketMessage> SharedRegions::Make(std::string_view request) {
+  const bool on_gpu = absl::ConsumePrefix(&request, "gpu ");
   int64_t size = 0;
   if (!absl::SimpleAtoi(request, &size) || size < 1)
     return Invalid(Quote(request), " is not a number of bytes");
   if (const MutexLock lock(mutex_); regions_.size() >= kMostRegions)
     return Invalid("the server has ", kMostRegions, " regions open already");
-  if (size > (options_.most_bytes - bytes_) / kPage * kPage) {
-    return Invalid("--shared-memory-mib leaves ", options_.most_bytes - bytes_, " bytes, not ",
-                   size);
-  }
-  size = (size + kPage - 1) / kPage * kPage;
   BEV_ASSIGN_OR_RETURN(std::string name, RandomName());
-  Descriptor file(memfd_create("bevserve", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Descriptor file;
+  BEV_ASSIGN_OR_RETURN(Region region, on_gpu ? MakeOnGpu(size, file) : MakeOnHost(size, file));
+  Count(region, 1);
+  const MutexLock lock(mutex_);
+  regions_.emplace(name, std::make_shared<const Region>(std::move(region)));
+  return SocketMessage{std::move(name), std::move(file)};
+}
+
+absl::StatusOr<SharedRegions::Region> SharedRegions::MakeOnHost(int64_t size, Descriptor& file) {
+  if (const int64_t left = options_.most_bytes - bytes_; size > left / kPage * kPage)
+    return Invalid("--shared-memory-mib leaves ", left, " bytes, not ", size);
+  size = (size + kPage - 1) / kPage * kPage;
+  file = Descriptor(memfd_create("bevserve", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || ftruncate(file.get(), size) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     return Failed("making a region");
   BEV_ASSIGN_OR_RETURN(MappedFile mapping, MappedFile::Of(file, size));
-  BEV_ASSIGN_OR_RETURN(HostBuffer pinned, backend_.Pin(mapping.bytes()));
-  auto region = std::make_shared<Region>(Region{std::move(mapping), std::move(pinned)});
-  options_.on_change(bytes_ += size);
-  const MutexLock lock(mutex_);
-  regions_.emplace(name, std::move(region));
-  return SocketMessage{std::move(name), std::move(file)};
+  const std::span<std::byte> bytes = mapping.bytes();
+  BEV_ASSIGN_OR_RETURN(HostBuffer pinned, backend_.Pin(bytes));
+  return Region{bytes, std::make_shared<PinnedFile>(std::move(mapping), std::move(pinned))};
+}
+
+absl::StatusOr<SharedRegions::Region> SharedRegions::MakeOnGpu(int64_t size, Descriptor& file) {
+  if (const int64_t left = options_.most_gpu_bytes - gpu_bytes_; size > left / kGpuPage * kGpuPage)
+    return Invalid("--shared-gpu-memory-mib leaves ", left, " bytes, not ", size);
+  BEV_ASSIGN_OR_RETURN(ExportedMemory memory, backend_.AllocateForExport(size));
+  file = Descriptor(memory.descriptor);
+  return Region{memory.bytes, std::move(memory.owner), /*on_gpu=*/true};
+}
+
+void SharedRegions::Count(const Region& region, int sign) {
+  (region.on_gpu ? gpu_bytes_ : bytes_) += sign * std::ssize(region.bytes);
+  options_.on_change(bytes_, gpu_bytes_);
 }
 
 void SharedRegions::Drop(const std::string& region) {
@@ -165,7 +191,7 @@ void SharedRegions::Drop(const std::string& region) {
 void SharedRegions::FreeUnused() {
   std::erase_if(dropped_, [this](const std::shared_ptr<const Region>& region) {
     if (region.use_count() > 1) return false;
-    options_.on_change(bytes_ -= std::ssize(region->mapping.bytes()));
+    Count(*region, -1);
     return true;
   });
 }

@@ -18,9 +18,9 @@
 
 namespace bevserve {
 
-// Hands out regions over a Unix socket, one to a connection. The server makes each one and seals
-// its size, so that no client can take its pages away. It is freed once its connection has closed
-// and its last frame has ended. Thread-safe.
+// Hands out regions, on the host or the GPU, over a Unix socket, one to a connection. The server
+// makes each one and seals its size, so that no client can take its pages away. It is freed once
+// its connection has closed and its last frame has ended. Thread-safe.
 class SharedRegions {
  public:
   static constexpr size_t kMostRegions = 256;
@@ -31,7 +31,9 @@ class SharedRegions {
   struct Options {
     std::string socket;
     int64_t most_bytes = 0;
-    std::function<void(int64_t)> on_change;  // gets the bytes held
+    int64_t most_gpu_bytes = 0;
+    std::function<void(int64_t, int64_t)>
+        on_change;  // gets the bytes held: on the host, and on the GPU
   };
 
   // `backend` must outlive it.
@@ -54,6 +56,9 @@ class SharedRegions {
   void Serve();
   bool Answer(Connection& connection);
   absl::StatusOr<SocketMessage> Make(std::string_view request);
+  absl::StatusOr<Region> MakeOnHost(int64_t size, Descriptor& file);
+  absl::StatusOr<Region> MakeOnGpu(int64_t size, Descriptor& file);
+  void Count(const Region& region, int sign);
   void Drop(const std::string& region);
   void FreeUnused();
 
@@ -64,6 +69,7 @@ class SharedRegions {
   // The thread's own. Unpinning waits for the GPU, so only that thread frees a region.
   std::vector<std::shared_ptr<const Region>> dropped_;
   int64_t bytes_ = 0;
+  int64_t gpu_bytes_ = 0;
   SharedClaims claims_;
   mutable Mutex mutex_;
   std::map<std::string, std::shared_ptr<const Region>, std::less<>> regions_
