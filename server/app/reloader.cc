@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "kernels/status_macros.h"
-#include "server/core/failure.h"
 #include "server/model/load.h"
 #include "server/model/models_file.h"
 #include "server/model/network_hash.h"
@@ -93,11 +92,14 @@ bool Reloader::FilesHaveSettled() {
 
 void Reloader::Reload(bool was_asked) {
   if (options_.config.empty()) return spdlog::warn("SIGHUP reloads --config, which was not given");
-  bool changed = false;
-  const absl::Status status = CatchOutOfMemory([&]() -> absl::Status {
-    BEV_ASSIGN_OR_RETURN(changed, LoadAndSwap());
-    return absl::OkStatus();
-  });
+  absl::StatusOr<bool> swapped;
+  try {
+    swapped = LoadAndSwap();
+  } catch (const std::exception& error) {  // which would have stopped the server from starting
+    swapped = absl::InternalError(error.what());
+  }
+  const absl::Status& status = swapped.status();
+  const bool changed = swapped.value_or(false);
   const bool is_repeat = std::exchange(last_status_, status) == status && !changed;
   if (is_repeat && !was_asked) return;
   if (status.ok()) {

@@ -21,7 +21,7 @@ Sequence::Sequence(ModelHandle model, Sender sender, int64_t earlier_frames)
       sender_(std::move(sender)),
       history_(model_->settings.history.value_or(HistorySettings())),
       due_(earlier_frames) {
-  ++open_;
+  ++instances;
   if (earlier_frames > 0) history_.Reset("the model was reloaded");
 }
 

@@ -45,10 +45,10 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   // `model` must have history. Kept frames are charged to `sender`. With `earlier_frames`, it takes
   // over from a sequence of that many on a model that has been reloaded, and its first frame warns.
   Sequence(ModelHandle model, Sender sender, int64_t earlier_frames = 0);
-  ~Sequence() { --open_; }
+  ~Sequence() { --instances; }
 
   // How many there are in the process.
-  static int64_t open() { return open_; }
+  static int64_t open() { return instances; }
 
   // For each frame as it is received. With `reset`, the history is forgotten when this turn is due,
   // whatever becomes of its frame.
@@ -75,7 +75,7 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   void WhenDue(int64_t position, absl::AnyInvocable<void()> resume);
   void BeginDueTurn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  static inline std::atomic<int64_t> open_ = 0;
+  static inline std::atomic<int64_t> instances = 0;
 
   const ModelHandle model_;  // kept frames are freed on a stream that goes with it
   const Sender sender_;

@@ -49,7 +49,7 @@ class CallState {
   void RestartClock() { started_ = Clock::now(); }
 
  private:
-  const ServerParts& parts_;
+  const ServerParts parts_;  // a copy, since a cancelled call's jobs can outlast the server
   const Method method_;
   const Sender sender_;
   Clock::time_point started_ = Clock::now();

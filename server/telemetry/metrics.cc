@@ -212,7 +212,7 @@ Metrics::Metrics(const std::vector<ModelHandle>& models, const Pipeline& pipelin
     series_->Calls(method, "", StatusCode::kNotFound);
     series_->Calls(method, "", StatusCode::kUnauthenticated);
   }
-  series_->open_calls.Add({{"method", "ListModels"}});
+  series_->open_calls.Add({{"method", "ListModels"}});  // always 0, but a release had it
   series_->Calls(Method::kListModels, "", StatusCode::kOk);
 }
 
