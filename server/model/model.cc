@@ -134,8 +134,8 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
 absl::StatusOr<const Model*> FindModel(const std::vector<Model>& models, std::string_view name) {
   const auto found = std::ranges::find(models, name, &Model::name);
   if (found != models.end()) return &*found;
-  std::vector<std::string_view> names;
-  for (const Model& model : models) names.push_back(model.name);
+  std::vector<std::string_view> names(models.size());
+  std::ranges::transform(models, names.begin(), &Model::name);
   return NoSuchModel(name, names);
 }
 

@@ -18,8 +18,8 @@ absl::StatusOr<ModelHandle> ModelRegistry::Find(std::string_view name) const {
   const MutexLock lock(mutex_);
   const auto found = std::ranges::find(offered_, name, &Model::name);
   if (found != offered_.end()) return *found;
-  std::vector<std::string_view> names;
-  for (const ModelHandle& model : offered_) names.push_back(model->name);
+  std::vector<std::string_view> names(offered_.size());
+  std::ranges::transform(offered_, names.begin(), &Model::name);
   return NoSuchModel(name, names);
 }
 

@@ -109,8 +109,8 @@ absl::StatusOr<std::vector<absl::Cord>> SplitPixels(const Input& input, size_t c
   if (shape.size() < 3 || std::cmp_not_equal(shape[0], cameras) || input.data.size() % cameras != 0)
     return Invalid("shape: give [", cameras, ",height,width,channels], an image for each camera");
   const size_t each = input.data.size() / cameras;
-  std::vector<absl::Cord> images;
-  for (size_t i = 0; i < cameras; ++i) images.push_back(input.data.Subcord(i * each, each));
+  std::vector<absl::Cord> images(cameras);
+  for (size_t i = 0; i < cameras; ++i) images[i] = input.data.Subcord(i * each, each);
   return images;
 }
 
