@@ -8,6 +8,22 @@ FOLDER = Path(__file__).resolve().parents[2] / "deploy/helm/bevserve/files/dashb
 SOURCE = {"type": "prometheus", "uid": "${source}"}
 PODS = 'namespace=~"$namespace",pod=~"$pod"'
 MODELS = 'model=~"$model"'
+HEAT_MAP = {
+    "calculate": False,
+    "yAxis": {"unit": "s"},
+    "color": {
+        "mode": "scheme",
+        "scheme": "Oranges",
+        "fill": "dark-orange",
+        "exponent": 0.5,
+        "steps": 64,
+        "reverse": False,
+    },
+    "exemplars": {"color": "purple"},
+    "legend": {"show": True},
+    "showValue": "never",
+    "tooltip": {"mode": "single"},
+}
 
 type Json = dict[str, Any]
 
@@ -20,8 +36,9 @@ def rate(name: str, by: str, *filters: str) -> str:
     return f"sum by ({by}) (rate({series(name, *filters)}[$__rate_interval]))"
 
 
-def quantile(share: float, name: str, by: str = "") -> str:
-    return f"histogram_quantile({share}, {rate(f'{name}_bucket', f'le, {by}'.strip(', '), MODELS)})"
+def quantile(share: float, name: str, by: str = "", *filters: str) -> str:
+    buckets = rate(f"{name}_bucket", f"le, {by}".strip(", "), MODELS, *filters)
+    return f"histogram_quantile({share}, {buckets})"
 
 
 def mean(name: str, by: str) -> str:
@@ -34,8 +51,16 @@ def graph(title: str, unit: str, queries: dict[str, str], stacked: bool = False)
     return {
         "type": "timeseries",
         "title": title,
-        "fieldConfig": {"defaults": {"unit": unit, "min": 0, "custom": style}},
-        "options": {"tooltip": {"mode": "multi", "sort": "desc"}},
+        "fieldConfig": {"defaults": {"unit": unit, "min": 0, "custom": style}, "overrides": []},
+        "options": {
+            "tooltip": {"mode": "multi", "sort": "desc"},
+            "legend": {
+                "showLegend": True,
+                "displayMode": "list",
+                "placement": "bottom",
+                "calcs": [],
+            },
+        },
         "targets": [
             {"refId": chr(ord("A") + i), "expr": query, "legendFormat": legend}
             for i, (legend, query) in enumerate(queries.items())
@@ -52,7 +77,7 @@ def latency() -> list[Json]:
     shares = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
     heat_map = graph("Frames by latency", "ops", {"{{le}}": rate(f"{frame}_bucket", "le", MODELS)})
     heat_map["targets"][0]["format"] = "heatmap"
-    heat_map.update(type="heatmap", options={"calculate": False, "yAxis": {"unit": "s"}})
+    heat_map.update(type="heatmap", options=HEAT_MAP)
     return [
         graph(
             "Frame latency in the server", "s", {k: quantile(v, frame) for k, v in shares.items()}
@@ -65,6 +90,15 @@ def latency() -> list[Json]:
             True,
         ),
         graph("p99 by stage", "s", {"{{stage}}": quantile(0.99, stage, "stage")}),
+        graph(
+            "p99 of history, the head and boxes, by model",
+            "s",
+            {
+                "{{model}} {{stage}}": quantile(
+                    0.99, stage, "model, stage", 'stage=~"history|head|boxes"'
+                )
+            },
+        ),
         graph("p99 by model", "s", {"{{model}}": quantile(0.99, frame, "model")}),
         graph("p99 by pod", "s", {"{{pod}}": quantile(0.99, frame, "pod")}),
         graph(
@@ -157,6 +191,25 @@ def memory_budgets() -> list[Json]:
     ]
 
 
+def models_and_sequences() -> list[Json]:
+    reloads = f"sum by (result) (increase({series('model_reloads_total')}[$__rate_interval]))"
+    loaded = f"sum by (model, hash) ({series('loaded_models', MODELS)})"
+    resets = rate("warnings_total", "code", MODELS, 'code=~"history_.*"')
+    shared = {
+        "{{pod}} host": series("shared_memory_bytes"),
+        "{{pod}} GPU": series("shared_gpu_memory_bytes"),
+    }
+    return [
+        graph("Pods with each model, by hash", "none", {"{{model}} {{hash}}": loaded}),
+        graph("Reloads", "none", {"{{result}}": reloads}),
+        graph("Open sequences", "none", {"{{pod}}": series("sequences")}, True),
+        graph("History resets and gaps", "ops", {"{{code}}": resets}),
+        graph("Calls by method", "ops", {"{{method}}": rate("calls_total", "method")}, True),
+        graph("Memory shared with clients", "bytes", shared),
+        graph("Trace spans", "ops", {"{{result}}": rate("spans_total", "result")}, True),
+    ]
+
+
 def access() -> list[Json]:
     connections = {
         "{{pod}} {{listener}}": series("connections"),
@@ -188,7 +241,15 @@ def dashboard(name: str, title: str, panels: list[Json]) -> Json:
         "tags": ["bevserve"],
         "links": [
             {"type": "dashboards", "tags": ["bevserve"], "includeVars": True, "keepTime": True}
+            | {
+                "title": "bevserve",
+                "tooltip": "",
+                "icon": "dashboard",
+                "asDropdown": False,
+                "targetBlank": False,
+            }
         ],
+        "annotations": {"list": []},
         "schemaVersion": 39,
         "refresh": "10s",
         "time": {"from": "now-30m", "to": "now"},
@@ -199,7 +260,7 @@ def dashboard(name: str, title: str, panels: list[Json]) -> Json:
 
 
 def files() -> dict[Path, str]:
-    health = capacity() + memory_budgets() + access()
+    health = capacity() + memory_budgets() + models_and_sequences() + access()
     boards = ("latency", "latency", latency()), ("capacity", "capacity and health", health)
     return {
         FOLDER / f"{board[0]}.json": json.dumps(dashboard(*board), indent=1) + "\n"

@@ -17,6 +17,8 @@ tests:
         values: 0+0x20 5+5x19
       - series: bevserve_cpu_fallback{job="bevserve",pod="p"}
         values: 0+0x20 1+0x19
+      - series: bevserve_last_model_reload_failed{job="bevserve",pod="p"}
+        values: 0+0x20 1+0x19
       - series: bevserve_start_time_seconds{job="bevserve",pod="p"}
         values: 1+0x10 2+0x15 3+0x13
       - series: up{job="bevserve",pod="p"}
@@ -31,5 +33,6 @@ tests:
           - {labels: '{alertname="BevserveLatencyBudgetBurning"}', value: 1}
           - {labels: '{alertname="BevserveShedding"}', value: 2}
           - {labels: '{alertname="BevserveOnTheCpu"}', value: 1}
+          - {labels: '{alertname="BevserveReloadFailed"}', value: 1}
           - {labels: '{alertname="BevserveRestarting"}', value: 1}
           - {labels: '{alertname="BevserveDown"}', value: 1}

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 import yaml
 
 from scripts.lib import dashboards
@@ -34,6 +35,9 @@ def scraped(tmp_path_factory):
     Street().write_sample(folder / "street")
     encoder = networks.write(folder, "encoder", "onnx", *networks.ENCODERS["joined"][:2])
     model = {"name": "mine", **networks.VIEW, "encoder": encoder, "cameras": ["absent"]}
+    example = {"grid": torch.zeros(networks.GRID)}
+    head = networks.write(folder, "head", "onnx", lambda _, grid: grid * 2, example)
+    model["head"] = head | {"outputs": ["twice"]}
     (folder / "models.yaml").write_text(yaml.safe_dump({"models": [model]}))
     shutil.copy(ALERTS, folder)
     (port,) = free_ports(1)
@@ -74,6 +78,7 @@ def scraped(tmp_path_factory):
             "--target",
             server.target,
             "--model=mine",
+            "--outputs=twice",
         ]
         access = "--tls-ca", ca.cert, *tokens
         with running(*prometheus), running(*load, *access, "--rate=5", "--seconds=300"):

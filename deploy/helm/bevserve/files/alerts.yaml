@@ -34,6 +34,13 @@ groups:
         annotations:
           summary: "{{ $labels.pod }} found no GPU, and computes on the CPU."
           action: Check its GPU request, runtime class and driver. Give --backend cpu if this is meant.
+      - alert: BevserveReloadFailed
+        expr: bevserve_last_model_reload_failed{job="bevserve"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} could not load its new models, and serves the old ones."
+          action: Its log says what is wrong with the files. Mend them, since a restart would fail on them too.
       - alert: BevserveRestarting
         expr: changes(bevserve_start_time_seconds{job="bevserve"}[30m]) >= 2
         labels: {severity: warning}
