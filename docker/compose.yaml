@@ -19,6 +19,8 @@ services:
       dockerfile: docker/Dockerfile
       target: ${BEVSERVE_TARGET:-slim}
     command: [--backend=cpu, --config=/models/models.yaml]
+    environment:
+      BEVSERVE_OTLP_ENDPOINT: ${BEVSERVE_OTLP_ENDPOINT:-}
     volumes: ["${BEVSERVE_MODELS:-../server/model}:/models:ro"]
     tmpfs: ["/tmp:exec"] # an AOTInductor package is unpacked and loaded there
     ports: ["127.0.0.1:50051:50051"]

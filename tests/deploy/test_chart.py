@@ -200,6 +200,31 @@ def test_a_change_of_models_rolls_the_pods():
     assert len(templates) == 3
 
 
+def test_pods_that_reload_are_rolled_only_by_the_revision():
+    values = MODELS | {"reloadModels": True}
+    changes = values, values | {"models": [{"name": "other"}]}, values | {"modelRevision": "2"}
+    old, edited, revised = (first("Deployment", each)["spec"]["template"] for each in changes)
+    assert old == edited != revised
+    assert "--watch-config-seconds=5" in old["spec"]["containers"][0]["args"]
+
+
+def test_tracing_is_off_until_it_has_an_endpoint():
+    def flags(values):
+        return set(first("Deployment", values)["spec"]["template"]["spec"]["containers"][0]["args"])
+
+    added = flags({"tracing": {"endpoint": "http://127.0.0.1:4318", "ratio": 0.25}}) - flags({})
+    assert added == {"--otlp-endpoint=http://127.0.0.1:4318", "--trace-ratio=0.25"}
+
+
+def test_the_server_takes_the_kserve_runtimes_flags():
+    runtime, _ = yaml.safe_load_all((ROOT / "deploy/kserve.yaml").read_text())
+    (container,) = runtime["spec"]["containers"]
+    assert f"--listen=0.0.0.0:{container['ports'][0]['containerPort']}" in container["args"]
+    flags = [a.replace("/mnt/models", f"{ROOT}/server/model") for a in container["args"]]
+    with Server(*(a.replace("=cuda", "=cpu") for a in flags if "listen=" not in a)) as server:
+        assert "surround" in server.bevctl("models").stdout
+
+
 def test_the_grace_period_covers_the_drain():
     pod = first("Deployment", {"shutdown": {"delaySeconds": 7, "graceSeconds": 90}})["spec"][
         "template"
@@ -221,7 +246,7 @@ def test_the_rendered_rules_and_dashboards_are_whole(tmp_path):
 
 
 def test_the_server_starts_from_what_it_renders(tmp_path):
-    values = MODELS | SECURE | {"gpus": 0, "extraArgs": ["--lanes=1"]}
+    values = MODELS | SECURE | {"gpus": 0, "reloadModels": True, "extraArgs": ["--lanes=1"]}
     (container,) = first("Deployment", values)["spec"]["template"]["spec"]["containers"]
     folders = {m["name"]: tmp_path / m["mountPath"][1:] for m in container["volumeMounts"]}
     for folder in folders.values():

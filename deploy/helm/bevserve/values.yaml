@@ -28,6 +28,12 @@ models: []
 modelVolume: {}
 # Change this to roll the pods after the volume's files have changed.
 modelRevision: ""
+# Running pods load changes to `models` and to the volume's files, in place of being rolled.
+reloadModels: false
+
+tracing:
+  endpoint: "" # a collector's OTLP/HTTP address, such as http://otel-collector.monitoring:4318
+  ratio: 1 # of the frames whose calls bring no trace context
 
 # More of the server's flags, such as [--lanes=2].
 extraArgs: []

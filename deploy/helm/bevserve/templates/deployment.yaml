@@ -22,7 +22,7 @@ spec:
     metadata:
       labels: {{- include "bevserve.selector" . | nindent 8 }}
       annotations:
-        checksum/models: {{ list $v.models $v.modelRevision | toJson | sha256sum }}
+        checksum/models: {{ list (ternary list $v.models $v.reloadModels) $v.modelRevision | toJson | sha256sum }}
     spec:
       automountServiceAccountToken: false
       # A Service called bevserve would otherwise put BEVSERVE_ variables in the environment.
@@ -54,6 +54,13 @@ spec:
             - --max-connection-age-seconds={{ $v.maxConnectionAgeSeconds }}
             {{- if $v.models }}
             - --config=/etc/bevserve/config/models.yaml
+            {{- if $v.reloadModels }}
+            - --watch-config-seconds=5
+            {{- end }}
+            {{- end }}
+            {{- with $v.tracing.endpoint }}
+            - {{ printf "--otlp-endpoint=%s" . | quote }}
+            - --trace-ratio={{ $v.tracing.ratio }}
             {{- end }}
             {{- if $v.tls.secretName }}
             - --tls-cert=/etc/bevserve/tls/tls.crt
