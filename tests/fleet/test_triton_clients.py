@@ -7,6 +7,7 @@ import queue
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
@@ -19,7 +20,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from bevserve import Client, EgoMotion, Frame, load_sample
-from scripts.lib.server import ROOT, Server
+from scripts.lib.server import BIN, ROOT, Server
 from tests.e2e import networks, vehicle, wire
 from tests.e2e.conftest import serve
 from tests.e2e.stage import until
@@ -233,6 +234,38 @@ def test_sequences_are_bounded_and_expire_when_idle(backend, config):
         until(lambda: server.metrics()["bevserve_history_bytes"] == 0)
         with pytest.raises(InferenceServerException, match="expired"):
             client.infer("temporal", drive(1), **in_sequence(1, 3))
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_a_sequence_does_not_expire_while_its_frame_is_in_the_head(backend, tmp_path):
+    (tmp_path / "head.onnx").touch()
+    config = write_config(tmp_path, head={"path": "head.onnx", "provider": "cpu"})
+    models = json.loads(config.read_text())
+    del models["models"][-1]["boxes"]
+    config.write_text(json.dumps(models))
+    flags = "--backend", backend, "--config", config, "--plugin-dir", BIN.parent / "lib/scripted"
+    with (
+        Server(*flags, "--sequence-idle-seconds", "2", "--stall-seconds", "1") as server,
+        triton.InferenceServerClient(server.target) as client,
+        ThreadPoolExecutor() as threads,
+    ):
+
+        def infer(sequence_id, n, output):
+            options = in_sequence(n, sequence_id) | {
+                "outputs": [triton.InferRequestedOutput(output)]
+            }
+            return client.infer("temporal", drive(n), **options)
+
+        (tmp_path / "head.onnx.hold").touch()
+        slow = threads.submit(infer, 1, 0, "zero")
+        try:
+            until((tmp_path / "head.onnx.held").exists)
+            infer(2, 0, "joined_grid")  # a later sequence, whose expiry shows that the time is up
+            until(lambda: server.metrics()["bevserve_sequences"] <= 1)
+        finally:
+            (tmp_path / "head.onnx.hold").unlink()
+        slow.result()
+        assert parameter(infer(1, 1, "joined_grid"), "earlier_frames") == [10**8]
 
 
 def test_a_sequence_goes_on_across_a_reload_with_a_new_history(backend, tmp_path):

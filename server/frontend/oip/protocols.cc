@@ -63,6 +63,7 @@ class Reply final : public Exchange {
     std::unique_ptr<Turn> turn;
     if (model_->settings.history) {
       BEV_ASSIGN_OR_RETURN(turn, sequences.NextTurn(model_, call.sender(), parameters));
+      sequence_ = turn->sequence().shared_from_this();
     }
     BEV_ASSIGN_OR_RETURN(const std::vector<OutputChoice> outputs,
                          ReadOutputs(parameters.outputs, *model_));
@@ -73,7 +74,8 @@ class Reply final : public Exchange {
 
   const bool is_on_stream_;
   ModelHandle model_;
-  inference::ModelInferResponse head_;  // what the response repeats of the request
+  std::shared_ptr<const Sequence> sequence_;  // so that it does not expire during a slow frame
+  inference::ModelInferResponse head_;        // what the response repeats of the request
   absl::StatusOr<absl::Cord> response_;
 };
 

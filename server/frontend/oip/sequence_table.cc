@@ -41,11 +41,12 @@ absl::StatusOr<std::unique_ptr<Turn>> SequenceTable::NextTurn(const ModelHandle&
 
 void SequenceTable::ExpireIdle(double seconds) {
   const MutexLock lock(mutex_);
-  std::erase_if(entries_, [&](const auto& keyed) {
-    const Entry& entry = keyed.second;
-    return SecondsSince(entry.last_used) > seconds &&
-           !(entry.sequence && entry.sequence->has_open_turn());
-  });
+  for (auto& [key, entry] : entries_) {
+    // A frame holds its sequence until it is answered, and that time is not idle.
+    if (entry.sequence.use_count() > 1) entry.last_used = Clock::now();
+  }
+  std::erase_if(entries_,
+                [&](const auto& keyed) { return SecondsSince(keyed.second.last_used) > seconds; });
 }
 
 void SequenceTable::ReleaseRetiredModels(const ModelRegistry& registry) {
