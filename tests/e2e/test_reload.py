@@ -12,6 +12,7 @@ import torch
 from grpc import StatusCode
 
 from bevserve import Client, EgoMotion, Frame, Rig, ServerError
+from bevserve.tools.main import main
 from scripts.lib.server import Server
 from tests.e2e import networks, wire
 from tests.e2e.scenes import axis_rig
@@ -259,3 +260,23 @@ def test_a_hundred_reloads_under_load_lose_and_mix_no_frame(serve, tmp_path):
             assert earlier == n or result.model_hash == results[n - 2].model_hash
     until(lambda: loaded_models(server) == 1)
     until(lambda: server.metrics()["bevserve_history_bytes"] == 0)
+
+
+def test_replay_stops_rather_than_use_a_reloaded_model(serve, tmp_path, monkeypatch):
+    server, _ = serve(write_config(tmp_path, a={}))
+    ones = np.ones((1, 1, 1, 1), np.float32)
+    (tmp_path / "log").mkdir()
+    wire.write_sample(tmp_path / "log/0", axis_rig(), depth=ones, features=ones)
+    open_stream = Client.stream
+
+    def reload_first(*arguments, **options):
+        write_config(tmp_path, a={"rounding": "floor"})
+        reload(server)
+        return open_stream(*arguments, **options)
+
+    monkeypatch.setattr(Client, "stream", reload_first)
+    flags = "--model", "a", "--target", server.target, "--out", f"{tmp_path}/out"
+    monkeypatch.setattr("sys.argv", ["bevtools", "replay", f"{tmp_path}/log", *flags])
+    with pytest.raises(SystemExit, match=r"model_hash: .*FAILED_PRECONDITION"):
+        main()
+    assert not list(tmp_path.glob("out/grid/*"))

@@ -361,6 +361,41 @@ def test_raw_contents_that_do_not_add_up(server, raw, cause):
         model_infer(server, request)
 
 
+def test_damaged_requests_are_each_answered_and_leave_the_stream_open(server):
+    pixels = np.zeros((3, 48, 64, 3), np.uint8)
+    seeds = [
+        service_pb2.ModelInferRequest(
+            model_name="temporal",
+            parameters={"sequence_id": {"int64_param": 1}, "sequence_start": {"bool_param": True}},
+            inputs=[tensor._get_tensor() for tensor in tensors],
+            raw_input_contents=[tensor._get_content() for tensor in tensors],
+        ).SerializeToString()
+        for tensors in (drive(0), [drive(0)[0], *inputs_of(images=pixels), *drive(0)[2:]])
+    ]
+    random = np.random.default_rng(0)
+
+    def damaged():
+        message = bytearray(seeds[random.integers(2)])
+        # The names and shapes are at the start, and the poses at the end.
+        for place in random.integers(-600, 400, random.integers(1, 4)):
+            message[place] = random.choice([0, 1, 127, 255, random.integers(256)])
+        return bytes(message)
+
+    with grpc.insecure_channel(server.target) as channel:
+        method = channel.stream_stream(
+            "/inference.GRPCInferenceService/ModelStreamInfer",
+            response_deserializer=service_pb2.ModelStreamInferResponse.FromString,
+        )
+        *answers, last = method(iter([*(damaged() for _ in range(2000)), seeds[0]]), timeout=90)
+    codes = {answer.error_message.partition(":")[0] for answer in answers}
+    assert (len(answers), last.error_message) == (2000, "")
+    assert (
+        {"", "INVALID_ARGUMENT"}
+        <= codes
+        <= {"", "INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION"}
+    )
+
+
 def test_health_metadata_and_statistics(server, client):
     assert (client.is_server_live(), client.is_server_ready()) == (True, True)
     assert [client.is_model_ready(name) for name in ("colour", "absent")] == [True, False]
@@ -436,7 +471,14 @@ def test_perf_analyzer_runs_on_the_file_that_bevtools_writes(server, tmp_path, m
         )
 
     before = answered()
-    command = [*shlex.split(os.environ["PERF_ANALYZER"]), "-i", "grpc", "-u", server.target, *mode]
+    command = [
+        *shlex.split(os.environ.get("PERF_ANALYZER", "perf_analyzer")),
+        "-i",
+        "grpc",
+        "-u",
+        server.target,
+        *mode,
+    ]
     command += [
         "-m",
         model,
