@@ -1,5 +1,6 @@
 """What the readers share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ def reading(place: object, kind: str) -> Iterator[None]:
 
 def parse_yaml(text: str) -> Any:
     """The first document. Every value stays text, so a tag can neither run code nor be unknown."""
+    text = re.sub(r"(?m)^%YAML.*", "", text)  # OpenCV writes "%YAML:1.0", which is not YAML
     return next(yaml.load_all(text, yaml.BaseLoader), None)
 
 

@@ -30,6 +30,7 @@ class McapOptions:
     world_frame: str | None = None  # a fixed frame, to make up for motion between exposures
     images: str | None = None  # "raw" or "rectified"
     allow_missing: bool = False  # whether a frame may lack cameras
+    lens: str | None = None  # overrules what the camera info names
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ class McapLog:
         pose = self._transforms.lookup(source.frame, target, time)
         with within(source.info):
             info = self._items.around(source.info, time)[0][1]
-            return ros.from_info(source.name, info, pose, self._options.images)
+            return ros.from_info(source.name, info, pose, self._options.images, self._options.lens)
 
     def _load(self, time: int, images: dict[str, Any]) -> Frame:
         options = self._options

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from bevserve import Client, Tls
 from bevserve.calibration.code_bases import CODE_BASES, EgoFrame
 from bevserve.errors import InputError
+from bevserve.rig import LENS_MODELS
 
 
 def add_server(parser: argparse.ArgumentParser, retries: int) -> None:
@@ -81,6 +82,12 @@ def announce_ego_frame(args: argparse.Namespace) -> None:
 
 def add_images(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--images", choices=("raw", "rectified"), help="which kind will be sent")
+
+
+def add_lens(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--lens", choices=LENS_MODELS, help="where the calibration names none, or the wrong one"
+    )
 
 
 def names(text: str) -> list[str]:

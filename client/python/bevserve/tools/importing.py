@@ -11,7 +11,7 @@ from bevserve._arrays import Matrix
 from bevserve.calibration import kalibr, kitti, mmdet3d, nuscenes, opencv, ros
 from bevserve.calibration.poses import Conventions
 from bevserve.errors import InputError, printable, unknown, within
-from bevserve.rig import LENS_MODELS, Rig
+from bevserve.rig import Rig
 from bevserve.tools import flags
 
 _POSE = "NAME=x,y,z,roll,pitch,yaw"
@@ -61,7 +61,7 @@ def _kitti(args: argparse.Namespace) -> Rig:
 
 
 def _ros(args: argparse.Namespace) -> Rig:
-    return Rig([ros.read(*camera, args.images) for camera in _files_and_poses(args)])
+    return Rig([ros.read(*camera, args.images, args.lens) for camera in _files_and_poses(args)])
 
 
 def _opencv(args: argparse.Namespace) -> Rig:
@@ -77,7 +77,7 @@ def _kalibr(args: argparse.Namespace) -> Rig:
             "a camchain does not say where it is on the vehicle; give one --pose, of imu or of a "
             "camera. With --pose imu=0,0,0,0,0,0 the IMU's frame is the ego frame"
         )
-    return kalibr.read(args.path, *poses.popitem())
+    return kalibr.read(args.path, *poses.popitem(), args.lens)
 
 
 def _av2(args: argparse.Namespace) -> Rig:
@@ -145,8 +145,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in metres; default %(default)s",
     )
     flags.add_images(camera_info)
-    storage.add_argument("--lens", choices=LENS_MODELS, help="needed for four coefficients")
     for command in (camera_info, storage, chain):
+        flags.add_lens(command)
         command.add_argument(
             "--pose",
             action="append",

@@ -77,6 +77,7 @@ def _open_mcap(args: argparse.Namespace, model: Model, damage: _Damage) -> Log:
         args.world_frame,
         args.images,
         allow_missing=bool(model.cameras) and not model.strict_cameras,
+        lens=args.lens,
     )
     size = args.log.stat().st_size
     with tqdm(
@@ -102,6 +103,8 @@ def _open_nuscenes(args: argparse.Namespace, model: Model) -> Log:
 
 
 def _check_flags(kind: str, args: argparse.Namespace) -> None:
+    if args.lens and kind != "mcap":
+        raise InputError(f"--lens is for mcap, and this is {kind}")
     for other in _LOG_FLAGS.keys() - {kind}:
         for flag in _LOG_FLAGS[other] + (_OTHER_NUSCENES_FLAGS if other == "nuscenes" else ()):
             if getattr(args, flag) != args.default_of(flag):
@@ -138,6 +141,8 @@ def _replay(args: argparse.Namespace, client: Client) -> None:
         raise InputError(f"{str(args.log)!r} holds no frames; one sample goes to `bevctl infer`")
     settings: dict[str, Any] = {"model": model.name, "model_hash": model.hash}
     settings |= {key: getattr(args, key) for key in ("dtype", "channels_last", *_LOG_FLAGS[kind])}
+    if args.lens:  # so that a folder from before this flag still matches
+        settings["lens"] = args.lens
     folder = ResultsFolder(
         args.out, args.log.resolve(), args.outputs, settings, f"{index}-of-{shards}"
     )
@@ -213,3 +218,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mcap.add_argument("--ego-frame", default="base_link", help="in tf; default %(default)s")
     mcap.add_argument("--world-frame", help="such as odom, to make up for motion between exposures")
     flags.add_images(mcap)
+    flags.add_lens(mcap)
