@@ -114,6 +114,58 @@ def test_kitti(calibrations, samples, tmp_path):
     )
 
 
+def test_kittis_raw_folder_and_its_infos_agree_with_its_object_set(calibrations, samples, tmp_path):
+    wanted = Rig.load(samples / "kitti-mono/rig.json")
+    lines = (calibrations / "kitti/000001.txt").read_text().strip().splitlines()
+    rows = {key: np.array(text.split(), float) for key, text in (line.split(":") for line in lines)}
+    lidar = rows["Tr_velo_to_cam"].reshape(3, 4)
+
+    def write(name, values):
+        text = "".join(f"{k}: {numbers(v).replace(',', ' ')}\n" for k, v in values.items())
+        (tmp_path / name).write_text("calib_time: 09-Jan-2012 13:57:47\n" + text)
+
+    cameras = {f"P_rect_0{i}": rows[f"P{i}"] for i in range(4)} | {"R_rect_00": rows["R0_rect"]}
+    write("calib_cam_to_cam.txt", cameras | {f"S_rect_0{i}": [1242.0, 375] for i in range(4)})
+    assert "calib_velo_to_cam.txt must be beside it" in refusal("kitti", tmp_path)
+    write("calib_velo_to_cam.txt", {"R": lidar[:, :3], "T": lidar[:, 3]})
+    for path in (tmp_path, *tmp_path.iterdir()):
+        assert_same(imported("kitti", path), wanted)
+
+    projection = np.vstack([rows["P2"].reshape(3, 4), [0, 0, 0, 1]])
+    entry = {"width": 1242, "height": 375, "cam2img": projection}
+    entry["lidar2cam"] = rows["R0_rect"].reshape(3, 3) @ lidar
+    info = {"lidar_points": {}, "images": {"image_2": entry, "R0_rect": np.eye(4)}}
+    (tmp_path / "infos.pkl").write_bytes(pickle.dumps({"data_list": [info]}))
+    wanted.cameras[0].camera_to_ego[2, 3] -= 1.73
+    assert_same(imported("mmdet3d", tmp_path / "infos.pkl"), wanted)
+
+
+def test_bevdepths_infos(samples, tmp_path):
+    poses = json.loads((samples / "nuscenes-street/poses.json").read_text())
+    street = Rig.load(samples / "nuscenes-street/rig.json")
+
+    def record(matrix):
+        turn = Rotation.from_matrix(np.array(matrix)[:3, :3])
+        return {"rotation": turn.as_quat(scalar_first=True), "translation": np.array(matrix)[:3, 3]}
+
+    def sensor(mounted, ego, **more):
+        return {"calibrated_sensor": record(mounted) | more, "ego_pose": record(ego)}
+
+    cameras = {
+        c["name"]: sensor(
+            c["camera_to_ego_static"],
+            c["ego_to_global"],
+            camera_intrinsic=street.camera(c["name"]).intrinsics,
+        )
+        for c in poses["cameras"]
+    }
+    lidar = {"LIDAR_TOP": sensor(poses["lidar_to_ego"], poses["ego_to_global"])}
+    info = {"sample_token": "abc", "cam_infos": cameras, "lidar_infos": lidar}
+    (tmp_path / "infos.pkl").write_bytes(pickle.dumps([info]))
+    flags = "--sample", "abc", "--image-size", "1600x900"
+    assert_same(imported("mmdet3d", tmp_path / "infos.pkl", *flags), street, 1e-5)
+
+
 def test_argoverse(calibrations, samples):
     assert_same(imported("av2", calibrations / "av2"), Rig.load(samples / "argoverse-rig/rig.json"))
 

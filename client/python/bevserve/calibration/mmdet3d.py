@@ -1,7 +1,9 @@
-"""mmdet3d's info files for multi-camera data sets: `infos` before 1.1, and `data_list` since."""
+"""mmdet3d's info files: `infos` before 1.1, `data_list` since, and BEVDepth's plain list."""
 
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from bevserve._arrays import Matrix, to_matrix, to_numbers
 from bevserve.calibration import safe_pickle
@@ -33,21 +35,41 @@ def _old_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
 
 
 def _new_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
-    cameras = {
-        name: (
-            entry,
-            to_numbers(entry["cam2img"]),
-            to_matrix(entry["cam2ego"], 4),
-            invert(entry["lidar2cam"]),
+    """Waymo's and KITTI's have no ego frame but the lidar's."""
+    lidar_to_ego, cameras = to_matrix(info["lidar_points"].get("lidar2ego", np.eye(4)), 4), {}
+    for name, entry in info["images"].items():
+        if name == "R0_rect":  # KITTI's, which its lidar2cam includes
+            continue
+        projection, offset = to_numbers(entry["cam2img"]), np.eye(4)
+        intrinsics = projection[:3, :3]
+        if projection.shape[1] == 4:  # as in KITTI's P: the offset from the first camera, in pixels
+            offset[:3, 3] = np.linalg.solve(intrinsics, projection[:3, 3])
+        to_lidar = invert(offset @ to_matrix(entry["lidar2cam"], 4))
+        mounted = to_matrix(entry.get("cam2ego", lidar_to_ego @ to_lidar), 4)
+        cameras[name] = entry, intrinsics, mounted, to_lidar
+    return lidar_to_ego, cameras
+
+
+def _bevdepths_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
+    def poses(entry: dict[str, Any]) -> tuple[Matrix, Matrix]:
+        """On the vehicle, and in the world."""
+        mounted, ego = (
+            from_wxyz(entry[key]["rotation"], entry[key]["translation"])
+            for key in ("calibrated_sensor", "ego_pose")
         )
-        for name, entry in info["images"].items()
-    }
-    return to_matrix(info["lidar_points"]["lidar2ego"], 4), cameras
+        return mounted, ego @ mounted
+
+    (lidar_to_ego, lidar_to_world), cameras = poses(info["lidar_infos"]["LIDAR_TOP"]), {}
+    for name, entry in info["cam_infos"].items():
+        mounted, to_world = poses(entry)
+        intrinsics = to_numbers(entry["calibrated_sensor"]["camera_intrinsic"])
+        cameras[name] = entry, intrinsics, mounted, invert(lidar_to_world) @ to_world
+    return lidar_to_ego, cameras
 
 
 def _choose(infos: list[dict[str, Any]], sample: str) -> dict[str, Any]:
     for info in infos:
-        if info.get("token") == sample:
+        if sample in (info.get("token"), info.get("sample_token")):
             return info
     if sample.isdecimal() and int(sample) < len(infos):
         return infos[int(sample)]
@@ -64,9 +86,13 @@ def read(
     """Poses are moved to the ego frame at the time of `reference`: that, a camera, or "none"."""
     with reading(path, "an mmdet3d info file of a multi-camera data set"):
         content = safe_pickle.load(path)
-        new = "data_list" in content
-        info = _choose(content["data_list" if new else "infos"], sample)
-        lidar_to_ego, found = (_new_schema if new else _old_schema)(info)
+        if isinstance(content, list):
+            infos, schema = content, _bevdepths_schema
+        elif "data_list" in content:
+            infos, schema = content["data_list"], _new_schema
+        else:
+            infos, schema = content["infos"], _old_schema
+        lidar_to_ego, found = schema(_choose(infos, sample))
         if reference not in (known := [*found, "LIDAR_TOP", "none"]):
             raise unknown("--reference", reference, known)
         to_reference = lidar_to_ego

@@ -124,8 +124,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables = add(
         "nuscenes", _nuscenes, "the folder of a nuScenes or Lyft data set's tables", "lyft"
     )
-    infos = add("mmdet3d", _mmdet3d, "an info .pkl, in either schema")
-    text = add("kitti", _kitti, "a calib .txt; the default camera is image_2")
+    infos = add("mmdet3d", _mmdet3d, "an info .pkl, of mmdet3d or BEVDepth")
+    text = add(
+        "kitti", _kitti, "a calib .txt, or a raw day's folder; the default camera is image_2"
+    )
     camera_info = add("ros", _ros, "camera_info YAML for each camera")
     storage = add("opencv", _opencv, "a FileStorage file for each camera")
     chain = add("kalibr", _kalibr, "a camchain .yaml")
