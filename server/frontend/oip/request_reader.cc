@@ -1,7 +1,6 @@
 #include "server/frontend/oip/request_reader.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <optional>
 
@@ -10,6 +9,7 @@
 #include "proto/rig_reader.h"
 #include "server/core/frame.h"
 #include "server/frontend/oip/names.h"
+#include "server/steps/staging.h"
 
 namespace bevserve::oip {
 namespace {
@@ -61,7 +61,7 @@ absl::StatusOr<std::vector<Number>> ReadNumbers(const Input& input, std::string_
   if (bytes % sizeof(Number) != 0 || std::ranges::count(counts, bytes / sizeof(Number)) == 0)
     return Invalid("got ", bytes, " bytes; give ", shape);
   std::vector<Number> numbers(bytes / sizeof(Number));
-  std::memcpy(numbers.data(), std::string(input.data).data(), bytes);
+  CopyToArray(input.data, reinterpret_cast<std::byte*>(numbers.data()));
   return numbers;
 }
 
@@ -72,8 +72,7 @@ absl::StatusOr<std::vector<absl::Cord>> ReadElements(const Input& input, size_t 
   absl::Cord rest = input.data;
   while (!rest.empty() && elements.size() < count) {
     uint32_t length = 0;
-    const std::string prefix(rest.Subcord(0, sizeof(length)));
-    std::memcpy(&length, prefix.data(), prefix.size());
+    CopyToArray(rest.Subcord(0, sizeof(length)), reinterpret_cast<std::byte*>(&length));
     if (rest.size() < sizeof(length) + length)
       return Invalid("element ", elements.size(),
                      " is cut short; each follows its length, in four bytes");
