@@ -8,7 +8,7 @@ import numpy as np
 from bevserve._arrays import to_matrix, to_numbers
 from bevserve._text import read_text
 from bevserve.calibration._files import Size, need_size, reading
-from bevserve.calibration.poses import invert, make_pose
+from bevserve.calibration.poses import invert, make_pose, split_projection
 from bevserve.errors import InputError
 from bevserve.rig import Camera, Rig
 
@@ -47,10 +47,7 @@ def read(path: Path, size: Size | None = None, lidar_height: float = LIDAR_HEIGH
         ego_to_first = rectify @ to_matrix(values["Tr_velo_to_cam"], 4) @ lower
         cameras = []
         for index in range(4):
-            projection = to_numbers(values[f"P{index}"]).reshape(3, 4)
-            intrinsics = projection[:, :3]
-            # The fourth column is the offset from the first camera, in pixels.
-            offset = make_pose(np.eye(3), np.linalg.solve(intrinsics, projection[:, 3]))
+            intrinsics, offset = split_projection(to_numbers(values[f"P{index}"]).reshape(3, 4))
             pose = invert(offset @ ego_to_first)
             own_size = need_size(values.get(f"size{index}", size))
             cameras.append(Camera(f"image_{index}", *own_size, intrinsics, pose))

@@ -9,7 +9,7 @@ from bevserve._arrays import Matrix, to_matrix, to_numbers
 from bevserve.calibration import safe_pickle
 from bevserve.calibration._files import Size, need_size, reading
 from bevserve.calibration.nuscenes import in_usual_order
-from bevserve.calibration.poses import from_wxyz, invert, make_pose
+from bevserve.calibration.poses import from_wxyz, invert, make_pose, split_projection
 from bevserve.errors import InputError, unknown
 from bevserve.rig import Camera, Rig
 
@@ -40,10 +40,9 @@ def _new_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
     for name, entry in info["images"].items():
         if name == "R0_rect":  # KITTI's, which its lidar2cam includes
             continue
-        projection, offset = to_numbers(entry["cam2img"]), np.eye(4)
-        intrinsics = projection[:3, :3]
-        if projection.shape[1] == 4:  # as in KITTI's P: the offset from the first camera, in pixels
-            offset[:3, 3] = np.linalg.solve(intrinsics, projection[:3, 3])
+        intrinsics, offset = to_numbers(entry["cam2img"]), np.eye(4)
+        if intrinsics.shape[1] == 4:
+            intrinsics, offset = split_projection(intrinsics)
         to_lidar = invert(offset @ to_matrix(entry["lidar2cam"], 4))
         mounted = to_matrix(entry.get("cam2ego", lidar_to_ego @ to_lidar), 4)
         cameras[name] = entry, intrinsics, mounted, to_lidar

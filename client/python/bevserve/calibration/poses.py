@@ -26,6 +26,12 @@ def invert(pose: ArrayLike) -> Matrix:
         raise InputError("a transform is singular; was it left unfilled?") from None
 
 
+def split_projection(projection: Matrix) -> tuple[Matrix, Matrix]:
+    """KITTI's P as intrinsics, and the move from the first camera that its fourth column holds."""
+    intrinsics = projection[:3, :3]
+    return intrinsics, make_pose(np.eye(3), np.linalg.solve(intrinsics, projection[:3, 3]))
+
+
 def from_xyzw(quaternion: ArrayLike, translation: ArrayLike) -> Matrix:
     numbers = to_numbers(quaternion)
     # Allows for one typed to two decimals.
