@@ -32,17 +32,20 @@ def _models_named(fields: Mapping[str, Any]) -> dict[str, str]:
     """By the key that names each."""
     named = {}
     for key, value in fields.items():
+        kind = plain(key)
+        if kind not in (*_KEYS_OF_NAMES, "model", "fisheyemodel"):
+            continue
         word = plain(str(value))
-        # A bare `model` is as often the camera's make.
-        if plain(key) in (*_KEYS_OF_NAMES, "model") and word in _MODELS:
+        if kind == "fisheyemodel":
+            if word in ("1", "true"):
+                named[key] = "equidistant"
+        elif word in _MODELS:
             named[key] = _MODELS[word]
-        elif plain(key) in _KEYS_OF_NAMES and word not in _NEUTRAL:
+        elif kind != "model" and word not in _NEUTRAL:  # a bare `model` is often the camera's make
             raise InputError(
                 f"its {key} is {str(value)!r:.60}, which is no lens that bevserve knows; if that "
                 f"means one of {', '.join(LENS_MODELS)}, give it as --lens"
             )
-        elif plain(key) == "fisheyemodel" and plain(str(value)) in ("1", "true"):
-            named[key] = "equidistant"
     return named
 
 
