@@ -28,8 +28,8 @@ _LOG_FLAGS = {
     "nuscenes": ("cameras", "reference", "lidar_grid"),
     "mcap": ("camera", "tolerance_ms", "ego_frame", "world_frame", "images"),
 }
-# These are for a data set too, but may change between a run and its resumption.
-_OTHER_NUSCENES_FLAGS = "code_base", "scenes", "nuscenes_results"
+# These also belong to one kind of log, but replay.json need not have them.
+_OTHER_FLAGS = {"nuscenes": ("code_base", "scenes", "nuscenes_results"), "mcap": ("lens",)}
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -103,10 +103,8 @@ def _open_nuscenes(args: argparse.Namespace, model: Model) -> Log:
 
 
 def _check_flags(kind: str, args: argparse.Namespace) -> None:
-    if args.lens and kind != "mcap":
-        raise InputError(f"--lens is for mcap, and this is {kind}")
     for other in _LOG_FLAGS.keys() - {kind}:
-        for flag in _LOG_FLAGS[other] + (_OTHER_NUSCENES_FLAGS if other == "nuscenes" else ()):
+        for flag in _LOG_FLAGS[other] + _OTHER_FLAGS.get(other, ()):
             if getattr(args, flag) != args.default_of(flag):
                 name = "for" if flag == "code_base" else flag.replace("_", "-")
                 raise InputError(f"--{name} is for {other}, and this is {kind}")
