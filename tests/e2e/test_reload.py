@@ -17,14 +17,8 @@ from scripts.lib.server import Server
 from tests.e2e import networks, wire
 from tests.e2e.scenes import axis_rig
 from tests.e2e.stage import ONE_SLOT, Stream, frame, until, value_in
+from tests.e2e.test_boxes import VIEW
 
-VIEW = {
-    "input_size": [1, 1],
-    "stride": 1,
-    "depth": [1, 2, 1],
-    "grid": {"x_range": [0, 4, 1], "y_range": [-3, 3, 2], "z_range": [0, 2, 2]},
-    "channels": 1,
-}
 OK, FAILED = (f'bevserve_model_reloads_total{{result="{word}"}}' for word in ("ok", "failed"))
 ANSWER = {"outputs": ["answer"]}
 
