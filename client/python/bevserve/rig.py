@@ -7,17 +7,37 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bevserve._arrays import ArrayLike, Matrix, to_matrix, to_numbers
 from bevserve._text import parse_json, read_text
 from bevserve.errors import InputError, unknown, within
 
-LENS_MODELS = ("plumb_bob", "rational_polynomial", "equidistant")
+# For each lens model: how many coefficients it may have, and which they are.
+LENS_COEFFICIENTS = {
+    "plumb_bob": ((4, 5), "k1 k2 p1 p2, and optionally k3"),
+    "rational_polynomial": (
+        (8, 12, 14),
+        "k1 k2 p1 p2 k3 k4 k5 k6, then optionally s1 s2 s3 s4, then optionally tau_x tau_y",
+    ),
+    "equidistant": ((4,), "k1 k2 k3 k4"),
+    "unified": ((1, 5), "xi, and optionally k1 k2 p1 p2"),
+    "double_sphere": ((2,), "xi alpha"),
+    "radial_polynomial": ((1, 2, 3, 4, 5, 6), "k1, and optionally k2 to k6"),
+    "ftheta": ((1, 2, 3, 4, 5, 6), "c1, and optionally c2 to c6"),
+}
+LENS_MODELS = tuple(LENS_COEFFICIENTS)
+
+# The server's limits.
+_MAX_CAMERAS, _MAX_NAME_BYTES, _MAX_SIDE = 32, 128, 16384
+_LAST_ROW_TOLERANCE = 1e-6
+_SINGULAR_VOLUME = 1e-6  # of the box that a matrix's rows span, once each has unit length
 
 
 @dataclass(init=False)
 class Distortion:
     model: str  # one of LENS_MODELS
-    coefficients: list[float]  # in OpenCV's order
+    coefficients: list[float]  # in the order that LENS_COEFFICIENTS gives
 
     def __init__(self, model: str, coefficients: ArrayLike) -> None:
         self.model = str(model).lower()
@@ -25,6 +45,24 @@ class Distortion:
             raise unknown("lens model", str(model), LENS_MODELS)
         with within("coefficients"):
             self.coefficients = to_numbers(coefficients).ravel().tolist()
+
+    def validate(self) -> None:
+        """Raises InputError if the server would refuse this lens."""
+        counts, names = LENS_COEFFICIENTS[self.model]
+        values = self.coefficients
+        if len(values) not in counts:
+            raise InputError(f"got {len(values)} coefficients, but {self.model} takes {names}")
+        if not np.isfinite(values).all():
+            raise InputError(f"the coefficients are {values}; every value must be finite")
+        if self.model in ("radial_polynomial", "ftheta") and values[0] <= 0:
+            raise InputError(
+                f"the first coefficient is {values[0]}, but must be positive; leave out the "
+                "polynomial's constant term"
+            )
+        if self.model == "unified" and values[0] < 0:
+            raise InputError(f"xi is {values[0]}, but must not be negative; the order is {names}")
+        if self.model == "double_sphere" and not (abs(values[0]) <= 1 and 0 <= values[1] <= 1):
+            raise InputError(f"got {values}; give xi, from -1 to 1, and then alpha, from 0 to 1")
 
 
 @dataclass(init=False, eq=False)
@@ -60,6 +98,20 @@ class Camera:
         with within("image_to_input"):
             self.image_to_input = _optional(image_to_input, 3)
 
+    def validate(self) -> None:
+        """Raises InputError if the server would refuse this camera."""
+        if (size := len(self.name.encode(errors="replace"))) > _MAX_NAME_BYTES:
+            raise InputError(f"name: it has {size} bytes; give 1 to {_MAX_NAME_BYTES}")
+        for key, side in ("width", self.width), ("height", self.height):
+            if not 1 <= side <= _MAX_SIDE:
+                raise InputError(f"{key}: {side} is not between 1 and {_MAX_SIDE} pixels")
+        for key in ("intrinsics", "camera_to_ego", "image_to_input"):
+            with within(key):
+                _check_affine(getattr(self, key))
+        if self.distortion is not None:
+            with within("distortion"):
+                self.distortion.validate()
+
 
 @dataclass(init=False, eq=False)
 class Rig:
@@ -85,6 +137,18 @@ class Rig:
     def select(self, names: Sequence[str]) -> "Rig":
         """With just these cameras, in this order."""
         return Rig([self.camera(name) for name in names], self.ego_to_grid)
+
+    def validate(self) -> None:
+        """Raises InputError for whatever the server would refuse in this rig."""
+        if not 1 <= len(self.cameras) <= _MAX_CAMERAS:
+            raise InputError(f"cameras: got {len(self.cameras)}; a rig has 1 to {_MAX_CAMERAS}")
+        for index, camera in enumerate(self.cameras):
+            with within(f"cameras[{index}] ({camera.name})"):
+                if (first := self.names.index(camera.name)) != index:
+                    raise InputError(f"name: cameras[{first}] has it too; names must differ")
+                camera.validate()
+        with within("ego_to_grid"):
+            _check_affine(self.ego_to_grid)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Rig":
@@ -138,6 +202,22 @@ _CAMERA_KEYS = list(Camera.__annotations__)
 
 def _dumps(value: object) -> str:
     return json.dumps(value, default=lambda v: vars(v) if isinstance(v, Distortion) else v.tolist())
+
+
+def _check_affine(matrix: Matrix | None) -> None:
+    if matrix is None:
+        return
+    for row, column in np.argwhere(~np.isfinite(matrix)):
+        value = matrix[row, column]
+        raise InputError(f"row {row}, column {column} is {value}; every value must be finite")
+    if np.abs(matrix[-1] - np.eye(len(matrix))[-1]).max() > _LAST_ROW_TOLERANCE:
+        raise InputError(
+            f"the last row is {matrix[-1].tolist()}, not zeros and a one; is the matrix "
+            "transposed, or was it left unfilled?"
+        )
+    linear = matrix[:-1, :-1]
+    if not abs(np.linalg.det(linear)) > _SINGULAR_VOLUME * np.linalg.norm(linear, axis=1).prod():
+        raise InputError("the matrix is singular; was it left unfilled?")
 
 
 def _side(key: str, value: Any) -> int:

@@ -92,6 +92,7 @@ def _run(args: argparse.Namespace) -> None:
     rig = rig.select(args.cameras or rig.names)
     if not rig.cameras:
         raise InputError("there is no camera in it")
+    rig.validate()
     if "reference" in args:
         flags.announce_ego_frame(args)
     if args.out is None:
