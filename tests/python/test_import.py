@@ -259,7 +259,7 @@ def test_kalibr(calibrations, tmp_path):
     anchor = "--pose", f"cam1={numbers(rig.cameras[1].camera_to_ego)}", "--axes", "optical"
     assert_same(imported("kalibr", tmp_path / "chain.yaml", *anchor), rig)
     (tmp_path / "omni.yaml").write_text(file.read_text().replace("pinhole", "omni"))
-    assert "pinhole-radtan" in refusal("kalibr", tmp_path / "omni.yaml", *anchor)
+    assert "omni takes xi fu fv pu pv" in refusal("kalibr", tmp_path / "omni.yaml", *anchor)
 
 
 @pytest.mark.parametrize("content", [b"", b"a: [1", b"just words", b"\x80\x04\xff\xfe", b"[{}]"])

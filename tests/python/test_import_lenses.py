@@ -37,6 +37,15 @@ def camera_file(request, tmp_path):
         ({"DistModel": "Brown Conrady"}, [*FOUR, 0.1, 0, 0, 0], "plumb_bob", 5),
         ({"model": "IMX390", "xi": 0}, [*FOUR, 0.1], "plumb_bob", 5),
         ({"distortion_model": "rational_polynomial"}, FOUR * 2 + [0] * 6, "rational_polynomial", 8),
+        ({"distortion_model": "rational_polynomial"}, [*FOUR, 0.1], "rational_polynomial", 8),
+        ({}, FOUR * 3 + [0, 0], "rational_polynomial", 12),
+        ({}, [*FOUR * 3, 0.01, 0], "rational_polynomial", 14),
+        ({"is_fisheye": True}, FOUR, "equidistant", 4),
+        ({"fisheye_model": 0}, FOUR, "plumb_bob", 4),
+        ({"lens": {"type": "fisheye"}}, FOUR, "equidistant", 4),
+        ({"camera_name": "fisheye", "camera_type": "usb"}, [*FOUR, 0], "plumb_bob", 5),
+        ({"distortion_model": "ds"}, [-0.2, 0.6, 0, 0, 0], "double_sphere", 2),
+        ({"distortion_model": "f-theta"}, [1, 0.1, 0], "ftheta", 2),
     ],
 )
 def test_other_spellings_and_zero_padding(camera_file, keys, given, model, count):
@@ -48,20 +57,48 @@ def test_other_spellings_and_zero_padding(camera_file, keys, given, model, count
     ("keys", "given", "cause"),
     [
         ({}, FOUR, "four coefficients fit two"),
-        ({"camera_model": "double_sphere"}, FOUR, "camera_model is 'double_sphere'"),
+        ({"camera_model": "double_sphere"}, FOUR, "do not fit double_sphere, which takes xi alpha"),
+        ({"camera_model": "hyperbolic"}, FOUR, "camera_model is 'hyperbolic'"),
+        ({"lens": {"model": "hyperbolic"}}, FOUR, "lens.model is 'hyperbolic'"),
+        ({"distortion_model": "inverse_brown_conrady"}, [*FOUR, 0], "no lens that bevserve knows"),
+        ({"model": "EUCM"}, [0.6, 1.1], "the extended unified model"),
+        ({"alpha": 0.6, "beta": 1.1}, [], "extended unified"),
+        ({"distortion_model": "fov"}, [0.9], "the field-of-view model"),
+        ({"camera_type": "OCam"}, [0] * 5, "Scaramuzza's model"),
         (
             {"camera_model": "fisheye", "distortion_model": "plumb_bob"},
             FOUR,
             "says equidistant and",
         ),
         ({"distortion_model": "plumb_bob"}, FOUR * 2, "8 coefficients do not fit plumb_bob"),
-        ({"distortion_model": "omni"}, [0] * 5, "distortion_model is 'omni'"),
-        ({"xi": 0.9}, [0] * 5, "unified"),
-        ({}, FOUR * 3, "thin-prism"),
+        ({"distortion_model": "omni"}, [0] * 5, "but not what each coefficient is"),
+        ({"distortion_model": "ftheta"}, [0, 5e-4], "give --lens ftheta"),
+        ({"xi": 0.9}, [*FOUR, 0.1], "do not fit unified"),
+        ({"xi": 0.9, "distortion_model": "equidistant"}, FOUR, "xi says unified"),
+        ({"xi": -0.9}, FOUR, "must not be negative"),
+        ({"k4": 0.3}, [*FOUR, 0.1], "its k4 is 0.3"),
+        ({"skew": 0.3}, [*FOUR, 0.1], "its skew is 0.3"),
+        ({}, [*FOUR, 0.1, 0.1], "6 coefficients do not fit"),
+        ({}, FOUR * 4, "16 coefficients do not fit"),
     ],
 )
 def test_what_is_unclear_is_refused(camera_file, keys, given, cause):
     assert cause in refusal(*camera_file(given, **keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "given", "flags", "model", "wanted"),
+    [
+        ({"xi": 1.85}, FOUR, (), "unified", [1.85, *FOUR]),
+        ({"Xi": [1.85], "distortion_model": "radtan"}, [*FOUR, 0], (), "unified", [1.85, *FOUR]),
+        ({"mirror": {"xi": 1.85}}, [0] * 4, (), "unified", [1.85]),
+        ({"xi": -0.2, "alpha": 0.6}, [], (), "double_sphere", [-0.2, 0.6]),
+        ({"model": "omni"}, [1.85, *FOUR], ("--lens", "unified"), "unified", [1.85, *FOUR]),
+    ],
+)
+def test_xi_joins_the_coefficients(camera_file, keys, given, flags, model, wanted):
+    lens = imported(*camera_file(given, **keys), *flags).cameras[0].distortion
+    assert (lens.model, lens.coefficients) == (model, wanted)
 
 
 def test_the_flag_corrects_a_wrong_name_but_cannot_drop_xi(camera_file):

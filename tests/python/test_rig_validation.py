@@ -51,6 +51,7 @@ def bevctl_reads(rig, folder):
         (lens("plumb_bob", *[0] * 8), "got 8 coefficients"),
         (lens("equidistant", 0, 0, 0, np.inf), "must be finite"),
         (lens("rational_polynomial", *[0] * 10), "got 10 coefficients"),
+        (lens("rational_polynomial", *[0] * 12, 2, 0), "give it in radians"),
         (lens("unified", -0.5), "must not be negative"),
         (lens("double_sphere", 0.2, 1.5), "alpha, from 0 to 1"),
         (lens("ftheta", 0, 1), "constant term"),

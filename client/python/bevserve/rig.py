@@ -59,6 +59,8 @@ class Distortion:
                 f"the first coefficient is {values[0]}, but must be positive; leave out the "
                 "polynomial's constant term"
             )
+        if np.any(np.abs(values[12:]) >= np.pi / 2):
+            raise InputError(f"the sensor's tilt is {values[12:]}; give it in radians")
         if self.model == "unified" and values[0] < 0:
             raise InputError(f"xi is {values[0]}, but must not be negative; the order is {names}")
         if self.model == "double_sphere" and not (abs(values[0]) <= 1 and 0 <= values[1] <= 1):

@@ -1,11 +1,13 @@
-"""Argoverse 2's calibration folder. Its images are undistorted already, so k1 to k3 go unused."""
+"""Argoverse 2's calibration folder. Its images are undistorted, so only --lens uses k1 to k3."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pyarrow import feather
 
 from bevserve.calibration._files import reading
+from bevserve.calibration.lenses import make_intrinsics, read_lens
 from bevserve.calibration.poses import from_wxyz
 from bevserve.rig import Camera, Rig
 
@@ -17,7 +19,7 @@ def _rows(path: Path) -> dict[str, Any]:
         return {row["sensor_name"]: row for row in feather.read_table(file).to_pylist()}
 
 
-def read(folder: Path) -> Rig:
+def read(folder: Path, lens: str | None = None) -> Rig:
     """`folder` is a log's, or its `calibration`."""
     if (folder / "calibration").is_dir():
         folder /= "calibration"
@@ -26,6 +28,11 @@ def read(folder: Path) -> Rig:
         with reading(folder, _KIND):
             at = poses[name]
             pose = from_wxyz([at["q" + k] for k in "wxyz"], [at[f"t{k}_m"] for k in "xyz"])
-            matrix = [[row["fx_px"], 0, row["cx_px"]], [0, row["fy_px"], row["cy_px"]], [0, 0, 1]]
-            cameras.append(Camera(name, row["width_px"], row["height_px"], matrix, pose))
+            matrix = make_intrinsics(row["fx_px"], row["fy_px"], row["cx_px"], row["cy_px"])
+            distortion = None
+            if lens:
+                distortion = read_lens({}, np.array([row["k1"], row["k2"], 0, 0, row["k3"]]), lens)
+            cameras.append(
+                Camera(name, row["width_px"], row["height_px"], matrix, pose, distortion)
+            )
     return Rig(cameras)

@@ -8,9 +8,10 @@ import numpy as np
 from bevserve._arrays import Matrix, to_matrix, to_numbers
 from bevserve.calibration import safe_pickle
 from bevserve.calibration._files import Size, need_size, reading
+from bevserve.calibration.lenses import read_optional_lens
 from bevserve.calibration.nuscenes import in_usual_order
 from bevserve.calibration.poses import from_wxyz, invert, make_pose, split_projection
-from bevserve.errors import InputError, unknown
+from bevserve.errors import InputError, unknown, within
 from bevserve.rig import Camera, Rig
 
 # For each camera: its entry, its intrinsics, its pose as mounted, and its pose in the lidar's
@@ -81,6 +82,7 @@ def read(
     sample: str = "0",
     reference: str = "LIDAR_TOP",
     lidar_grid: bool = False,
+    lens: str | None = None,
 ) -> Rig:
     """Poses are moved to the ego frame at the time of `reference`: that, a camera, or "none"."""
     with reading(path, "an mmdet3d info file of a multi-camera data set"):
@@ -102,7 +104,9 @@ def read(
             entry, intrinsics, mounted, to_lidar = found[name]
             own = (entry["width"], entry["height"]) if entry.get("width") else size
             pose = mounted if reference == "none" else to_reference @ to_lidar
-            cameras.append(
-                Camera(name, *need_size(own, "; nuScenes has 1600x900"), intrinsics, pose)
-            )
+            own = need_size(own, "; nuScenes has 1600x900")
+            with within(name):
+                # BEVDepth keeps the nuScenes record whole.
+                distortion = read_optional_lens(entry | entry.get("calibrated_sensor", {}), lens)
+                cameras.append(Camera(name, *own, intrinsics, pose, distortion))
         return Rig(cameras, invert(to_reference) if lidar_grid else None)

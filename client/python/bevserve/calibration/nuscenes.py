@@ -9,8 +9,9 @@ from typing import Any
 
 from bevserve._arrays import Matrix
 from bevserve.calibration._files import reading
+from bevserve.calibration.lenses import read_optional_lens
 from bevserve.calibration.poses import from_wxyz, invert
-from bevserve.errors import InputError, unknown
+from bevserve.errors import InputError, unknown, within
 from bevserve.rig import Camera, Rig
 
 # The order in which BEVDet's configurations list them.
@@ -162,7 +163,13 @@ class Tables:
                 raise InputError(f"there is no sample {sample!r}")
         return channels
 
-    def rig(self, sample: str, reference: str = "LIDAR_TOP", lidar_grid: bool = False) -> Rig:
+    def rig(
+        self,
+        sample: str,
+        reference: str = "LIDAR_TOP",
+        lidar_grid: bool = False,
+        lens: str | None = None,
+    ) -> Rig:
         """Poses are moved to the ego frame at the time of `reference`: a channel, or "none"."""
         channels = self.channels(sample)
         with reading(self.folder, KIND):
@@ -181,7 +188,11 @@ class Tables:
                         _pose(self._get("ego_pose", r)) for r in (channels[reference], record)
                     )
                     pose = invert(fixed) @ own @ pose
-                cameras.append(Camera(name, record["width"], record["height"], matrix, pose))
+                with within(name):
+                    # TIER IV's data sets add camera_distortion to the schema.
+                    distortion = read_optional_lens(record["calibration"], lens)
+                    size = record["width"], record["height"]
+                    cameras.append(Camera(name, *size, matrix, pose, distortion))
             return Rig(
                 cameras, invert(_pose(channels["LIDAR_TOP"]["calibration"])) if lidar_grid else None
             )

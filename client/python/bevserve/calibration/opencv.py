@@ -1,35 +1,56 @@
 """OpenCV's FileStorage, as YAML, XML or JSON. Any extrinsics in it are a board's, and go unused."""
 
-import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from bevserve._arrays import Matrix, to_numbers
+from bevserve._arrays import Matrix
 from bevserve._text import parse_json, read_text
-from bevserve.calibration._files import Size, need_size, parse_yaml, reading
-from bevserve.calibration.lenses import read_lens
-from bevserve.errors import InputError
-from bevserve.rig import Camera
+from bevserve.calibration import camodocal
+from bevserve.calibration._files import (
+    Size,
+    need_size,
+    numbers_at,
+    parse_xml,
+    parse_yaml,
+    reading,
+)
+from bevserve.calibration.lens_names import plain
+from bevserve.calibration.lenses import find_coefficients, read_lens
+from bevserve.rig import Camera, Distortion
 
-# FileStorage has no schema. These are the usual names, in lower case and without underscores.
-_MATRIX = ("cameramatrix", "cameramat", "k", "mtx", "intrinsics", "intrinsicmatrix")
-_COEFFICIENTS = ("distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d")
+# FileStorage has no schema. These are the usual names, as plain() leaves them.
+_MATRIX = "cameramatrix", "cameramat", "k", "mtx", "intrinsics", "intrinsicmatrix"
+_SIZE = "resolution", "imagesize", "cameraresolution"
 
 
-def _parse(text: str) -> dict[str, Any]:
+def _from_xml(node: ElementTree.Element) -> Any:
+    if len(node) == 0:
+        return (node.text or "").strip().strip('"')
+    if all(child.tag == "_" for child in node):
+        return [_from_xml(child) for child in node]
+    return {child.tag: _from_xml(child) for child in node}
+
+
+def _parse(text: str) -> Any:
     if text.lstrip().startswith("<"):
-        try:
-            root = ElementTree.fromstring(text)
-        except ElementTree.ParseError as error:
-            raise InputError(f"it is not valid XML: {error}") from None
-        return {node.tag: (node.findtext("data") or node.text or "").split() for node in root}
-    if text.lstrip().startswith("{"):
-        content = parse_json(text)
-    else:
-        # A colon without a space is not YAML.
-        content = parse_yaml(re.sub(r"(?m)^(\s*\w+:)(?=\S)", r"\1 ", text))
-    return {k: v.get("data") if isinstance(v, dict) else v for k, v in content.items()}
+        return _from_xml(parse_xml(text))
+    return parse_json(text) if text.lstrip().startswith(("{", "//", "/*")) else parse_yaml(text)
+
+
+def _find(fields: Mapping[str, Any], names: tuple[str, ...], *counts: int) -> Matrix | None:
+    keys = (key for name in names for key in fields if plain(key) == name)
+    return next((numbers_at(fields, key, *counts) for key in keys), None)
+
+
+def _read_optics(fields: Mapping[str, Any], lens: str | None) -> tuple[Matrix, Distortion]:
+    if camodocal.recognises(fields):
+        return camodocal.read_optics(fields, lens)
+    matrix, coefficients = _find(fields, _MATRIX, 9, 6), find_coefficients(fields)
+    if matrix is None or coefficients is None:
+        raise KeyError("camera_matrix" if matrix is None else "distortion_coefficients")
+    return matrix, read_lens(fields, coefficients, lens)
 
 
 def read(
@@ -37,17 +58,9 @@ def read(
 ) -> Camera:
     with reading(path, "an OpenCV FileStorage file"):
         fields = _parse(read_text(path))
-        content = {k.lower().replace("_", ""): v for k, v in fields.items()}
-
-        def find(*keys: str) -> Matrix | None:
-            return next((to_numbers(content[key]).ravel() for key in keys if key in content), None)
-
-        matrix, coefficients = find(*_MATRIX), find(*_COEFFICIENTS)
-        if matrix is None or coefficients is None:
-            raise KeyError("camera_matrix" if matrix is None else "distortion_coefficients")
-        distortion = read_lens(fields, coefficients, lens)
-        width, height = find("imagewidth"), find("imageheight")
-        if (both := find("resolution", "imagesize")) is not None:
+        matrix, distortion = _read_optics(fields, lens)
+        width, height = (_find(fields, (f"image{side}", side), 1) for side in ("width", "height"))
+        if (both := _find(fields, _SIZE, 2)) is not None:
             size = both[0], both[1]
         elif width is not None and height is not None:
             size = width[0], height[0]

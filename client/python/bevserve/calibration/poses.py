@@ -1,13 +1,13 @@
 """Poses, from the conventions that tools write them in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from bevserve._arrays import ArrayLike, Matrix, to_matrix, to_numbers
-from bevserve.errors import InputError
+from bevserve.errors import InputError, unknown
 
 # From x right, y down, z forward to x forward, y left, z up.
 OPTICAL_TO_BODY = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], np.float64)
@@ -29,6 +29,8 @@ def invert(pose: ArrayLike) -> Matrix:
 def split_projection(projection: Matrix) -> tuple[Matrix, Matrix]:
     """KITTI's P as intrinsics, and the move from the first camera that its fourth column holds."""
     intrinsics = projection[:3, :3]
+    if np.linalg.det(intrinsics) == 0:
+        raise InputError("a projection matrix is singular; was it left unfilled?")
     return intrinsics, make_pose(np.eye(3), np.linalg.solve(intrinsics, projection[:3, 3]))
 
 
@@ -42,6 +44,21 @@ def from_xyzw(quaternion: ArrayLike, translation: ArrayLike) -> Matrix:
 
 def from_wxyz(quaternion: ArrayLike, translation: ArrayLike) -> Matrix:
     return from_xyzw(np.roll(to_numbers(quaternion), -1), translation)
+
+
+def from_rpy(radians: ArrayLike, translation: ArrayLike) -> Matrix:
+    """Roll, pitch and yaw are about the fixed axes x, y and z in turn, as in URDF and tf."""
+    return make_pose(Rotation.from_euler("xyz", radians).as_matrix(), translation)
+
+
+def place_by_anchor(
+    poses: Mapping[str, Matrix], anchor: str, anchor_to_ego: Matrix
+) -> dict[str, Matrix]:
+    """Moves `poses`, which share a frame, to the ego frame, given where one of them is in it."""
+    if anchor not in poses:
+        raise unknown("--pose", anchor, poses)
+    common_to_ego = anchor_to_ego @ invert(poses[anchor])
+    return {name: common_to_ego @ pose for name, pose in poses.items()}
 
 
 def mean_pose(poses: Sequence[Matrix]) -> Matrix:
@@ -75,11 +92,13 @@ class Conventions:
             raise InputError(f"got {len(numbers)} numbers; give {forms}")
         if self.angles not in ("degrees", "radians") and turn.any():
             raise InputError("give --angles degrees or --angles radians")
-        # About the fixed axes x, y and z in turn, as in URDF and tf.
-        return make_pose(Rotation.from_euler("xyz", turn, self.angles == "degrees").as_matrix(), at)
+        return from_rpy(np.radians(turn) if self.angles == "degrees" else turn, at)
 
     def camera_pose(self, values: ArrayLike) -> Matrix:
-        pose = self.pose(values)
+        return self.to_optical(self.pose(values))
+
+    def to_optical(self, pose: Matrix) -> Matrix:
+        """The pose of a camera's optical frame, from that of the frame that `axes` describes."""
         if self.axes not in ("optical", "body"):
             raise InputError(
                 "give --axes optical, if the pose is of a frame with z forward and y down, or "

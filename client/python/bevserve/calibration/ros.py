@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from bevserve._arrays import Matrix, to_numbers
-from bevserve.calibration._files import read_yaml, reading
-from bevserve.calibration.lenses import read_lens
+from bevserve.calibration._files import numbers_at, read_yaml, reading
+from bevserve.calibration.lenses import read_lens, unless_pinhole
 from bevserve.calibration.poses import make_pose
 from bevserve.errors import InputError
-from bevserve.rig import Camera, Distortion
+from bevserve.rig import Camera
 
+_KIND = "a ROS camera_info file"
+_COUNTS = {"k": (9,), "d": (), "r": (9,), "p": (12,)}  # of the numbers in each matrix
 _FILE_KEYS = {
     "image_width": "width",
     "image_height": "height",
@@ -23,10 +25,9 @@ _FILE_KEYS = {
 }
 
 
-def _lens(info: Mapping[str, Any], chosen: str | None) -> Distortion | None:
-    lens = read_lens(info, to_numbers(info["d"]).ravel(), chosen)
-    # Without coefficients an equidistant lens is still no pinhole.
-    return lens if any(lens.coefficients) or lens.model == "equidistant" else None
+def _zeros_if_unfilled(matrix: Matrix) -> Matrix:
+    """Some tools fill in only the last row's 1 of a matrix that they do not use."""
+    return matrix if matrix.ravel()[:6].any() else np.zeros_like(matrix)
 
 
 def _crop_and_bin(info: Mapping[str, Any], camera: Camera) -> Camera:
@@ -48,12 +49,14 @@ def from_info(
 ) -> Camera:
     """`info` has a message's fields in lower case. `images` is "raw" or "rectified"."""
     size = info["width"], info["height"]
-    matrix, turn, projection = (to_numbers(info[key]) for key in "krp")
+    matrix, turn, projection = (_zeros_if_unfilled(to_numbers(info[key])) for key in "krp")
     if not matrix.any() and not (images == "rectified" and projection.any()):
         hint = "; P is whole, so give --images rectified if they are" if projection.any() else ""
         raise InputError(f"the camera is not calibrated: its matrix is all zeros{hint}")
     # The lens plays no part in a rectified image.
-    distortion = None if images == "rectified" else _lens(info, lens)
+    distortion = None
+    if images != "rectified":
+        distortion = unless_pinhole(read_lens(info, to_numbers(info["d"]).ravel(), lens))
     raw = Camera(name, *size, matrix, pose, distortion)
     turn = turn.reshape(3, 3) if turn.any() else np.eye(3)
     straight = projection.reshape(3, 4)[:, :3] if projection.any() else raw.intrinsics
@@ -68,13 +71,33 @@ def from_info(
     return _crop_and_bin(info, rectified if images == "rectified" else raw)
 
 
+def _read_info(path: Path) -> dict[str, Any]:
+    content = {key.lower(): value for key, value in read_yaml(path).items()}
+    keys = {short: long if long in content else short for long, short in _FILE_KEYS.items()}
+    for long, short in _FILE_KEYS.items():
+        if keys[short] not in content and short not in ("r", "p"):
+            raise KeyError(long)
+    info = content | {side: content[keys[side]] for side in ("width", "height")}
+    for short, counts in _COUNTS.items():
+        given = keys[short] in content
+        info[short] = numbers_at(content, keys[short], *counts) if given else np.zeros(counts)
+    return info
+
+
+def read_frame_id(path: Path) -> str:
+    """Empty for a calibration file, which has no header."""
+    with reading(path, _KIND):
+        return str(read_yaml(path).get("header", {}).get("frame_id", "")).lstrip("/")
+
+
 def read(
     name: str, path: Path, pose: Matrix, images: str | None = None, lens: str | None = None
 ) -> Camera:
     """`pose` is that of the camera's own optical frame, before any rectification."""
-    with reading(path, "a ROS camera_info file"):
-        info = {_FILE_KEYS.get(k.lower(), k.lower()): v for k, v in read_yaml(path).items()}
-        for key in "kdrp":
-            if isinstance(info[key], dict):
-                info[key] = info[key]["data"]
+    with reading(path, _KIND):
+        info = _read_info(path)
+        if images == "rectified" and not _zeros_if_unfilled(info["p"]).any() and info["d"].any():
+            raise InputError(
+                "it has no projection matrix, so it describes only raw images; give --images raw"
+            )
         return from_info(name, info, pose, images, lens)

@@ -86,5 +86,7 @@ def load(path: Path) -> Any:
             return _Unpickler(file).load()
         except InputError:
             raise
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise InputError(f"it is not a whole pickle: {error!r}") from None
+        except Exception:  # a damaged pickle can raise nearly anything
+            raise InputError(
+                "it is not a whole pickle; is it cut short, or another kind?"
+            ) from None
