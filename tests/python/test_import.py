@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from bevserve import InputError, Rig
 from bevserve.calibration import safe_pickle
+from bevserve.calibration.poses import make_pose
 from scripts.lib.street import camera_pose
 from tests.python.logs import write_tables
 from tests.python.programs import bevtools, check
@@ -135,8 +136,16 @@ def test_kittis_raw_folder_and_its_infos_agree_with_its_object_set(calibrations,
     entry = {"width": 1242, "height": 375, "cam2img": projection}
     entry["lidar2cam"] = rows["R0_rect"].reshape(3, 3) @ lidar
     info = {"lidar_points": {}, "images": {"image_2": entry, "R0_rect": np.eye(4)}}
+    info["images"]["without images"] = {"cam2img": projection}
     (tmp_path / "infos.pkl").write_bytes(pickle.dumps({"data_list": [info]}))
     wanted.cameras[0].camera_to_ego[2, 3] -= 1.73
+    assert_same(imported("mmdet3d", tmp_path / "infos.pkl"), wanted)
+
+    rectify = make_pose(rows["R0_rect"], np.zeros(3))
+    info = {"calib": {"P2": projection, "R0_rect": rectify, "Tr_velo_to_cam": lidar}}
+    info["image"] = {"image_path": "training/image_2/7.png", "image_shape": np.array([375, 1242])}
+    (tmp_path / "infos.pkl").write_bytes(pickle.dumps([info]))
+    wanted.cameras[0].name = "CAM2"
     assert_same(imported("mmdet3d", tmp_path / "infos.pkl"), wanted)
 
 

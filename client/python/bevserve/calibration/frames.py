@@ -51,8 +51,8 @@ class FrameTree:
         common = next((name for name in up if name in ego_up), None)
         if common is None:
             raise InputError(
-                f"nothing joins {printable(' -> '.join(up))} to the ego frame, {ego!r}; give the "
-                f"pose of {up[-1]!r}, or name another frame with --ego-frame"
+                f"nothing joins {printable(' -> '.join(up))} to the ego frame, {ego!r}; add the "
+                f"file or the pose that places {up[-1]!r}, or give another --ego-frame"
             )
         return invert(self._chain(ego_up[: ego_up.index(common)])) @ self._chain(
             up[: up.index(common)]

@@ -52,7 +52,7 @@ def read(
         path = (path if path.is_dir() else path.parent) / _RAW_CAMERAS
     with reading(path, _KIND):
         values: dict[str, Any] = read_rows(path)
-        if "P_rect_00" in values:
+        if any(key.startswith("P_rect_") for key in values):
             values = _from_raw(values, path.with_name(_RAW_LIDAR))
         # The odometry set has folded the rectification in.
         rectify = make_pose(numbers_at({"R0_rect": np.eye(3)} | values, "R0_rect", 9), np.zeros(3))

@@ -27,7 +27,8 @@ def _perspective(name: str, path: Path, pose: Matrix, raw: bool, lens: str | Non
         width, height = numbers_at(rows, f"S_{number}" if raw else f"S_rect_{number}", 2)
         if raw:
             distortion = read_lens({}, numbers_at(rows, f"D_{number}"), lens)
-            return Camera(name, width, height, numbers_at(rows, f"K_{number}", 9), pose, distortion)
+            matrix = numbers_at(rows, f"K_{number}", 9)[:6]  # the file has 0 for the last row's 1
+            return Camera(name, width, height, matrix, pose, distortion)
         # P's fourth column is the baseline, which the camera's own pose has already.
         matrix = numbers_at(rows, f"P_rect_{number}", 12).reshape(3, 4)[:, :3]
         rectify = numbers_at(rows, f"R_rect_{number}", 9).reshape(3, 3)

@@ -1,6 +1,6 @@
-"""mmdet3d's info files: `infos` before 1.1, `data_list` since, and BEVDepth's plain list."""
+"""mmdet3d's info files: `infos` or a list before 1.1, `data_list` since, and BEVDepth's list."""
 
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,8 @@ def _new_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
     """Waymo's and KITTI's have no ego frame but the lidar's."""
     lidar_to_ego, cameras = to_matrix(info["lidar_points"].get("lidar2ego", np.eye(4)), 4), {}
     for name, entry in info["images"].items():
-        if name == "R0_rect":  # KITTI's, which its lidar2cam includes
+        # KITTI's lidar2cam includes its R0_rect, and only the camera whose images it has is placed.
+        if name == "R0_rect" or not {"lidar2cam", "img_path"} & entry.keys():
             continue
         intrinsics, offset = to_numbers(entry["cam2img"]), np.eye(4)
         if intrinsics.shape[1] == 4:
@@ -48,6 +49,18 @@ def _new_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
         mounted = to_matrix(entry.get("cam2ego", lidar_to_ego @ to_lidar), 4)
         cameras[name] = entry, intrinsics, mounted, to_lidar
     return lidar_to_ego, cameras
+
+
+def _old_kitti_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
+    """For Waymo too. Its one camera is that of its images, such as CAM2 for the folder image_2."""
+    calibration, image = info["calib"], info["image"]
+    number = PurePosixPath(image["image_path"]).parent.name.removeprefix("image_")
+    intrinsics, offset = split_projection(to_numbers(calibration[f"P{number}"]))
+    rectify, lidar_to_first = (to_matrix(calibration[k], 4) for k in ("R0_rect", "Tr_velo_to_cam"))
+    to_lidar = invert(offset @ rectify @ lidar_to_first)
+    height, width = image["image_shape"][:2]
+    entry = {"width": width, "height": height}
+    return np.eye(4), {f"CAM{number}": (entry, intrinsics, to_lidar, to_lidar)}
 
 
 def _bevdepths_schema(info: dict[str, Any]) -> tuple[Matrix, Cameras]:
@@ -88,7 +101,10 @@ def read(
     with reading(path, "an mmdet3d info file of a multi-camera data set"):
         content = safe_pickle.load(path)
         if isinstance(content, list):
-            infos, schema = content, _bevdepths_schema
+            infos, schema = (
+                content,
+                _old_kitti_schema if "calib" in content[0] else _bevdepths_schema,
+            )
         elif "data_list" in content:
             infos, schema = content["data_list"], _new_schema
         else:
