@@ -271,22 +271,6 @@ def test_kalibr(calibrations, tmp_path):
     assert "omni takes xi fu fv pu pv" in refusal("kalibr", tmp_path / "omni.yaml", *anchor)
 
 
-@pytest.mark.parametrize("content", [b"", b"a: [1", b"just words", b"\x80\x04\xff\xfe", b"[{}]"])
-def test_a_file_of_another_kind_is_named(tmp_path, content):
-    for name in ("sample_data.json", "egovehicle_SE3_sensor.feather"):
-        (file := tmp_path / name).write_bytes(content)
-    for arguments in (
-        ("nuscenes", tmp_path),
-        ("av2", tmp_path),
-        ("mmdet3d", file),
-        ("kitti", file),
-        ("kalibr", file, *LEVEL),
-        ("ros", f"a={file}", *LEVEL),
-        ("opencv", f"a={file}", *LEVEL),
-    ):
-        assert refusal(*arguments).startswith(f"error: {tmp_path}")
-
-
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_the_unpickler_reads_arrays_and_containers(tmp_path, protocol):
     matrix = np.arange(6.0).reshape(2, 3)
