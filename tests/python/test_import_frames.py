@@ -76,6 +76,15 @@ def test_a_urdf_places_a_camera_by_its_frame_id_its_name_or_a_flag(info, urdf, t
     assert "did you mean 'left'" in refusal("opencv", f"lft={info}", *urdf())
 
 
+def test_a_stereo_cameras_frame_id_is_not_trusted(info, urdf):
+    info.write_text(info.read_text() + "P: [400, 0, 320, -48, 0, 400, 240, 0, 0, 0, 1, 0]\n")
+    arguments = "ros", f"a={info}", *urdf()
+    assert "may be the other camera's frame" in refusal(*arguments)
+    beside = "--pose", "a=0.12,0,0,0,0,0@left_optical", "--axes", "optical"
+    (camera,) = imported(*arguments, *beside).cameras
+    assert_placed(camera, WANTED @ make_pose(np.eye(3), [0.12, 0, 0]))
+
+
 def test_the_ego_frame_may_be_on_another_branch(info, urdf):
     (camera,) = imported("ros", f"a={info}", *urdf(), "--ego-frame", "footprint").cameras
     assert_placed(camera, make_pose(np.eye(3), [0, 0, 0.25]) @ WANTED)

@@ -40,5 +40,7 @@ def find_camera_frame(tree: FrameTree, camera: str) -> str:
     links = "/camera_optical_link", "/camera_link"
     cameras = [name.rpartition("/")[0] for name in tree.names if name.endswith(links)]
     if not cameras:
-        raise InputError(f"the kit has no {camera}/camera_link; give --frame {camera}=FRAME")
+        raise InputError(
+            f"the kit places no camera, such as {camera}/camera_link; give --frame {camera}=FRAME"
+        )
     raise unknown("camera", camera, cameras)

@@ -44,8 +44,8 @@ class Placement:
                     f"the file does not say where {name!r} is mounted; give --pose {POSE_FORM}, "
                     "or --urdf"
                 )
-            with within(f"give --frame {name}=FRAME"):
-                raise unknown("frame", frame, self._file_frames)
+            choices = unknown("frame", frame, self._file_frames)
+            raise InputError(f"{choices}. Give the camera's frame with --frame {name}=FRAME")
         pose = self.pose(frame)
         # ROS keeps the word for frames with z forward, so it prevails over --axes.
         named_optical = frame in self._file_frames and "optical" in frame.lower()

@@ -84,10 +84,17 @@ def _read_info(path: Path) -> dict[str, Any]:
     return info
 
 
-def read_frame_id(path: Path) -> str:
-    """Empty for a calibration file, which has no header."""
+def read_frame_id(name: str, path: Path) -> str:
+    """The frame that the camera is at. Empty for a calibration file, which has no header."""
     with reading(path, _KIND):
-        return str(read_yaml(path).get("header", {}).get("frame_id", "")).lstrip("/")
+        info = _read_info(path)
+        frame = str(info.get("header", {}).get("frame_id", "")).lstrip("/")
+        if frame and info["p"][[3, 7]].any():
+            raise InputError(
+                f"its P has a stereo baseline, so {frame!r} may be the other camera's frame; give "
+                f"this camera's own with --frame {name}=FRAME, or --pose {name}=NUMBERS@FRAME"
+            )
+        return frame
 
 
 def read(

@@ -108,8 +108,9 @@ def _ros(args: argparse.Namespace) -> Rig:
     placement = _placement(args)
 
     def usual_frame(name: str, file: Path) -> str:
-        frame_id = ros.read_frame_id(file) if args.urdf else ""
-        return frame_id if placement.has(frame_id) else name
+        if placement.has(name) or not args.urdf:
+            return name
+        return ros.read_frame_id(name, file) or name
 
     cameras = _files_and_poses(args, placement, usual_frame)
     return Rig([ros.read(*camera, args.images, args.lens) for camera in cameras])
