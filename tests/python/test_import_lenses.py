@@ -61,6 +61,7 @@ def test_other_spellings_and_zero_padding(camera_file, keys, given, model, count
         ({"camera_model": "hyperbolic"}, FOUR, "camera_model is 'hyperbolic'"),
         ({"lens": {"model": "hyperbolic"}}, FOUR, "lens.model is 'hyperbolic'"),
         ({"distortion_model": "inverse_brown_conrady"}, [*FOUR, 0], "no lens that bevserve knows"),
+        ({"fisheye_model": 2}, [*FOUR, 0], "its fisheye_model is"),
         ({"model": "EUCM"}, [0.6, 1.1], "the extended unified model"),
         ({"alpha": 0.6, "beta": 1.1}, [], "extended unified"),
         ({"distortion_model": "fov"}, [0.9], "the field-of-view model"),

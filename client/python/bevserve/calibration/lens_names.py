@@ -37,6 +37,7 @@ _NAMES_A_LENS = re.compile(
 # Such a key may be something else, such as the camera's make.
 _MAY_NAME_A_LENS = re.compile(r"(model|type|lens|projection|distortion)$")
 _SWITCHES_TO_FISHEYE = re.compile(r"fisheye(model|lens|camera)?$")
+_ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 RECALIBRATE = "calibrate with a model that it has, or send undistorted images with their own matrix"
 
@@ -77,7 +78,8 @@ def models_named(fields: Mapping[str, Any]) -> dict[str, str]:
     for key, value in leaves(fields):
         kind, model = plain(key), None
         if _SWITCHES_TO_FISHEYE.search(kind):
-            model = "equidistant" if plain(value) in ("1", "10", "true", "yes", "on") else None
+            if plain(value) not in _OFF:
+                model = "equidistant" if plain(value) in _ON else model_spelt(key, value)
         elif _NAMES_A_LENS.search(kind):
             model = model_spelt(key, value)
         elif _MAY_NAME_A_LENS.search(kind) and isinstance(value, str):
@@ -91,7 +93,7 @@ def models_named(fields: Mapping[str, Any]) -> dict[str, str]:
 def denies_fisheye(fields: Mapping[str, Any]) -> bool:
     """Whether a switch such as OpenCV's `fisheye_model` is there, and off."""
     return any(
-        _SWITCHES_TO_FISHEYE.search(plain(key)) and plain(value) in ("0", "false", "no", "off")
+        _SWITCHES_TO_FISHEYE.search(plain(key)) and plain(value) in _OFF
         for key, value in leaves(fields)
     )
 
