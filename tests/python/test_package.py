@@ -12,6 +12,8 @@ from bevserve import Rig
 from scripts.lib.server import BIN, ROOT, Server
 from tests.python import logs
 from tests.python.programs import ENVIRONMENT
+from tests.python.test_import_data_sets import waymo_record
+from tests.python.test_import_frames import URDF
 
 PACKAGE = ROOT / "client/python"
 
@@ -121,6 +123,12 @@ def test_the_examples_of_calibration(desk, installed, preset_server, calibration
         "camchain.yaml": "kalibr/euroc_camchain.yaml",
     }.items():
         (desk / name).symlink_to(calibrations / source)
+    (desk / "segment.tfrecord").write_bytes(waymo_record(1))
+    (desk / "car.urdf").write_text(URDF.replace("left", "front"))
+    (kit := desk / "sample_sensor_kit_description").mkdir()
+    (kit / "sensors_calibration.yaml").write_text(
+        "base_link: {camera0/camera_link: {x: 1, y: 0, z: 2, roll: 0, pitch: 0, yaw: 0}}"
+    )
     assert "Nothing looks wrong" in run_page("calibration.md", desk, installed, preset_server)
 
 
