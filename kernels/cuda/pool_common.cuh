@@ -19,6 +19,8 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   std::array<T, N> values;
 };
 
+__device__ inline __half2 HalvesOf(uint32_t bits) { return reinterpret_cast<const __half2&>(bits); }
+
 inline bool IsAligned(const void* data) {
   return data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0;
 }

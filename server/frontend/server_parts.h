@@ -13,7 +13,8 @@ namespace bevserve {
 
 class SharedRegions;
 
-// What calls are served with. All of it outlives every call and every job.
+// What calls are served with. All of it outlives every call. A job can outlive its call, and may
+// then use only `models`, `pipeline`, `metrics` and `tracer`, through a copy of this struct.
 struct ServerParts {
   const RpcOptions& options;
   const Access& access;

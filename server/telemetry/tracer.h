@@ -25,7 +25,7 @@ struct TraceContext {
 };
 
 // Exports a span for each frame, and one inside it for each stage. They are made afterwards from
-// the frame's result, on another thread, so the frame's way has no code for them. Thread-safe.
+// the times in the frame's result, on another thread, so no step has code for them. Thread-safe.
 class Tracer {
  public:
   struct AnsweredFrame {

@@ -34,7 +34,7 @@ def _driver() -> ctypes.CDLL:
 
 
 def _call(name: str, *arguments: object) -> None:
-    if code := _driver()[name](*arguments):
+    if code := getattr(_driver(), name)(*arguments):
         text = ctypes.c_char_p(b"an unknown error")
         _driver().cuGetErrorString(code, byref(text))
         cause = (text.value or b"an unknown error").decode()

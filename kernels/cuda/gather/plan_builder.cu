@@ -69,9 +69,10 @@ int MostPointsPerRay(const Projection& projection) {
                                       DepthRatioWithin(grid.z, grid.rounding, origin.z)}));
   }
   if (std::isinf(ratio)) return projection.shape.depths;
-  std::vector<double> depths = projection.depths;
-  for (double& depth : depths) depth = std::abs(depth);
-  std::sort(depths.begin(), depths.end());
+  const std::vector<double>& depths = projection.depths;
+  // MakeDepths() gives positive depths in ascending order. Others get no better bound.
+  if (depths.front() < 0 || !std::is_sorted(depths.begin(), depths.end()))
+    return projection.shape.depths;
   ptrdiff_t most = 0;
   for (auto first = depths.begin(); first != depths.end(); ++first)
     most = std::max(most, std::upper_bound(first, depths.end(), *first * ratio) - first);

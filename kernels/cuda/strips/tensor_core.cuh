@@ -30,8 +30,6 @@ __device__ inline uint32_t BitsOf(const __half2& pair) {
   return bits;
 }
 
-__device__ inline __half2 HalvesOf(uint32_t bits) { return reinterpret_cast<const __half2&>(bits); }
-
 // The channel that group g supplies to MMA j. MMAs 8 and 9 are for the channels from 64 to 79.
 constexpr unsigned ChannelOf(unsigned j, unsigned g) {
   return j < 8 ? j / 4 * 32 + 4 * g + j % 4 : 64 + 2 * g + j % 2;

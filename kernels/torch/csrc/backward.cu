@@ -55,7 +55,7 @@ __device__ float SumAcrossLanes(const std::array<float, N>& values) {
 
 // The two values in a word. The second argument only chooses their type.
 __device__ float2 PairOf(uint32_t word, __half /*type*/) {
-  return __half22float2(reinterpret_cast<const __half2&>(word));
+  return __half22float2(gpu::HalvesOf(word));
 }
 __device__ float2 PairOf(uint32_t word, __nv_bfloat16 /*type*/) {
   return __bfloat1622float2(reinterpret_cast<const __nv_bfloat162&>(word));
