@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 #include <list>
-#include <optional>
 #include <string>
 
 namespace bevserve {
@@ -109,17 +108,26 @@ struct Place {
   const Place* next;
 };
 
+// Zeros are valid codes, so those at the end of a file with no end marker could stand in for data
+// that was lost. Only this many count as data: a scan's last few flat blocks can be all zeros.
+constexpr size_t kMostClosingZeros = 2;
+
 // Moves the data up to the next marker into `out`, without its stuffing, and returns the marker.
-std::optional<int> TakeSegment(std::string_view& data, std::string& out) {
+// The end of the data counts as the marker that ends an image.
+int TakeSegment(std::string_view& data, std::string& out) {
   out.clear();
   while (true) {
     const size_t escape = data.find('\xFF');
-    if (escape == std::string_view::npos || escape + 1 == data.size()) return std::nullopt;
+    if (data.find_first_not_of('\xFF', escape) == std::string_view::npos) break;
     const int next = static_cast<uint8_t>(data[escape + 1]);
     out.append(data.substr(0, next == 0 ? escape + 1 : escape));
     data.remove_prefix(escape + 2);
     if (next != 0) return next;
   }
+  out.append(data.substr(0, data.find('\xFF')));
+  out.resize(std::min(out.size(), out.find_last_not_of('\0') + 1 + kMostClosingZeros));
+  data = {};
+  return kEndOfImage;
 }
 
 uint64_t BitsAt(const char* bytes, size_t position) {

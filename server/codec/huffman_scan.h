@@ -34,8 +34,8 @@ struct ScanLayout {
 // 0xFF, and some leave a few stray bytes.
 bool IsPadding(std::string_view leftover);
 
-// Whether `data` holds valid codes for every block, no more than padding, and then the marker that
-// ends an image.
+// Whether `data` holds valid codes for every block, and then no more than padding before the marker
+// that ends an image. That marker may be missing.
 bool IsWholeScan(std::string_view data, const ScanLayout& layout);
 
 }  // namespace bevserve

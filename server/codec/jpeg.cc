@@ -108,6 +108,9 @@ absl::StatusOr<DecodeReport> DecodeJpeg(std::string_view file, const ImageView& 
     jpeg_finish_decompress(&info);
     return absl::OkStatus();
   }));
+  // Some cameras leave the end marker out, and fill their buffer up with zeros. libjpeg would take
+  // those zeros for any data that was lost.
+  if (reader.lacks_end_marker() && !IsWholeJpeg(file, layout.size)) return JpegEndsEarly();
   // libjpeg adds the padding of earlier restart intervals to its count, so it can point at good
   // data. Walking the scan settles that.
   return DecodeReport{.leftover_data = reader.skipped_data() && !IsWholeJpeg(file, layout.size)};
@@ -124,7 +127,9 @@ int64_t MostJpegScratchBytes(ImageSize size, int64_t file_bytes) {
 
 bool IsWholeJpeg(std::string_view file, ImageSize size) {
   bool whole = false;
+  JpegReader reader(file);
   const auto read = [&](jpeg_decompress_struct& info) {
+    if (reader.lacks_end_marker()) return absl::OkStatus();  // it ends within its header
     if (info.arith_code != 0 || jpeg_has_multiple_scans(&info) != 0) return absl::OkStatus();
     jpeg_start_decompress(&info);  // lays the MCUs out, and supplies the tables that MJPEG omits
     const auto table = [](const JHUFF_TBL* from) {
@@ -143,7 +148,7 @@ bool IsWholeJpeg(std::string_view file, ImageSize size) {
     whole = IsWholeScan(file.substr(file.size() - info.src->bytes_in_buffer), layout);
     return absl::OkStatus();
   };
-  return JpegReader(file).Open(size, read).ok() && whole;
+  return reader.Open(size, read).ok() && whole;
 }
 
 }  // namespace bevserve

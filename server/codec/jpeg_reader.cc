@@ -28,6 +28,10 @@ struct JpegLimits {
 
 }  // namespace
 
+absl::Status JpegEndsEarly() {
+  return Invalid("the JPEG cannot be decoded: it has no end marker, and its data is not whole");
+}
+
 JpegReader::JpegReader(std::string_view file, std::optional<DecodeProgress> progress)
     : file_(file), report_progress_(progress) {
   info_.err = jpeg_std_error(&errors_);
@@ -63,6 +67,7 @@ void JpegReader::OnError(j_common_ptr info) {
   Self(info).failure_ = info->err->msg_code == JERR_OUT_OF_MEMORY
                             ? absl::ResourceExhaustedError("no host memory for the JPEG decoder")
                             : Invalid("the JPEG cannot be decoded: ", message.data());
+  if (Self(info).lacks_end_marker_) Self(info).failure_ = JpegEndsEarly();
   Self(info).Escape();
 }
 
@@ -71,6 +76,10 @@ void JpegReader::OnError(j_common_ptr info) {
 void JpegReader::OnMessage(j_common_ptr info, int level) {
   const int code = info->err->msg_code;
   if (level >= 0 || code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL) return;
+  if (code == JWRN_JPEG_EOF) {
+    Self(info).lacks_end_marker_ = true;  // libjpeg supplies one, and goes on
+    return;
+  }
   if (code != JWRN_EXTRANEOUS_DATA) OnError(info);
   Self(info).NoteSkipped(info->err->msg_parm.i[0]);
 }
@@ -78,6 +87,7 @@ void JpegReader::OnMessage(j_common_ptr info, int level) {
 // The bytes end where libjpeg has got to. Those between a header's segments harm nothing.
 void JpegReader::NoteSkipped(size_t count) {
   if (info_.input_scan_number == 0) return;
+  if (lacks_end_marker_) return;  // then the whole scan is walked instead
   const std::string_view read = file_.substr(0, file_.size() - info_.src->bytes_in_buffer);
   skipped_data_ |= !IsPadding(read.substr(read.size() - std::min(count, read.size())));
 }

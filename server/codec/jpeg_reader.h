@@ -16,6 +16,9 @@
 
 namespace bevserve {
 
+// For a file that has lost some of its data.
+absl::Status JpegEndsEarly();
+
 class JpegReader {
  public:
   explicit JpegReader(std::string_view file, std::optional<DecodeProgress> progress = std::nullopt);
@@ -29,6 +32,8 @@ class JpegReader {
 
   // Whether libjpeg passed over bytes after a scan that did not look like padding.
   bool skipped_data() const { return skipped_data_; }
+  // Whether libjpeg reached the file's end without finding the marker that ends an image.
+  bool lacks_end_marker() const { return lacks_end_marker_; }
 
  private:
   static JpegReader& Self(j_common_ptr info) {
@@ -52,6 +57,7 @@ class JpegReader {
   int counted_scan_ = 0;
   int64_t coefficients_ = 0;  // in the scans so far
   bool skipped_data_ = false;
+  bool lacks_end_marker_ = false;
 };
 
 }  // namespace bevserve

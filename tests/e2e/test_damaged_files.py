@@ -53,6 +53,22 @@ def test_padding_gets_no_warning(client, options, padding):
     np.testing.assert_allclose(grid_of(result), grid_of(infer(client, file)), atol=0.02)
 
 
+@pytest.mark.parametrize("padding", [b"", b"\0", bytes(5000), b"\xff" * 300], ids=len)
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"optimize": True}])
+def test_whole_data_needs_no_end_marker(client, options, padding):
+    file = photo(1, **options)
+    result = infer(client, file[:-2] + padding)
+    assert warnings_in(result) == []
+    np.testing.assert_allclose(grid_of(result), grid_of(infer(client, file)), atol=0.02)
+
+
+@pytest.mark.parametrize("lost", [40, 3000, 30000])
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"progressive": True}])
+def test_zeros_do_not_stand_in_for_lost_data(client, options, lost):
+    status = infer(client, photo(1, **options)[:-lost] + bytes(200_000)).status
+    assert (status.code, "JPEG cannot be decoded" in status.message) == (INVALID_ARGUMENT, True)
+
+
 def segment(marker, body):
     return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
 
