@@ -10,7 +10,7 @@ namespace bevserve {
 template <typename Use>
 BEV_HOST_DEVICE void WithConstantFormat(const ImageView& image, Use use) {
   const auto as = [&](PixelFormat format) {
-    return ImageView{image.pixels, image.size, image.row_stride, format};
+    return ImageView{image.pixels, image.size, image.row_stride, format, image.yuv};
   };
   switch (image.format) {
     case PixelFormat::kRgb:
@@ -23,6 +23,8 @@ BEV_HOST_DEVICE void WithConstantFormat(const ImageView& image, Use use) {
       return use(as(PixelFormat::kNv12));
     case PixelFormat::kYuyv:
       return use(as(PixelFormat::kYuyv));
+    case PixelFormat::kUyvy:
+      return use(as(PixelFormat::kUyvy));
     case PixelFormat::kJpeg420:
       return use(as(PixelFormat::kJpeg420));
     case PixelFormat::kJpeg422:

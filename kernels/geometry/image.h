@@ -20,12 +20,34 @@ inline bool operator==(ImageSize a, ImageSize b) {
   return a.width == b.width && a.height == b.height;
 }
 
-// NV12 and YUYV are BT.601 with limited range, and need an even width. NV12 also needs an even
-// height: its rows of luma are followed by half as many of interleaved U and V, at the same stride.
+// NV12, YUYV and UYVY need an even width. NV12 also needs an even height: its rows of luma are
+// followed by half as many of interleaved U and V, at the same stride.
 //
 // The JPEG formats are a JPEG file's own full-range Y, Cb and Cr planes, of any size, laid out as
 // PlanesOf() says. They need an even stride.
-enum class PixelFormat : uint8_t { kRgb, kBgr, kGrey, kNv12, kYuyv, kJpeg420, kJpeg422, kJpeg444 };
+enum class PixelFormat : uint8_t {
+  kRgb,
+  kBgr,
+  kGrey,
+  kNv12,
+  kYuyv,
+  kJpeg420,
+  kJpeg422,
+  kJpeg444,
+  kUyvy
+};
+
+// The formats that a YuvCoding applies to.
+constexpr bool IsRawYuv(PixelFormat format) {
+  return format == PixelFormat::kNv12 || format == PixelFormat::kYuyv ||
+         format == PixelFormat::kUyvy;
+}
+
+// What a camera's Y, U and V stand for.
+struct YuvCoding {
+  bool is_bt709 = false;       // or else BT.601
+  bool is_full_range = false;  // or else luma runs from 16 to 235, and chroma from 16 to 240
+};
 
 constexpr bool IsJpegPlanes(PixelFormat format) {
   return format == PixelFormat::kJpeg420 || format == PixelFormat::kJpeg422 ||
@@ -34,7 +56,7 @@ constexpr bool IsJpegPlanes(PixelFormat format) {
 
 // Along a row of the first plane.
 constexpr int BytesPerPixel(PixelFormat format) {
-  if (format == PixelFormat::kYuyv) return 2;
+  if (format == PixelFormat::kYuyv || format == PixelFormat::kUyvy) return 2;
   return format == PixelFormat::kRgb || format == PixelFormat::kBgr ? 3 : 1;
 }
 
@@ -44,6 +66,7 @@ struct ImageView {
   ImageSize size;
   int64_t row_stride = 0;  // bytes from one row to the next
   PixelFormat format = PixelFormat::kRgb;
+  YuvCoding yuv{};
 
   // The memory of all planes, in rows of `row_stride` bytes.
   int64_t rows() const;
@@ -94,15 +117,48 @@ inline int64_t MostDecodedBytes(ImageSize size) {
 
 using Rgb = std::array<uint8_t, 3>;
 
-BEV_HOST_DEVICE inline Rgb YuvToRgb(int y, int u, int v) {
-  // BT.601's matrix in 16-bit fixed point, scaled from 219 levels of luma and 224 of chroma to 255.
-  const int luma = 76309 * (y - 16) + 32768;
+// The map from YUV to RGB, in 16-bit fixed point.
+struct YuvMatrix {
+  int black;  // the luma of black
+  int luma;
+  int v_to_red;
+  int u_to_green;
+  int v_to_green;
+  int u_to_blue;
+
+  // `red` and `blue` are a standard's weights of those colours in luma.
+  static constexpr YuvMatrix From(double red, double blue, bool is_full_range) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): all are positive, and lround is not constexpr
+    const auto fixed = [](double value) { return static_cast<int>(value * 65536 + 0.5); };
+    const double chroma = is_full_range ? 2 : 2 * 255.0 / 224;
+    const double green = 1 - red - blue;
+    return {is_full_range ? 0 : 16,
+            fixed(is_full_range ? 1 : 255.0 / 219),
+            fixed(chroma * (1 - red)),
+            -fixed(chroma * (1 - blue) * blue / green),
+            -fixed(chroma * (1 - red) * red / green),
+            fixed(chroma * (1 - blue))};
+  }
+
+  template <bool kIsFullRange>
+  static constexpr YuvMatrix For(bool is_bt709) {
+    constexpr YuvMatrix kBt601 = From(0.299, 0.114, kIsFullRange);
+    constexpr YuvMatrix kBt709 = From(0.2126, 0.0722, kIsFullRange);
+    return is_bt709 ? YuvMatrix(kBt709) : YuvMatrix(kBt601);
+  }
+};
+
+BEV_HOST_DEVICE inline Rgb YuvToRgb(int y, int u, int v, YuvCoding coding = {}) {
+  const YuvMatrix m = coding.is_full_range ? YuvMatrix::For<true>(coding.is_bt709)
+                                           : YuvMatrix::For<false>(coding.is_bt709);
+  const int luma = m.luma * (y - m.black) + 32768;
   const auto level = [](int fixed) -> uint8_t {
     if (fixed < 0) return 0;
     return fixed >= 255 << 16 ? 255 : static_cast<uint8_t>(fixed >> 16);
   };
-  return {level(luma + 104597 * (v - 128)), level(luma - 25675 * (u - 128) - 53279 * (v - 128)),
-          level(luma + 132201 * (u - 128))};
+  return {level(luma + m.v_to_red * (v - 128)),
+          level(luma + m.u_to_green * (u - 128) + m.v_to_green * (v - 128)),
+          level(luma + m.u_to_blue * (u - 128))};
 }
 
 // JFIF's matrix in 16-bit fixed point, as libjpeg rounds it. Chroma is in -128..127 here, and the
@@ -156,7 +212,7 @@ BEV_HOST_DEVICE inline Rgb JpegPixelAt(const ImageView& image, int x, int y) {
   return {level(colour[0]), level(colour[1]), level(colour[2])};
 }
 
-// JPEG planes give the RGB that libjpeg-turbo decodes by default. In NV12 and YUYV, pixels that
+// JPEG planes give the RGB that libjpeg-turbo decodes by default. In raw YUV, pixels that
 // share their chroma take it as it is, without interpolation.
 BEV_HOST_DEVICE inline Rgb PixelAt(const ImageView& image, int64_t x, int64_t y) {
   const uint8_t* row = image.pixels + y * image.row_stride;
@@ -166,10 +222,12 @@ BEV_HOST_DEVICE inline Rgb PixelAt(const ImageView& image, int64_t x, int64_t y)
     case PixelFormat::kBgr:
       return {row[3 * x + 2], row[3 * x + 1], row[3 * x]};
     case PixelFormat::kYuyv:
-      return YuvToRgb(row[2 * x], row[x / 2 * 4 + 1], row[x / 2 * 4 + 3]);
+      return YuvToRgb(row[2 * x], row[x / 2 * 4 + 1], row[x / 2 * 4 + 3], image.yuv);
+    case PixelFormat::kUyvy:
+      return YuvToRgb(row[2 * x + 1], row[x / 2 * 4], row[x / 2 * 4 + 2], image.yuv);
     case PixelFormat::kNv12: {
       const uint8_t* chroma = image.pixels + (image.size.height + y / 2) * image.row_stride;
-      return YuvToRgb(row[x], chroma[x / 2 * 2], chroma[x / 2 * 2 + 1]);
+      return YuvToRgb(row[x], chroma[x / 2 * 2], chroma[x / 2 * 2 + 1], image.yuv);
     }
     case PixelFormat::kJpeg420:
     case PixelFormat::kJpeg422:

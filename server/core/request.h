@@ -19,7 +19,7 @@ struct Model;
 // A loaded model, which never changes. Each frame holds one, and so keeps its model alive.
 using ModelHandle = std::shared_ptr<const Model>;
 
-// These three have the values of bevserve.v1's enums, which say what each means. They hold whatever
+// These four have the values of bevserve.v1's enums, which say what each means. They hold whatever
 // number the client sent.
 // NOLINTBEGIN(performance-enum-size)
 enum class Encoding : int32_t {
@@ -32,8 +32,10 @@ enum class Encoding : int32_t {
   kGrey8,
   kNv12,
   kYuyv,
-  kSparse
+  kSparse,
+  kUyvy
 };
+enum class RequestedYuvMatrix : int32_t { kUnspecified, kBt601, kBt709 };
 enum class RequestedType : int32_t { kUnspecified, kFloat32, kFloat16, kInt8 = 7 };
 enum class RequestedLayout : int32_t { kUnspecified, kChannelsFirst, kChannelsLast };
 // NOLINTEND(performance-enum-size)
@@ -55,6 +57,8 @@ struct InputTensor {
   RequestedLayout layout = RequestedLayout::kUnspecified;
   std::vector<int64_t> shape;
   int64_t row_stride = 0;
+  RequestedYuvMatrix yuv_matrix = RequestedYuvMatrix::kUnspecified;
+  bool full_range = false;
   absl::Cord data;
   std::optional<SharedBytes> shared;  // in place of `data`
 

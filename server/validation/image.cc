@@ -25,10 +25,23 @@ absl::StatusOr<std::pair<ImageEncoding, PixelFormat>> ReadImageEncoding(Encoding
       return std::pair(ImageEncoding::kRaw, PixelFormat::kNv12);
     case Encoding::kYuyv:
       return std::pair(ImageEncoding::kRaw, PixelFormat::kYuyv);
+    case Encoding::kUyvy:
+      return std::pair(ImageEncoding::kRaw, PixelFormat::kUyvy);
     default:
       return Invalid("encoding: got ", encoding,
-                     "; give JPEG, PNG, RGB8, BGR8, GREY8, NV12 or YUYV");
+                     "; give JPEG, PNG, RGB8, BGR8, GREY8, NV12, YUYV or UYVY");
   }
+}
+
+absl::StatusOr<YuvCoding> ReadYuvCoding(const InputTensor& tensor, PixelFormat format) {
+  using enum RequestedYuvMatrix;
+  if (tensor.yuv_matrix < kUnspecified || tensor.yuv_matrix > kBt709)
+    return Invalid("yuv_matrix: got ", tensor.yuv_matrix, "; give BT601 or BT709");
+  if (!IsRawYuv(format) && (tensor.full_range || tensor.yuv_matrix != kUnspecified)) {
+    return Invalid(tensor.full_range ? "full_range" : "yuv_matrix",
+                   ": it is only for NV12, YUYV and UYVY; leave it out");
+  }
+  return YuvCoding{.is_bt709 = tensor.yuv_matrix == kBt709, .is_full_range = tensor.full_range};
 }
 
 absl::Status CheckImageShape(const InputTensor& tensor, ImageSize size, int channels) {
@@ -49,7 +62,7 @@ absl::Status CheckImageShape(const InputTensor& tensor, ImageSize size, int chan
 // Returns the row stride. The last row needs no padding.
 absl::StatusOr<int64_t> CheckRawBytes(const InputTensor& tensor, const ImageView& packed) {
   const bool nv12 = packed.format == PixelFormat::kNv12;
-  if (((nv12 || packed.format == PixelFormat::kYuyv) && packed.size.width % 2 != 0) ||
+  if ((IsRawYuv(packed.format) && packed.size.width % 2 != 0) ||
       (nv12 && packed.size.height % 2 != 0)) {
     return Invalid("encoding: it shares chroma between pairs of pixels, which ", packed.size.width,
                    "x", packed.size.height, " cannot be split into");
@@ -82,6 +95,7 @@ absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocess
                    " pixels");
   }
   ImageView view{nullptr, size, int64_t{size.width} * BytesPerPixel(format), format};
+  BEV_ASSIGN_OR_RETURN(view.yuv, ReadYuvCoding(tensor, format));
   if (raw) {
     BEV_ASSIGN_OR_RETURN(view.row_stride, CheckRawBytes(tensor, view));
   }

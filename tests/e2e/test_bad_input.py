@@ -135,6 +135,8 @@ BAD_IMAGES = {
     "corrupt png": (image("rear", "PNG", PNG[:99] + b"rot" + PNG[102:]), "PNG cannot be decoded"),
     "small png": (image("rear", "PNG", encode(PIXELS[1:], "PNG")), "128x79, but its calibration"),
     "short": (image("rear", "RGB8", bytes(99)), "inputs[0] (image of rear).data: got 99 bytes"),
+    "range of rgb": (image("rear", "RGB8", PIXELS.tobytes(), full_range=True), "only for NV12"),
+    "matrix": (image("rear", "UYVY", bytes(128 * 160), yuv_matrix=9), "yuv_matrix: got 9"),
     "long": (image("rear", "GREY8", PIXELS.tobytes()), "(image of rear).data"),
     "turned": (image("rear", "RGB8", PIXELS.tobytes(), shape=[128, 80]), "(image of rear).shape"),
     "narrow": (image("rear", "RGB8", PIXELS.tobytes(), row_stride=128), "rear).row_stride"),

@@ -71,29 +71,46 @@ def test_a_16_bit_png_keeps_its_high_byte(client):
     np.testing.assert_array_equal(actual, pillows(Image.fromarray(grey)))
 
 
-def as_yuv(width, height, rows_to_a_chroma):
-    """Random planes, and the picture that BT.601 makes of them."""
+# The standards' weights of V in red, of U and V in green, and of U in blue.
+MATRICES = {"BT601": (1.402, 0.3441, 0.7141, 1.772), "BT709": (1.5748, 0.1873, 0.4681, 1.8556)}
+
+
+def as_yuv(encoding, width, height, matrix="BT601", full_range=False):
+    """Rows of random bytes, and the picture that they stand for."""
+    rows_to_a_chroma = 2 if encoding == "NV12" else 1
     y = noise(width, height)
     uv = noise(width // 2, height // rows_to_a_chroma, 2)
     u, v = uv.repeat(rows_to_a_chroma, 0).repeat(2, 1).transpose(2, 0, 1) - 128.0
-    luma = (y - 16.0) * 255 / 219
-    rgb = np.dstack([luma + 1.596 * v, luma - 0.392 * u - 0.813 * v, luma + 2.017 * u])
-    return y, uv, Image.fromarray(np.rint(rgb).clip(0, 255).astype(np.uint8))
+    luma, u, v = (y, u, v) if full_range else ((y - 16.0) * 255 / 219, u * 255 / 224, v * 255 / 224)
+    red, u_green, v_green, blue = MATRICES[matrix]
+    rgb = np.dstack([luma + red * v, luma - u_green * u - v_green * v, luma + blue * u])
+    chroma = uv.reshape(len(uv), -1)
+    if encoding == "NV12":
+        rows = np.vstack([y, chroma])
+    else:
+        rows = np.dstack([y, chroma] if encoding == "YUYV" else [chroma, y]).reshape(height, -1)
+    return rows, Image.fromarray(np.rint(rgb).clip(0, 255).astype(np.uint8))
 
 
 @pytest.mark.parametrize("size", [(64, 40), (202, 150)])
-@pytest.mark.parametrize("encoding", ["NV12", "YUYV"])
+@pytest.mark.parametrize("encoding", ["NV12", "YUYV", "UYVY"])
 def test_yuv_is_within_a_grey_level(client, encoding, size):
-    y, uv, picture = as_yuv(*size, 2 if encoding == "NV12" else 1)
-    chroma = uv.reshape(len(uv), -1)
-    rows = (
-        np.vstack([y, chroma]) if encoding == "NV12" else np.dstack([y, chroma]).reshape(len(y), -1)
-    )
+    rows, picture = as_yuv(encoding, *size)
     packed = servers(client, encoding, rows.tobytes(), size)
     assert np.abs(packed - pillows(picture)).max() <= 1
     rows = np.pad(rows, ((0, 0), (0, 6)), constant_values=9)
     padded = servers(client, encoding, rows.tobytes(), size, row_stride=rows.shape[1])
     np.testing.assert_array_equal(padded, packed)
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize("matrix", MATRICES)
+@pytest.mark.parametrize("encoding", ["NV12", "YUYV", "UYVY"])
+def test_yuv_says_its_matrix_and_its_range(client, encoding, matrix, full_range):
+    rows, picture = as_yuv(encoding, 64, 40, matrix, full_range)
+    coding = {"yuv_matrix": "YUV_MATRIX_" + matrix, "full_range": full_range}
+    pixels = servers(client, encoding, rows.tobytes(), (64, 40), **coding)
+    assert np.abs(pixels - pillows(picture)).max() <= 1
 
 
 JPEG_KINDS = {

@@ -15,7 +15,7 @@ namespace {
 
 using gpu::ResizeTuning;
 
-constexpr int kFormats = static_cast<int>(PixelFormat::kJpeg444) + 1;
+constexpr int kFormats = static_cast<int>(PixelFormat::kUyvy) + 1;
 
 struct Case {
   std::vector<SourceImage> images;
@@ -65,10 +65,11 @@ class ResizeTest : public testing::Test {
  private:
   ImageView View(ImageSize size, int index) {
     const auto format = static_cast<PixelFormat>(index % kFormats);
-    if (format == PixelFormat::kNv12 || format == PixelFormat::kYuyv) {
+    if (IsRawYuv(format)) {
       size = {size.width + size.width % 2, size.height + size.height % 2};
     }
     ImageView view = DecodedView(size, format);
+    view.yuv = {random_.Coin(), random_.Coin()};
     view.pixels = noise_.data() + 16 * random_.Int(0, 1000);
     if (random_.Int(0, 3) == 0) view.pixels += random_.Int(1, 7);
     if (random_.Int(0, 3) == 0) {

@@ -11,7 +11,8 @@ from bevserve._arrays import Array, ArrayLike, bytes_of, to_array
 from bevserve._wire import Buffer, pb
 from bevserve.errors import InputError, unknown, within
 
-PixelFormat = Literal["rgb8", "bgr8", "grey8", "nv12", "yuyv"]
+PixelFormat = Literal["rgb8", "bgr8", "grey8", "nv12", "yuyv", "uyvy"]
+YuvMatrix = Literal["bt601", "bt709"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class RawImage:
     data: Buffer | ArrayLike
     format: PixelFormat
     row_stride: int = 0  # bytes from one row to the next, if rows are padded
+    # For nv12, yuyv and uyvy: their standard, and whether they use all 256 levels.
+    matrix: YuvMatrix = "bt601"
+    full_range: bool = False
 
 
 # A JPEG or PNG file's path or bytes; a Pillow image; or an RGB, RGBA or grey array.
@@ -38,10 +42,15 @@ def _file(content: Buffer) -> tuple[Any, Buffer]:
 def _raw(image: RawImage) -> tuple[Any, Buffer]:
     if image.format not in get_args(PixelFormat):
         raise unknown("format", image.format, get_args(PixelFormat))
+    if image.matrix not in get_args(YuvMatrix):
+        raise unknown("matrix", image.matrix, get_args(YuvMatrix))
     pixels = to_array(memoryview(image.data) if isinstance(image.data, bytes) else image.data)
     if pixels.dtype != np.uint8:
         raise InputError(f"got {pixels.dtype}; give uint8")
     header = pb.Tensor(encoding="ENCODING_" + image.format.upper(), row_stride=image.row_stride)
+    header.full_range = image.full_range
+    if image.matrix == "bt709":
+        header.yuv_matrix = pb.YUV_MATRIX_BT709
     if pixels.ndim == 3 and not image.row_stride:
         header.shape.extend(pixels.shape[:2])
     return header, bytes_of(pixels)

@@ -140,7 +140,12 @@ absl::StatusOr<Parameters> ReadParameters(const inference::ModelInferRequest& re
                         {"bgr8", kBgr8},
                         {"grey8", kGrey8},
                         {"nv12", kNv12},
-                        {"yuyv", kYuyv}}),
+                        {"yuyv", kYuyv},
+                        {"uyvy", kUyvy}}),
+           reader.Take(
+               "yuv_matrix", out.yuv_matrix,
+               {{"bt601", RequestedYuvMatrix::kBt601}, {"bt709", RequestedYuvMatrix::kBt709}}),
+           reader.Take("full_range", out.full_range),
        }) {
     BEV_RETURN_IF_ERROR(Within("parameters.", status));
   }

@@ -16,6 +16,8 @@ struct Parameters {
   bool sequence_start = false;
   bool sequence_end = false;
   Encoding image_encoding = Encoding::kUnspecified;
+  RequestedYuvMatrix yuv_matrix = RequestedYuvMatrix::kUnspecified;
+  bool full_range = false;
   RequestedLayout features_layout = RequestedLayout::kUnspecified;
   std::vector<OutputRequest> outputs;
 };

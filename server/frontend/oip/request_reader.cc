@@ -118,7 +118,7 @@ Encoding EncodingOfFile(const absl::Cord& file) {
   return file.StartsWith("\x89PNG") ? Encoding::kPng : Encoding::kJpeg;
 }
 
-absl::Status AddImages(const Input& input, Encoding chosen, Request& request) {
+absl::Status AddImages(const Input& input, const Parameters& parameters, Request& request) {
   const std::vector<Camera>& cameras = request.rig.cameras;
   const bool are_pixels = input.tensor.datatype() == "UINT8";
   BEV_ASSIGN_OR_RETURN(
@@ -129,9 +129,11 @@ absl::Status AddImages(const Input& input, Encoding chosen, Request& request) {
     if (images[i].empty()) continue;
     InputTensor image{.name = std::string(kImageName),
                       .camera = cameras[i].name,
-                      .encoding = chosen,
+                      .encoding = parameters.image_encoding,
+                      .yuv_matrix = parameters.yuv_matrix,
+                      .full_range = parameters.full_range,
                       .data = images[i]};
-    if (chosen == Encoding::kUnspecified)
+    if (image.encoding == Encoding::kUnspecified)
       image.encoding = are_pixels ? Encoding::kRgb8 : EncodingOfFile(images[i]);
     if (are_pixels)
       image.shape.assign(input.tensor.shape().begin() + 1, input.tensor.shape().end());
@@ -184,7 +186,7 @@ absl::Status Add(const Input& input, const Parameters& parameters, Request& requ
   }
   if (name == kReferencePoseName) return ReadReferencePose(input, request);
   if (name == kCameraPosesName) return ReadCameraPoses(input, request);
-  if (name == kImagesName) return AddImages(input, parameters.image_encoding, request);
+  if (name == kImagesName) return AddImages(input, parameters, request);
   if (name == kImageName) return Invalid("give all of them as one input, ", kImagesName);
   return AddTensor(input, parameters.features_layout, request);
 }

@@ -7,7 +7,8 @@
 namespace bevserve {
 namespace {
 
-static_assert(static_cast<int>(Encoding::kSparse) == v1::ENCODING_SPARSE &&
+static_assert(static_cast<int>(Encoding::kUyvy) == v1::ENCODING_UYVY &&
+              static_cast<int>(RequestedYuvMatrix::kBt709) == v1::YUV_MATRIX_BT709 &&
               static_cast<int>(RequestedType::kInt8) == v1::DATA_TYPE_INT8 &&
               static_cast<int>(RequestedLayout::kChannelsLast) == v1::LAYOUT_CHANNELS_LAST);
 
@@ -50,6 +51,8 @@ absl::StatusOr<InputTensor> RequestReader::ReadInput(const v1::Tensor& message) 
                      .layout = static_cast<RequestedLayout>(message.layout()),
                      .shape = {message.shape().begin(), message.shape().end()},
                      .row_stride = message.row_stride(),
+                     .yuv_matrix = static_cast<RequestedYuvMatrix>(message.yuv_matrix()),
+                     .full_range = message.full_range(),
                      .data = message.data()};
   if (message.has_shared()) {
     BEV_ASSIGN_OR_RETURN(tensor.shared, Within("shared.", Find(message.shared())));
