@@ -46,8 +46,8 @@ set(public_headers
     cuda/pool.h cuda/resources.h cuda/strip_plan.h
     geometry/calibration_vector.h geometry/cells.h geometry/distortion.h geometry/frustum.h
     geometry/grid.h geometry/host_device.h geometry/image.h
-    geometry/lens.h geometry/projection.h geometry/resample.h geometry/rig.h geometry/transform.h
-    geometry/view_transform.h)
+    geometry/lens.h geometry/lens_curve.h geometry/projection.h geometry/resample.h geometry/rig.h
+    geometry/transform.h geometry/view_transform.h)
 foreach(header IN LISTS public_headers)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION include/bevserve/kernels/${folder} COMPONENT kernels)

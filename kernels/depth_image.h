@@ -16,6 +16,7 @@ struct DepthCamera {
   Affine3 grid_to_camera;
   Lens lens;
   Affine2 normalised_to_input;
+  DepthAlong depth_along = DepthAlong::kAxis;
 };
 
 struct PointCloud {
@@ -35,7 +36,8 @@ struct DepthImageJob {
     for (const CameraProjection& camera : projection.cameras) {
       // MakeProjection() has found both invertible.
       job.cameras.push_back({Inverse(camera.camera_to_grid).value_or(Affine3()), camera.lens,
-                             Inverse(camera.input_to_normalised).value_or(Affine2())});
+                             Inverse(camera.input_to_normalised).value_or(Affine2()),
+                             camera.depth_along});
     }
     return job;
   }
@@ -53,10 +55,11 @@ BEV_HOST_DEVICE inline SeenPoint See(const DepthCamera& camera, ImageSize size, 
   constexpr double kNearestMetres = 1e-5;
   const float* point = cloud.values + int64_t{index} * cloud.width;
   const Vec3 p = Apply(camera.grid_to_camera, {point[0], point[1], point[2]});
-  if (!(p.z > kNearestMetres)) return {};
-  const Vec2 at = Apply(camera.normalised_to_input, Distort(camera.lens, {p.x / p.z, p.y / p.z}));
+  const double depth = DepthOf(camera.lens, camera.depth_along, p);
+  if (!(depth > kNearestMetres)) return {};
+  const Vec2 at = Apply(camera.normalised_to_input, Project(camera.lens, p));
   if (!(at.x >= 0 && at.x < size.width && at.y >= 0 && at.y < size.height)) return {};
-  return {static_cast<int>(at.y) * size.width + static_cast<int>(at.x), static_cast<float>(p.z)};
+  return {static_cast<int>(at.y) * size.width + static_cast<int>(at.x), static_cast<float>(depth)};
 }
 
 }  // namespace bevserve

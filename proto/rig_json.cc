@@ -15,6 +15,7 @@
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
 #include "kernels/suggest.h"
+#include "proto/rig_reader.h"
 
 namespace bevserve {
 namespace {
@@ -133,8 +134,7 @@ absl::Status ReadDistortion(const Json& value, v1::Distortion& out) {
   const std::string text = name.is_string() ? name.get<std::string>() : name.type_name();
   v1::LensModel model{};
   if (!v1::LensModel_Parse("LENS_MODEL_" + absl::AsciiStrToUpper(text), &model)) {
-    return Invalid("model: got ", Quote(text),
-                   "; give plumb_bob, rational_polynomial or equidistant");
+    return Invalid("model: got ", Quote(text), "; give one of ", kLensNames);
   }
   out.set_model(model);
   return ReadNumbers(value, "coefficients", 0, *out.mutable_coefficients());

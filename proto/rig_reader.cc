@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "kernels/limits.h"
 #include "kernels/status_macros.h"
@@ -32,21 +33,14 @@ absl::StatusOr<Affine> ReadMatrix(const Numbers& values) {
 }
 
 absl::StatusOr<Lens> ReadLens(const v1::Distortion& message) {
-  const auto make = [&](LensModel model) {
-    return Within("coefficients: ",
-                  MakeLens(model, {message.coefficients().begin(), message.coefficients().end()}));
-  };
-  switch (message.model()) {
-    case v1::LENS_MODEL_PLUMB_BOB:
-      return make(LensModel::kPlumbBob);
-    case v1::LENS_MODEL_RATIONAL_POLYNOMIAL:
-      return make(LensModel::kRationalPolynomial);
-    case v1::LENS_MODEL_EQUIDISTANT:
-      return make(LensModel::kEquidistant);
-    default:
-      return Invalid("model: got ", message.model(),
-                     "; give PLUMB_BOB, RATIONAL_POLYNOMIAL or EQUIDISTANT");
-  }
+  static_assert(static_cast<int>(LensModel::kPlumbBob) == v1::LENS_MODEL_PLUMB_BOB &&
+                static_cast<int>(LensModel::kFTheta) == v1::LensModel_MAX);
+  if (message.model() < v1::LENS_MODEL_PLUMB_BOB || message.model() > v1::LensModel_MAX)
+    return Invalid("model: got ", message.model(), "; give one of ",
+                   absl::AsciiStrToUpper(kLensNames));
+  return Within("coefficients: ",
+                MakeLens(static_cast<LensModel>(message.model()),
+                         {message.coefficients().begin(), message.coefficients().end()}));
 }
 
 absl::StatusOr<Camera> ReadCamera(const v1::Camera& message) {

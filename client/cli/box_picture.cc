@@ -56,10 +56,10 @@ Vec3 Normalised(Vec3 v) {
   return {v.x / length, v.y / length, v.z / length};
 }
 
-// Where a lens shows a unit ray. Empty behind the camera, and past the fold of the lens's curve.
-std::optional<Vec2> Project(const Lens& lens, Vec3 ray) {
-  if (!(ray.z > kLeastForward)) return std::nullopt;
-  const Vec2 seen = Distort(lens, {ray.x / ray.z, ray.y / ray.z});
+// Where a lens shows a unit ray, if it does.
+std::optional<Vec2> SeenAt(const Lens& lens, Vec3 ray) {
+  if (IsPerspective(lens.model) && !(ray.z > kLeastForward)) return std::nullopt;
+  const Vec2 seen = Project(lens, ray);
   return std::isnan(seen.x) ? std::nullopt : std::optional(seen);
 }
 
@@ -76,7 +76,7 @@ void DrawThroughLens(Vec3 from, Vec3 to, const Lens& lens, const Affine2& to_can
   for (int i = 0; i <= pieces; ++i) {
     const double of_a = std::sin(angle * (pieces - i) / pieces);
     const double of_b = std::sin(angle * i / pieces);
-    const std::optional<Vec2> seen = Project(
+    const std::optional<Vec2> seen = SeenAt(
         lens,
         Normalised({of_a * a.x + of_b * b.x, of_a * a.y + of_b * b.y, of_a * a.z + of_b * b.z}));
     if (last && seen)

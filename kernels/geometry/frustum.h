@@ -46,6 +46,7 @@ struct CameraProjection {
   Affine2 input_to_normalised;
   Lens lens;
   Affine3 camera_to_grid;
+  DepthAlong depth_along = DepthAlong::kAxis;
 };
 
 // The point at depth d is origin + d * direction, in the grid's frame.
@@ -68,9 +69,9 @@ BEV_HOST_DEVICE inline Ray TraceRay(const CameraProjection* cameras, FrustumShap
   const int pixel = ray % shape.pixels();
   const Vec2 position{InputCoordinate(pixel % shape.width, shape.width, input.width),
                       InputCoordinate(pixel / shape.width, shape.height, input.height)};
-  const Vec2 slope = Undistort(camera.lens, Apply(camera.input_to_normalised, position));
-  return {Translation(camera.camera_to_grid),
-          ApplyLinear(camera.camera_to_grid, {slope.x, slope.y, 1})};
+  const Vec3 direction = PointAtUnitDepth(camera.lens, camera.depth_along,
+                                          Apply(camera.input_to_normalised, position));
+  return {Translation(camera.camera_to_grid), ApplyLinear(camera.camera_to_grid, direction)};
 }
 
 BEV_HOST_DEVICE inline Vec3 PointAt(const Ray& ray, double depth) {

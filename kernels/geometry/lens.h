@@ -7,7 +7,7 @@
 
 namespace bevserve {
 
-// Fails on a wrong number of coefficients, or one that is not finite.
+// Fails on a wrong number of coefficients, or one that the model cannot have.
 absl::StatusOr<Lens> MakeLens(LensModel model, const std::vector<double>& coefficients);
 
 }  // namespace bevserve

@@ -36,8 +36,8 @@ absl::StatusOr<Projection> MakeProjection(const ViewTransform& view, const Rig& 
       return Invalid(CameraLabel(projection.cameras.size(), camera.name),
                      ".intrinsics: singular once combined with the resize and crop");
     }
-    projection.cameras.push_back(
-        {*input_to_normalised, camera.lens, rig.ego_to_grid * camera.camera_to_ego});
+    projection.cameras.push_back({*input_to_normalised, camera.lens,
+                                  rig.ego_to_grid * camera.camera_to_ego, view.depth_along});
   }
   return projection;
 }
@@ -53,9 +53,10 @@ std::string ExactKey(const Projection& projection) {
     AppendBytes(key, axis.low, axis.step, axis.cells);
   }
   for (const double depth : depths) AppendBytes(key, depth);
-  for (const auto& [input_to_normalised, lens, camera_to_grid] : cameras) {
-    AppendBytes(key, input_to_normalised.m, camera_to_grid.m, lens.model, lens.radial.numerator,
-                lens.radial.denominator, lens.p1, lens.p2);
+  for (const auto& [input_to_normalised, lens, camera_to_grid, depth_along] : cameras) {
+    AppendBytes(key, input_to_normalised.m, camera_to_grid.m, depth_along, lens.model,
+                lens.radial.numerator, lens.radial.denominator, lens.p1, lens.p2, lens.thin_prism,
+                lens.tilt.sin_x, lens.tilt.sin_y, lens.xi, lens.alpha, lens.polynomial.terms);
   }
   return key;
 }

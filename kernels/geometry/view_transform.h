@@ -22,8 +22,9 @@ struct ViewTransform {
   std::optional<double> resize_scale;  // overrides `fit`
   double bottom_margin = 0;            // the share of the resized image left below the crop
   int stride = 1;                      // input pixels to a feature pixel
-  std::vector<double> depths;          // metres along the optical axis
+  std::vector<double> depths;          // metres
   Grid grid;
+  DepthAlong depth_along = DepthAlong::kAxis;
 
   ImageSize feature_size() const { return {input.width / stride, input.height / stride}; }
 };

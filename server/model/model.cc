@@ -48,6 +48,7 @@ std::string WithOptionalKeys(std::string text, const ModelSettings& s) {
   if (s.history) absl::StrAppend(&text, "history ", CanonicalText(*s.history), "\n");
   for (const MapSettings& map : s.maps) absl::StrAppend(&text, "map ", CanonicalText(map), "\n");
   if (s.splat == Splat::kBilinear) text += "splat bilinear\n";
+  if (s.depth_along == DepthAlong::kRay) text += "depth_along ray\n";
   if (s.depth_threshold) text += std::format("depth_threshold {}\n", *s.depth_threshold);
   return text;
 }
@@ -109,7 +110,8 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
                      .fit = settings.fit,
                      .resize_scale = settings.resize_scale,
                      .bottom_margin = settings.bottom_margin,
-                     .stride = settings.stride};
+                     .stride = settings.stride,
+                     .depth_along = settings.depth_along};
   BEV_ASSIGN_OR_RETURN(view.depths,
                        Within("depth: ", MakeDepths(settings.depth, settings.depth_spacing)));
   BEV_ASSIGN_OR_RETURN(

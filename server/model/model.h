@@ -50,6 +50,7 @@ struct ModelSettings {
   int stride = 0;
   Range depth;
   DepthSpacing depth_spacing = DepthSpacing::kLinear;
+  DepthAlong depth_along = DepthAlong::kAxis;
   Range x_range;
   Range y_range;
   Range z_range;

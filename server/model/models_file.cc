@@ -112,6 +112,8 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& f
            entry.Take("depth_spacing",
                       Either("linear", DepthSpacing::kLinear, "log", DepthSpacing::kLog),
                       s.depth_spacing),
+           entry.Take("depth_along", Either("axis", DepthAlong::kAxis, "ray", DepthAlong::kRay),
+                      s.depth_along),
            entry.Take("axes", Either("yx", Axes::kYX, "xy", Axes::kXY), s.axes),
            entry.Take("rounding",
                       Either("truncate", Rounding::kTruncate, "floor", Rounding::kFloor),
@@ -142,7 +144,7 @@ absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model
                                                                  "grid_network",  "history",
                                                                  "boxes",         "maps",
                                                                  "splat",         "depth_threshold",
-                                                                 "fixed_rig"}));
+                                                                 "fixed_rig",     "depth_along"}));
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseText, name, /*required=*/true));
   const auto parse_preset = [&](const YAML::Node& value) -> absl::StatusOr<const Model*> {
     BEV_ASSIGN_OR_RETURN(const std::string text, ParseText(value));

@@ -51,6 +51,13 @@ TEST_P(DepthImageTest, TheLastPointInAPixelWins) {
   EXPECT_THAT(Draw(TwoByTwo(DType::kFloat32), points, 3), ElementsAre(points.back(), 0, 0, 0));
 }
 
+TEST_P(DepthImageTest, ADepthAlongTheRayIsADistanceEvenBehindAFisheye) {
+  DepthImageJob job = TwoByTwo(DType::kFloat32);
+  job.cameras[0].lens = Must(MakeLens(LensModel::kUnified, {1}));
+  job.cameras[0].depth_along = DepthAlong::kRay;
+  EXPECT_THAT(Draw(job, {12, 0, -5}, 3), ElementsAre(0, 13, 0, 0));
+}
+
 TEST_P(DepthImageTest, EachCameraOfAnyLensSeesAPointWhereItsFrustumHasIt) {
   Random random(2);
   const ViewTransform view = RandomView(random);
@@ -61,9 +68,9 @@ TEST_P(DepthImageTest, EachCameraOfAnyLensSeesAPointWhereItsFrustumHasIt) {
   const int row = size.height / 3;
   for (size_t i = 0; i < job.cameras.size(); ++i) {
     const CameraProjection& camera = projection.cameras[i];
-    const Vec2 ray =
-        Undistort(camera.lens, Apply(camera.input_to_normalised, {column + 0.5, row + 0.5}));
-    const Vec3 point = Apply(camera.camera_to_grid, {7 * ray.x, 7 * ray.y, 7});
+    const Vec3 ray = PointAtUnitDepth(camera.lens, camera.depth_along,
+                                      Apply(camera.input_to_normalised, {column + 0.5, row + 0.5}));
+    const Vec3 point = Apply(camera.camera_to_grid, {7 * ray.x, 7 * ray.y, 7 * ray.z});
     const std::vector<float> images = Draw(
         job,
         {static_cast<float>(point.x), static_cast<float>(point.y), static_cast<float>(point.z)}, 3);

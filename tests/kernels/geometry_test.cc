@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "kernels/geometry/projection.h"
 #include "kernels/quote.h"
@@ -78,7 +79,81 @@ TEST(LensTest, HasNoRayPastTheFold) {
   EXPECT_TRUE(std::isnan(Undistort(lens, {0.667, 0}).x));
 }
 
+double DegreesOffAxis(Vec3 ray) {
+  return std::atan2(std::hypot(ray.x, ray.y), ray.z) * 180 / std::numbers::pi;
+}
+
+TEST(LensTest, BridgesAPoleThatAZeroCancels) {
+  // A time-of-flight camera's own calibration. The angle is OpenCV's.
+  const Lens lens = Must(MakeLens(
+      LensModel::kRationalPolynomial,
+      {-4.0933966636657715, 9.190781593322754, 0.0012543922057375312, -0.0010304413735866547,
+       -8.917245864868164, -4.187956809997559, 9.556831359863281, -9.303533554077148}));
+  const Vec2 corner{-123.862076 / 196.787674, (249 - 127.050232) / 196.787674};
+  EXPECT_NEAR(DegreesOffAxis(Unproject(lens, corner)), 42.45, 0.01);
+  double last = 0;
+  for (int step = 1; step < 900; ++step) {
+    const double slope = Undistort(lens, {step / 1000.0, 0}).x;
+    EXPECT_NEAR(slope - std::exchange(last, slope), 0.001, 0.0003) << step;
+  }
+}
+
+TEST(LensTest, EndsAtAPoleThatNothingCancels) {
+  // r / (1 - r^2) shows only the rays with r below 1.
+  const Lens lens = Must(MakeLens(LensModel::kRationalPolynomial, {0, 0, 0, 0, 0, -1, 0, 0}));
+  EXPECT_NEAR(Distort(lens, {0.5, 0}).x, 2.0 / 3, 1e-12);
+  EXPECT_TRUE(std::isnan(Distort(lens, {1.1, 0}).x));
+}
+
+TEST(LensTest, EachFisheyeSeesPast90Degrees) {
+  const double angle = 2 * std::numbers::pi / 3;
+  const double stereographic = std::tan(angle / 2);
+  const double curved = angle + 0.1 * angle * angle;
+  for (const auto& [lens, radius] : {
+           std::pair{MakeLens(LensModel::kEquidistant, {0, 0, 0, 0}), angle},
+           {MakeLens(LensModel::kUnified, {1}), stereographic},
+           {MakeLens(LensModel::kDoubleSphere, {0, 0.5}), 2 * stereographic},
+           {MakeLens(LensModel::kRadialPolynomial, {1, 0.1}), curved},
+           {MakeLens(LensModel::kFTheta, {angle / 8, 3 * angle / 16}), 2.0},
+       }) {
+    const Vec3 point = PointAtUnitDepth(Must(lens), DepthAlong::kRay, {0, -radius});
+    EXPECT_THAT(point, testing::FieldsAre(0, testing::DoubleNear(-std::sin(angle), 1e-12),
+                                          testing::DoubleNear(-0.5, 1e-12)));
+    EXPECT_NEAR(Project(Must(lens), point).y, -radius, 1e-12);
+    EXPECT_TRUE(std::isnan(Undistort(Must(lens), {0, -radius}).x));
+  }
+}
+
+TEST(LensTest, ProjectUndoesUnproject) {
+  Random random(5);
+  int rays = 0;
+  for (int i = 0; i < 500; ++i) {
+    const Lens lens = RandomRig(random, 1).cameras[0].lens;
+    const Vec2 seen{random.Real(-0.5, 0.5), random.Real(-0.4, 0.4)};
+    const Vec3 ray = Unproject(lens, seen);
+    if (std::isnan(DegreesOffAxis(ray))) continue;
+    ++rays;
+    const Vec2 again = Project(lens, {3 * ray.x, 3 * ray.y, 3 * ray.z});
+    EXPECT_LT(std::hypot(again.x - seen.x, again.y - seen.y), 1e-6) << i;
+  }
+  EXPECT_GT(rays, 480);
+}
+
+TEST(LensTest, ShowsNothingOutsideItsImageCircle) {
+  // With xi = 2 the circle's radius is 1 / sqrt(3), and with alpha = 1 it is 1.
+  const Lens unified = Must(MakeLens(LensModel::kUnified, {2}));
+  EXPECT_NEAR(DegreesOffAxis(Unproject(unified, {0.57735, 0})), 120, 0.1);
+  EXPECT_TRUE(std::isnan(DegreesOffAxis(Unproject(unified, {0.578, 0}))));
+  EXPECT_TRUE(std::isnan(Project(unified, {1, 0, -1}).x));
+  const Lens spheres = Must(MakeLens(LensModel::kDoubleSphere, {0, 1}));
+  EXPECT_TRUE(std::isnan(DegreesOffAxis(Unproject(spheres, {1.001, 0}))));
+  EXPECT_TRUE(std::isnan(Project(spheres, {1, 0, -0.01}).x));
+}
+
 TEST(LensTest, RefusesBadCoefficients) {
+  EXPECT_THAT(MakeLens(LensModel::kUnified, {-0.2, 0, 0, 0, 1.5}), IsRefused("xi comes first"));
+  EXPECT_THAT(MakeLens(LensModel::kDoubleSphere, {0.6, -0.2}), IsRefused("alpha from 0 to 1"));
+  EXPECT_THAT(MakeLens(LensModel::kFTheta, {0, 0.001}), IsRefused("constant term"));
   EXPECT_THAT(MakeLens(LensModel::kEquidistant, {0, 0, 0, 0, 0}), IsRefused("got 5 values"));
   EXPECT_THAT(MakeLens(LensModel::kPlumbBob, {0, kNaN, 0, 0}), IsRefused("value 1"));
 }
@@ -108,11 +183,16 @@ TEST(ProjectionTest, TheKeyFollowsTheLastBitAndIgnoresNames) {
   std::string last = key();
   rig.cameras[0].name = "renamed";
   EXPECT_EQ(key(), last);
-  for (double* value : {&rig.cameras[2].camera_to_ego.m[1][3], &rig.cameras[1].lens.p1,
-                        &view.depths.back(), &view.grid.z.low}) {
+  for (double* value :
+       {&rig.cameras[2].camera_to_ego.m[1][3], &rig.cameras[1].lens.p1, &rig.cameras[1].lens.xi,
+        &rig.cameras[1].lens.alpha, &rig.cameras[1].lens.thin_prism[3],
+        &rig.cameras[1].lens.tilt.sin_x, &rig.cameras[1].lens.tilt.sin_y,
+        &rig.cameras[1].lens.polynomial.terms[6], &view.depths.back(), &view.grid.z.low}) {
     *value = std::nextafter(*value, 1e9);
     EXPECT_NE(key(), std::exchange(last, key()));
   }
+  view.depth_along = view.depth_along == DepthAlong::kRay ? DepthAlong::kAxis : DepthAlong::kRay;
+  EXPECT_NE(key(), last);
 }
 
 TEST(ProjectionTest, RefusesTooManyPointsWithoutOverflow) {

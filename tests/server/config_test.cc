@@ -25,9 +25,9 @@ TEST(ModelsFileTest, TheHashFollowsEverySettingButNotTheName) {
   for (const char* keys :
        {"input_size: [256, 720]", "fit: cover", "resize_scale: 0.5", "bottom_margin: 0.1",
         "colour_order: rgb", "encoder: colour", "stride: 8", "depth: [1, 59, 1]",
-        "depth_spacing: log", "grid: {x_range: [0, 1, 1]}", "grid: {y_range: [0, 1, 1]}",
-        "grid: {z_range: [0, 1, 1]}", "axes: xy", "rounding: floor", "splat: bilinear",
-        "depth_threshold: 0", "depth_threshold: 0.001"}) {
+        "depth_spacing: log", "depth_along: ray", "grid: {x_range: [0, 1, 1]}",
+        "grid: {y_range: [0, 1, 1]}", "grid: {z_range: [0, 1, 1]}", "axes: xy", "rounding: floor",
+        "splat: bilinear", "depth_threshold: 0", "depth_threshold: 0.001"}) {
     EXPECT_TRUE(hashes.insert(Must(FromPreset(keys)).at(0).hash).second) << keys;
   }
 }

@@ -20,7 +20,7 @@ Affine3 Turn(size_t from, size_t to, double angle) {
 
 Lens RandomLens(Random& random) {
   const auto k = [&](double size) { return random.Real(-size, size); };
-  switch (random.Int(0, 3)) {
+  switch (random.Int(0, 8)) {
     case 0:
       return Must(MakeLens(LensModel::kPlumbBob, {k(0.3), k(0.1), k(0.01), k(0.01), k(0.02)}));
     case 1:
@@ -28,6 +28,17 @@ Lens RandomLens(Random& random) {
                            {k(0.5), k(0.2), k(0.01), k(0.01), k(0.05), k(0.5), k(0.2), k(0.05)}));
     case 2:
       return Must(MakeLens(LensModel::kEquidistant, {k(0.05), k(0.03), k(0.02), k(0.01)}));
+    case 3:
+      return Must(MakeLens(LensModel::kRationalPolynomial,
+                           {k(0.3), k(0.1), k(0.01), k(0.01), 0, 0, 0, 0, k(0.01), k(0.002),
+                            k(0.01), k(0.002), k(0.05), k(0.05)}));
+    case 4:
+      return Must(MakeLens(LensModel::kUnified, {1 + k(0.5), k(0.2), k(0.05), k(0.01), k(0.01)}));
+    case 5:
+      return Must(MakeLens(LensModel::kDoubleSphere, {k(0.3), 0.55 + k(0.1)}));
+    case 6:
+      return Must(MakeLens(random.Coin() ? LensModel::kRadialPolynomial : LensModel::kFTheta,
+                           {1, k(0.1), k(0.1), k(0.02), k(0.005)}));
     default:
       return {};
   }
@@ -78,6 +89,7 @@ ViewTransform RandomView(Random& random) {
   ViewTransform view{.input = {stride * random.Int(9, 37), stride * random.Int(5, 14)},
                      .fit = random.Coin() ? Fit::kCover : Fit::kWidth,
                      .stride = stride};
+  view.depth_along = random.Int(0, 3) == 0 ? DepthAlong::kRay : DepthAlong::kAxis;
   const double step = random.Real(0.3, 1.0);
   view.depths =
       Must(MakeDepths({1, 25, step}, random.Coin() ? DepthSpacing::kLinear : DepthSpacing::kLog));

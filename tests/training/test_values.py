@@ -88,15 +88,26 @@ def test_a_point_outside_the_grid_gets_no_gradient_and_spoils_none(backend):
 
 
 @pytest.mark.parametrize(
-    "form", [{}, {"splat": "bilinear", "depth_threshold": 0.3}], ids=["nearest", "bilinear"]
+    "form",
+    [{}, {"splat": "bilinear", "depth_threshold": 0.3}, {"depth_along": "ray"}],
+    ids=["nearest", "bilinear", "along-ray"],
 )
 def test_the_server_gives_the_same_grid_for_every_lens(backend, form, tmp_path):
     pool = BevPool(**SETTINGS | {"input_size": [256, 704]} | form)
-    rig = ring_rig(4)
+    rig = ring_rig(9)
+    others = {
+        "rational_polynomial": [-0.2, 0.05, *[0.001] * 10, 0.02, -0.03],
+        "unified": [1.2, -0.2, 0.1, 0.001, -0.002],
+        "double_sphere": [-0.2, 0.57],
+        "radial_polynomial": [1, -0.09, 0.14, -0.02],
+        "ftheta": [1, 0.02, -0.05, 0.03],
+    }
+    for camera, (model, coefficients) in zip(rig["cameras"][4:], others.items(), strict=True):
+        camera["distortion"] = {"model": model, "coefficients": coefficients}
     for camera in rig["cameras"]:
         scale = 704 / camera["width"]
         camera["image_to_input"] = [[scale, 0.01, 0], [0, scale, -40]]
-    depth, features = random_tensors(4, 8, (pool.bins, *pool.feature_size))
+    depth, features = random_tensors(9, 8, (pool.bins, *pool.feature_size))
     (tmp_path / "models.yaml").write_text(
         json.dumps({"models": [{"name": "mine", **pool.settings()}]})
     )
@@ -110,7 +121,7 @@ def test_the_server_gives_the_same_grid_for_every_lens(backend, form, tmp_path):
     calibration = Calibration(
         *(batch([c[key] for c in rig["cameras"]]) for key in Calibration._fields[:3]),
         lens=[lens["model"] for lens in lenses],
-        distortion=batch([[*lens["coefficients"], *[0.0] * 8][:8] for lens in lenses]),
+        distortion=batch([[*lens["coefficients"], *[0.0] * 14][:14] for lens in lenses]),
     )
     grid = pool(batch(depth), batch(features).movedim(-1, 2), calibration)
     assert_near(grid[0], torch.tensor(served), 1e-5)

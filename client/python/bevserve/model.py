@@ -41,6 +41,7 @@ class Model:
     takes_points: bool = False  # whether a frame of images brings Frame.points
     splat: str = "nearest"  # or "bilinear"
     depth_threshold: float | None = None
+    depth_along: str = "axis"  # or "ray"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def _read_model(message: Any) -> Model:
         takes_points="points" in message.inputs and "points" not in extra_inputs,
         splat=word_for(message, "splat") if message.splat else "nearest",
         depth_threshold=message.depth_threshold if message.HasField("depth_threshold") else None,
+        depth_along=word_for(message, "depth_along") if message.depth_along else "axis",
     )
 
 

@@ -16,7 +16,7 @@ constexpr int64_t kLeastFp32Points = 2'500'000;
 bool IsUpright(const CameraProjection& camera) {
   constexpr double kLeastCosine = 0.87;  // 30 degrees of pitch or roll
   const Vec3 down = ApplyLinear(camera.camera_to_grid, {0, 1, 0});
-  return camera.lens.model != LensModel::kEquidistant &&
+  return IsPerspective(camera.lens.model) &&
          std::abs(down.z) >= kLeastCosine * std::hypot(down.x, down.y, down.z);
 }
 

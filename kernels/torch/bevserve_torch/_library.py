@@ -14,7 +14,7 @@ pool_backward = torch.ops.bevserve.pool_backward.default
 
 
 def _fake_trace_rays(intrinsics: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    *_, feature_size, _depth_range, bins, _log_spacing = others
+    feature_size, _depth_range, bins = others[6:9]
     rays = intrinsics.new_empty((*intrinsics.shape[:2], *feature_size, 6), dtype=torch.float64)
     return rays, rays.new_empty(bins)
 

@@ -9,12 +9,16 @@ from torch import Tensor, nn
 
 from bevserve_torch import _library
 
-# How many coefficients each lens model takes, in the order of the kernels' LensModel.
+# The fewest and the most coefficients of each lens model, in the order of the kernels' LensModel.
 _COEFFICIENTS = {
     "pinhole": (0,),
     "plumb_bob": (4, 5),
-    "rational_polynomial": (8,),
+    "rational_polynomial": (8, 14),
     "equidistant": (4,),
+    "unified": (1, 5),
+    "double_sphere": (2,),
+    "radial_polynomial": (1, 6),
+    "ftheta": (1, 6),
 }
 _CHANNEL_MULTIPLE = 8  # that the kernels take
 _AXES = "x_range", "y_range", "z_range"
@@ -79,6 +83,7 @@ class BevPool(nn.Module):
         rounding: str = "truncate",
         splat: str = "nearest",
         depth_threshold: float | None = None,
+        depth_along: str = "axis",
     ) -> None:
         super().__init__()
         if len(input_size) != 2 or not 1 <= stride <= min(input_size):
@@ -105,6 +110,9 @@ class BevPool(nn.Module):
             "splat": _one_of("splat", splat, "nearest", "bilinear"),
             "depth_threshold": depth_threshold,
         }
+        # Left out at its default, so that `settings()` also suits a server without this key.
+        if _one_of("depth_along", depth_along, "axis", "ray") == "ray":
+            self._settings["depth_along"] = depth_along
 
     def settings(self) -> dict[str, Any]:
         """The keys of a models.yaml entry that pools as this does."""
@@ -130,6 +138,7 @@ class BevPool(nn.Module):
             settings["depth"],
             self.bins,
             settings["depth_spacing"] == "log",
+            settings.get("depth_along") == "ray",
         )
         return rays, depths
 

@@ -52,7 +52,7 @@ Matrices ReadDistortion(const at::Tensor& tensor, const at::Tensor& intrinsics) 
   TORCH_CHECK_VALUE(
       tensor.dim() == 3 && tensor.sizes().slice(0, 2) == intrinsics.sizes().slice(0, 2) &&
           tensor.size(2) <= int64_t{std::tuple_size_v<LensCoefficients>},
-      "distortion: got the shape ", tensor.sizes(), "; give [B, N, K], with K up to 8");
+      "distortion: got the shape ", tensor.sizes(), "; give [B, N, K], with K up to 14");
   return ReadMatrices("distortion", tensor.unsqueeze(2), intrinsics);
 }
 
@@ -79,7 +79,8 @@ TensorPair TraceRays(void (*run)(const TraceArguments&), const at::Tensor& intri
                      const std::optional<at::Tensor>& ego_to_grid,
                      const std::optional<at::Tensor>& distortion, at::IntArrayRef lens_models,
                      at::IntArrayRef input_size, at::IntArrayRef feature_size,
-                     at::ArrayRef<double> depth_range, int64_t bins, bool log_spacing) {
+                     at::ArrayRef<double> depth_range, int64_t bins, bool log_spacing,
+                     bool along_ray) {
   TraceJob job;
   job.intrinsics = ReadAffine("intrinsics", intrinsics, 3, intrinsics);
   job.camera_to_ego = ReadAffine("camera_to_ego", camera_to_ego, 4, intrinsics);
@@ -100,6 +101,7 @@ TensorPair TraceRays(void (*run)(const TraceArguments&), const at::Tensor& intri
   job.input = {static_cast<int>(input_size.at(1)), static_cast<int>(input_size.at(0))};
   job.depth_range = {depth_range.at(0), depth_range.at(1), depth_range.at(2)};
   job.depth_spacing = log_spacing ? DepthSpacing::kLog : DepthSpacing::kLinear;
+  job.depth_along = along_ray ? DepthAlong::kRay : DepthAlong::kAxis;
 
   const at::TensorOptions options = intrinsics.options().dtype(at::kDouble);
   const at::Tensor rays =

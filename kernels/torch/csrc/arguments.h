@@ -23,7 +23,8 @@ TensorPair TraceRays(void (*run)(const TraceArguments&), const at::Tensor& intri
                      const std::optional<at::Tensor>& ego_to_grid,
                      const std::optional<at::Tensor>& distortion, at::IntArrayRef lens_models,
                      at::IntArrayRef input_size, at::IntArrayRef feature_size,
-                     at::ArrayRef<double> depth_range, int64_t bins, bool log_spacing);
+                     at::ArrayRef<double> depth_range, int64_t bins, bool log_spacing,
+                     bool along_ray);
 
 Grid ReadGrid(at::ArrayRef<double> lows, at::ArrayRef<double> steps, at::IntArrayRef cells,
               bool rows_are_x, bool floor, bool bilinear);

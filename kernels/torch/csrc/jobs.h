@@ -54,6 +54,7 @@ struct TraceJob {
   std::array<LensModel, kMaxCameras> lens_models{};
   Range depth_range;
   DepthSpacing depth_spacing = DepthSpacing::kLinear;
+  DepthAlong depth_along = DepthAlong::kAxis;
   Ray* rays = nullptr;
   double* depths = nullptr;
 
@@ -72,7 +73,7 @@ struct TraceJob {
       if (!std::isfinite(coefficients[i])) return {};
     }
     return CameraProjection{*input_to_normalised, PrepareLens(lens_models[camera], coefficients),
-                            *camera_to_grid};
+                            *camera_to_grid, depth_along};
   }
 };
 

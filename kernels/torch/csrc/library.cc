@@ -7,7 +7,8 @@ TORCH_LIBRARY(bevserve, library) {
   library.def(
       "trace_rays(Tensor intrinsics, Tensor camera_to_ego, Tensor image_to_input, "
       "Tensor? ego_to_grid, Tensor? distortion, int[] lens_models, int[] input_size, "
-      "int[] feature_size, float[] depth_range, int bins, bool log_spacing) -> (Tensor, Tensor)",
+      "int[] feature_size, float[] depth_range, int bins, bool log_spacing, "
+      "bool along_ray=False) -> (Tensor, Tensor)",
       {at::Tag::pt2_compliant_tag});
   // `lows`, `steps` and `cells` are for x, y and z. Gives [B,Z*C,rows,columns].
   library.def(

@@ -16,10 +16,10 @@ void RegisterOperators(torch::Library& library) {
       [](const Tensor& intrinsics, const Tensor& camera_to_ego, const Tensor& image_to_input,
          const std::optional<Tensor>& ego_to_grid, const std::optional<Tensor>& distortion,
          Integers lens_models, Integers input_size, Integers feature_size, Numbers depth_range,
-         int64_t bins, bool log_spacing) {
+         int64_t bins, bool log_spacing, bool along_ray) {
         return TraceRays(Kernels::Trace, intrinsics, camera_to_ego, image_to_input, ego_to_grid,
                          distortion, lens_models, input_size, feature_size, depth_range, bins,
-                         log_spacing);
+                         log_spacing, along_ray);
       });
   library.impl("pool", [](const Tensor& depth, const Tensor& features, const Tensor& rays,
                           const Tensor& depths, Numbers lows, Numbers steps, Integers cells,

@@ -155,6 +155,8 @@ void WriteModel(const Model& model, v1::Model& out) {
   out.mutable_cameras()->Add(model.settings.cameras.begin(), model.settings.cameras.end());
   out.set_strict_cameras(model.settings.strict_cameras);
   out.set_splat(view.grid.splat == Splat::kBilinear ? v1::SPLAT_BILINEAR : v1::SPLAT_NEAREST);
+  out.set_depth_along(view.depth_along == DepthAlong::kRay ? v1::DEPTH_ALONG_RAY
+                                                           : v1::DEPTH_ALONG_AXIS);
   if (model.settings.depth_threshold) out.set_depth_threshold(*model.settings.depth_threshold);
   if (const std::optional<HistorySettings>& history = model.settings.history) {
     out.mutable_history()->set_frames(history->frames);
@@ -227,7 +229,7 @@ v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
   for (const auto& backend : pipeline.backends()) capabilities.add_devices(backend->device());
   for (const v1::Encoding encoding :
        {v1::ENCODING_JPEG, v1::ENCODING_PNG, v1::ENCODING_RGB8, v1::ENCODING_BGR8,
-        v1::ENCODING_GREY8, v1::ENCODING_NV12, v1::ENCODING_YUYV}) {
+        v1::ENCODING_GREY8, v1::ENCODING_NV12, v1::ENCODING_YUYV, v1::ENCODING_UYVY}) {
     capabilities.add_image_encodings(encoding);
   }
   capabilities.add_output_encodings(v1::ENCODING_DENSE);
