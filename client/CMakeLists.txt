@@ -11,13 +11,13 @@ target_link_libraries(bevserve_client
 target_compile_features(bevserve_client PUBLIC cxx_std_20)
 
 add_executable(bevctl
-    cli/bench.cc cli/box_picture.cc cli/canvas.cc cli/check.cc cli/coverage.cc cli/diagnosis.cc
+    cli/bench.cc cli/box_picture.cc cli/canvas.cc cli/check.cc cli/coverage.cc
     cli/drive.cc cli/grid_picture.cc cli/image_file.cc cli/infer.cc cli/legend.cc cli/load.cc
     cli/main.cc cli/map_picture.cc cli/models.cc cli/request.cc cli/result_picture.cc
     cli/top_view.cc)
 target_compile_definitions(bevctl PRIVATE BEVSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(bevctl PRIVATE
     bevserve::client CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json PNG::PNG
-    libjpeg-turbo::turbojpeg bevserve_settings)
+    libjpeg-turbo::turbojpeg bevserve_diagnosis bevserve_settings)
 
 install(TARGETS bevctl RUNTIME DESTINATION bin COMPONENT runtime)

@@ -19,6 +19,10 @@ target_link_libraries(bevserve_settings
     PUBLIC bevserve::geometry
     PRIVATE OpenSSL::Crypto protobuf::libprotobuf yaml-cpp::yaml-cpp)
 
+# What looks wrong in a rig, which bevctl also reports without a server.
+add_library(bevserve_diagnosis validation/diagnosis.cc)
+target_link_libraries(bevserve_diagnosis PUBLIC bevserve::geometry)
+
 # Every layer below the front end. It is free of gRPC, so that it can be tested alone and under
 # ThreadSanitizer. docs/architecture.md has the order of the layers.
 add_library(bevserve_pipeline
@@ -68,7 +72,7 @@ add_library(bevserve_frontend
     frontend/v1/service.cc)
 target_link_libraries(bevserve_frontend
     PUBLIC bevserve_messages bevserve_telemetry
-    PRIVATE bevserve_inference_service bevserve_service gRPC::grpc++_reflection
+    PRIVATE bevserve_diagnosis bevserve_inference_service bevserve_service gRPC::grpc++_reflection
             nlohmann_json::nlohmann_json OpenSSL::SSL)
 
 add_executable(bevserve app/flags.cc app/main.cc app/reloader.cc app/serve.cc app/stop_request.cc)

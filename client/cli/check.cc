@@ -8,7 +8,6 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/coverage.h"
-#include "client/cli/diagnosis.h"
 #include "client/cli/image_file.h"
 #include "client/cli/request.h"
 #include "client/cli/write_file.h"
@@ -17,6 +16,7 @@
 #include "kernels/read_file.h"
 #include "proto/rig_reader.h"
 #include "server/model/models_file.h"
+#include "server/validation/diagnosis.h"
 
 namespace bevserve::cli {
 namespace {
@@ -40,6 +40,7 @@ absl::StatusOr<ViewTransform> ViewOf(const v1::Model& model) {
                      .stride = std::min(model.input_width() / std::max(model.feature_width(), 1),
                                         model.input_height() / std::max(model.feature_height(), 1)),
                      .depths = {model.depths().begin(), model.depths().end()}};
+  if (model.depth_along() == v1::DEPTH_ALONG_RAY) view.depth_along = DepthAlong::kRay;
   if (steps.resize_scale() > 0) view.resize_scale = steps.resize_scale();
   const auto range = [](const v1::GridAxis& axis) {
     return Range{axis.origin(), axis.origin() + axis.cells() * axis.cell_size(), axis.cell_size()};
@@ -67,8 +68,9 @@ double AngleToward(const Camera& camera, Vec2 edge) {
   const Vec2 seen = Apply(Inverse(camera.intrinsics).value_or(Affine2()), edge);
   constexpr int kSteps = 1000;
   for (int step = kSteps; step > 0; --step) {
-    const Vec2 ray = Undistort(camera.lens, {seen.x * step / kSteps, seen.y * step / kSteps});
-    if (std::isfinite(ray.x)) return std::atan(std::hypot(ray.x, ray.y)) * 180 / std::numbers::pi;
+    const Vec3 ray = Unproject(camera.lens, {seen.x * step / kSteps, seen.y * step / kSteps});
+    const double angle = std::atan2(std::hypot(ray.x, ray.y), ray.z);
+    if (!std::isnan(angle)) return angle * 180 / std::numbers::pi;
   }
   return 0;
 }

@@ -23,7 +23,7 @@ using Histograms = prometheus::Family<prometheus::Histogram>;
 constexpr std::array kMethodNames{"Infer",           "InferStream",      "ListModels",
                                   "ModelInfer",      "ModelStreamInfer", "ServerMetadata",
                                   "RepositoryIndex", "ModelReady",       "ModelMetadata",
-                                  "ModelConfig",     "ModelStatistics"};
+                                  "ModelConfig",     "ModelStatistics",  "CheckRig"};
 constexpr std::array kInferenceMethods{Method::kInfer, Method::kInferStream, Method::kModelInfer,
                                        Method::kModelStreamInfer};
 

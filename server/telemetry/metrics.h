@@ -23,7 +23,8 @@ enum class Method : uint8_t {
   kModelReady,
   kModelMetadata,
   kModelConfig,
-  kModelStatistics
+  kModelStatistics,
+  kCheckRig
 };
 
 // As its service names it.

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from bevserve import Camera, Rig
+from bevserve import Camera, Rig, ServerError
 from bevserve.calibration.poses import OPTICAL_TO_BODY
 from scripts.lib.street import camera_pose
 from tests.e2e.scenes import ring_rig
@@ -101,6 +101,33 @@ def test_a_slip_in_one_side_camera_is_named(samples, tmp_path, name, slip):
     rig, (make, cause, _) = Rig.load(samples / "nuscenes-street/rig.json"), SLIPS[slip]
     make(rig.camera(name))
     assert [(f["cause"], f["cameras"]) for f in causes(rig, tmp_path)] == [(cause, [name])]
+
+
+@pytest.mark.parametrize(
+    ("centre", "height", "cause"),
+    [
+        ((965, 245), 2.11, "crop"),  # as Waymo's side cameras are
+        ((965, 640), 2.11, "crop"),
+        ((1280, 443), 2.11, "crop"),
+        ((960, 443), -0.28, "underground"),
+    ],
+)
+def test_what_may_be_right_is_only_a_note(tmp_path, centre, height, cause):
+    intrinsics = [2070, 0, centre[0], 0, 2070, centre[1]]
+    rig = Rig([Camera("c", 1920, 886, intrinsics, camera_pose((0.1, 0, height), 0, 1, 0))])
+    assert [(f["cause"], f["is_problem"]) for f in causes(rig, tmp_path)] == [(cause, False)]
+
+
+def test_the_server_finds_what_bevctl_does(client, tmp_path):
+    rig = Rig.from_dict(ring_rig(4, 1))
+    assert client.check_rig(rig) == []
+    in_millimetres(rig.cameras[2])
+    (finding,) = client.check_rig(rig)
+    assert (finding.cause, finding.cameras) == ("millimetres", (rig.names[2],))
+    assert (finding.message, finding.is_problem) == (causes(rig, tmp_path)[0]["message"], True)
+    rig.cameras[0].intrinsics[:2] = 0
+    with pytest.raises(ServerError, match="intrinsics: the matrix is singular"):
+        client.check_rig(rig)
 
 
 def test_an_inverted_rig_still_fills_the_grid(samples, tmp_path):

@@ -6,6 +6,7 @@ from bevserve.aio import AsyncClient
 from bevserve.bevdet import rig_from_bevdet
 from bevserve.boxes import Boxes
 from bevserve.client import Client
+from bevserve.diagnosis import Finding
 from bevserve.errors import InputError, ServerError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.grid import Axis, Grid, TensorAxis
@@ -27,6 +28,7 @@ __all__ = [
     "EarlierFrame",
     "EgoMotion",
     "EncodedFrame",
+    "Finding",
     "Frame",
     "FrameWarning",
     "GpuArray",

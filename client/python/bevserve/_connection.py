@@ -63,6 +63,7 @@ class Methods:
     stream: Any
     empty_stream: Any  # takes just the settings
     list_models: Any
+    check_rig: Any
 
 
 def _first_token(text: str) -> str:
@@ -146,6 +147,7 @@ class Connection:
             channel.stream_stream("/bevserve.v1.BevService/InferStream"),
             channel.unary_stream("/bevserve.v1.BevService/InferStream"),
             channel.unary_unary("/bevserve.v1.BevService/ListModels"),
+            channel.unary_unary("/bevserve.v1.BevService/CheckRig"),
         )
 
     def metadata(self) -> Headers:

@@ -20,6 +20,7 @@ from bevserve import _calls
 from bevserve._backlog import Backlog
 from bevserve._base_client import BaseClient
 from bevserve._connection import Connection, Headers
+from bevserve.diagnosis import Finding, check_request, read_findings
 from bevserve.errors import ServerError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ImageLike
@@ -71,6 +72,9 @@ class AsyncClient(BaseClient):
 
     async def limits(self) -> Limits:
         return await self._call("list_models", _calls.Request(), read_limits)
+
+    async def check_rig(self, rig: RigLike) -> list[Finding]:
+        return await self._call("check_rig", check_request(rig), read_findings)
 
     async def shared_memory(self, size: int) -> SharedMemory:
         return SharedMemory(

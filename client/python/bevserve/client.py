@@ -17,6 +17,7 @@ from bevserve import _calls, _fork
 from bevserve._backlog import Backlog
 from bevserve._base_client import BaseClient
 from bevserve._connection import Connection, Headers
+from bevserve.diagnosis import Finding, check_request, read_findings
 from bevserve.errors import ServerError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ImageLike
@@ -75,6 +76,10 @@ class Client(BaseClient):
 
     def limits(self) -> Limits:
         return self._call("list_models", _calls.Request(), read_limits)
+
+    def check_rig(self, rig: RigLike) -> list[Finding]:
+        """What looks wrong in a calibration, from its numbers alone."""
+        return self._call("check_rig", check_request(rig), read_findings)
 
     def shared_memory(self, size: int) -> SharedMemory:
         """A region of `size` bytes, for a target that is one server on this host."""

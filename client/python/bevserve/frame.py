@@ -56,7 +56,7 @@ class FrameFields(TypedDict, total=False):
 Tensors = Iterator[tuple[Any, Buffer]]
 
 
-def _write_rig(rig: Rig, out: Any) -> None:
+def write_rig(rig: Rig, out: Any) -> None:
     out.SetInParent()
     for camera in rig.cameras:
         entry = out.cameras.add(
@@ -186,7 +186,7 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
     message = pb.Frame(
         id=frame.id, timestamp_ns=frame.timestamp_ns, reset_history=bool(frame.reset_history)
     )
-    _write_rig(rig, message.rig)
+    write_rig(rig, message.rig)
     if frame.ego_motion:
         _write_motion(frame.ego_motion, message.ego_motion)
     taken = []

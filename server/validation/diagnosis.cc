@@ -1,4 +1,4 @@
-#include "client/cli/diagnosis.h"
+#include "server/validation/diagnosis.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <numbers>
 #include <optional>
 
-namespace bevserve::cli {
+namespace bevserve {
 namespace {
 
 // Where a calibration stops looking like one of a real vehicle.
@@ -20,7 +20,7 @@ struct Plausible {
   static constexpr double kLevel = 12;
   // Of the principal point from the centre, as a share of half the side. Lenses sit within a tenth
   // across, but images are often cropped at the top or bottom.
-  static constexpr double kOffCentreAcross = 0.13;
+  static constexpr double kOffCentre = 0.13;
   static constexpr double kOffCentreDown = 0.3;
 };
 
@@ -169,17 +169,27 @@ void CheckIntrinsics(const Camera& camera, std::vector<Finding>& findings) {
   const auto [width, height] = camera.size;
   const double x = camera.intrinsics.m[0][2];
   const double y = camera.intrinsics.m[1][2];
-  if (std::abs(2 * x / width - 1) <= Plausible::kOffCentreAcross &&
-      std::abs(2 * y / height - 1) <= Plausible::kOffCentreDown) {
-    return;
+  const double across = 2 * x / width - 1;
+  const double down = 2 * y / height - 1;
+  // Resizing an image moves its centre the same way along both sides. A crop seldom does.
+  if (across * down > 0 && std::min(std::abs(across), std::abs(down)) > Plausible::kOffCentre) {
+    Add(findings,
+        {"resolution",
+         {camera.name},
+         std::format(
+             "the intrinsics look made for another resolution: their principal point is the centre "
+             "of {:.0f}x{:.0f}, not of {}x{}; scale them to the image, unless it is a crop",
+             2 * x, 2 * y, width, height)});
+  } else if (std::abs(across) > Plausible::kOffCentre ||
+             std::abs(down) > Plausible::kOffCentreDown) {
+    Add(findings,
+        {"crop",
+         {camera.name},
+         std::format("the image looks cropped: its principal point is ({:.0f}, {:.0f}) in {}x{}; "
+                     "if it was stretched instead, scale the intrinsics to match",
+                     x, y, width, height),
+         /*is_problem=*/false});
   }
-  Add(findings,
-      {"resolution",
-       {camera.name},
-       std::format(
-           "the intrinsics look made for another resolution: their principal point is the centre "
-           "of {:.0f}x{:.0f}, not of {}x{}; scale them to the image, unless it is a crop",
-           2 * x, 2 * y, width, height)});
 }
 
 }  // namespace
@@ -215,9 +225,15 @@ std::vector<Finding> Diagnose(const Rig& rig) {
                      "it is rolled or looks upward; unless it is mounted so, check that the ego "
                      "frame has x forward and z up",
                      /*is_problem=*/false});
+    } else if (Translation(camera.camera_to_ego).z < 0) {
+      Add(findings, {"underground",
+                     {camera.name},
+                     "it is below z = 0; unless the ego frame's origin is above the ground, check "
+                     "that no link of its pose, such as a sensor kit's, was left out",
+                     /*is_problem=*/false});
     }
   }
   return findings;
 }
 
-}  // namespace bevserve::cli
+}  // namespace bevserve

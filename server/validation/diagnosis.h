@@ -6,7 +6,7 @@
 
 #include "kernels/geometry/rig.h"
 
-namespace bevserve::cli {
+namespace bevserve {
 
 // Of a camera in the ego frame, in degrees.
 struct Attitude {
@@ -26,4 +26,4 @@ struct Finding {
 
 std::vector<Finding> Diagnose(const Rig& rig);
 
-}  // namespace bevserve::cli
+}  // namespace bevserve
