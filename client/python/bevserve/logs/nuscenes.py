@@ -15,6 +15,7 @@ from bevserve.errors import InputError
 from bevserve.frame import Frame
 from bevserve.logs.lidar import Bounds, gather_points
 from bevserve.logs.log import Entry, Place
+from bevserve.logs.timeline import END_OF_TIME
 from bevserve.rig import EgoMotion, Rig
 
 Channels = dict[str, dict[str, Any]]  # a sample's sample_data records
@@ -33,6 +34,13 @@ def _record_of(channels: Channels, sensor: str) -> dict[str, Any]:
     if sensor not in channels:
         raise InputError(f"the sample has no {sensor}, only {', '.join(channels)}")
     return channels[sensor]
+
+
+def _check_text(channels: Channels) -> None:
+    for sensor, record in channels.items():
+        for key in record.keys() & {"filename", "ego_pose_token", "calibrated_sensor_token"}:
+            if not isinstance(value := record[key], str) or "\0" in value:
+                raise InputError(f"the {key} of {sensor} is {value!r:.60}; give plain text")
 
 
 class NuscenesLog:
@@ -82,8 +90,8 @@ class NuscenesLog:
 
     def _timestamp_ns(self, channels: Channels, rig: Rig) -> int:
         time = channels.get(self._reference, channels[rig.names[0]]).get("timestamp")
-        if not isinstance(time, int | float):
-            raise InputError(f"its timestamp is {time!r:.60}, not a number")
+        if not isinstance(time, int | float) or not abs(time) < END_OF_TIME // 1000:
+            raise InputError(f"its timestamp is {time!r:.60}; give microseconds since 1970")
         return round(time) * 1000
 
     def _ego_pose(self, channels: Channels, rig: Rig, sensor: str) -> Matrix:
@@ -108,6 +116,7 @@ class NuscenesLog:
 
     def _load(self, token: str) -> Frame:
         options, channels = self._options, self._tables.channels(token)
+        _check_text(channels)
         # The vehicle's motion between exposures is either in the rig or in `ego_motion`.
         rig = self._rig(token, "none" if options.temporal else self._reference)
         images = {name: self._tables.file_of(channels[name]) for name in rig.names}

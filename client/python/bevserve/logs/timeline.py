@@ -2,8 +2,12 @@
 
 import json
 import sqlite3
+import weakref
 from collections.abc import Iterator
 from typing import Any
+
+START_OF_TIME, END_OF_TIME = -(2**63), 2**63 - 1
+_CACHE_KIB = 512  # a recording has several timelines, and each is used nearly in order
 
 
 class Timeline:
@@ -11,12 +15,22 @@ class Timeline:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self._db.execute("CREATE TABLE items(name, time, value, PRIMARY KEY(name, time))")
 
     def add(self, name: str, time: int, value: object) -> bool:
         """False if there is one at that time already, which stays."""
         row = name, time, json.dumps(value)
         return self._db.execute("INSERT OR IGNORE INTO items VALUES (?, ?, ?)", row).rowcount > 0
+
+    def replace(self, name: str, time: int, value: object) -> None:
+        self._db.execute("REPLACE INTO items VALUES (?, ?, ?)", (name, time, json.dumps(value)))
+
+    def remove_before(self, name: str, time: int) -> int:
+        """Returns how many there were."""
+        query = "DELETE FROM items WHERE name = ? AND time < ?"
+        return self._db.execute(query, (name, time)).rowcount
 
     def count(self, name: str) -> int:
         return int(
@@ -27,13 +41,22 @@ class Timeline:
         rows = self._db.execute(f"SELECT time, value FROM items WHERE name = ? {rest}", arguments)
         return ((time, json.loads(value)) for time, value in rows)
 
+    def _before(self, name: str, time: int) -> list[tuple[int, Any]]:
+        return list(self._select("AND time <= ? ORDER BY time DESC LIMIT 1", name, time))
+
+    def _after(self, name: str, time: int) -> list[tuple[int, Any]]:
+        return list(self._select("AND time > ? ORDER BY time LIMIT 1", name, time))
+
     def each(self, name: str) -> Iterator[tuple[int, Any]]:
         return self._select("ORDER BY time", name)
 
     def around(self, name: str, time: int) -> list[tuple[int, Any]]:
         """The last at or before `time`, and the first after it, if there are such."""
-        before = self._select("AND time <= ? ORDER BY time DESC LIMIT 1", name, time)
-        return [*before, *self._select("AND time > ? ORDER BY time LIMIT 1", name, time)]
+        return self._before(name, time) + self._after(name, time)
+
+    def latest(self, name: str, time: int) -> tuple[int, Any]:
+        """The last at or before `time`, or else the first."""
+        return (self._before(name, time) or self._after(name, time))[0]
 
     def nearest(self, name: str, time: int) -> tuple[int, Any]:
         return min(self.around(name, time), key=lambda item: abs(item[0] - time))

@@ -15,6 +15,7 @@ from bevserve._wire import pb
 from bevserve.errors import InputError, ServerError, printable
 from bevserve.frame import EncodedFrame
 from bevserve.logs.log import Entry, Log
+from bevserve.tools.error_text import describe
 from bevserve.tools.frame_reader import digest_of
 from bevserve.tools.results_folder import ResultsFolder, Stored
 
@@ -23,10 +24,6 @@ _OTHER_INPUTS = "error: its results are of other inputs; remove them, or change 
 
 def say(place: object, message: str) -> None:
     tqdm.write(printable(f"{place}: {message}"), file=sys.stderr)
-
-
-def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, InputError | OSError) else repr(error)
 
 
 class _Sent(NamedTuple):
@@ -80,7 +77,7 @@ class Replayer:
                 frame = self._read(entry)
             except Exception as error:  # whatever a parser makes of one frame's files
                 self._unsent.failed += 1
-                say(entry.id, f"error: {_describe(error)}")
+                say(entry.id, f"error: {describe(error)}")
                 self._bar.update()
             else:
                 yield _Sent(entry.id, digest_of(frame)), frame

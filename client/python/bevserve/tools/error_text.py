@@ -1,0 +1,11 @@
+"""What the tools print for an error."""
+
+from bevserve.errors import InputError, ServerError
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, InputError | ServerError | OSError):
+        return str(error)
+    return f"its data has a fault that bevtools does not know; please report this: {error!r}"
