@@ -1,15 +1,20 @@
 """Writes small logs of each kind."""
 
+import base64
 import json
+from functools import cache
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
+from mcap.writer import Writer as McapWriter
 from mcap_protobuf.writer import Writer as ProtobufWriter
-from mcap_ros1._vendor.genpy import dynamic
-from mcap_ros1.writer import Writer as Ros1Writer
-from mcap_ros2.writer import Writer as Ros2Writer
+from rosbags import rosbag1, rosbag2
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from scipy.spatial.transform import Rotation
+
+LATENCY = 10**9  # from a message's stamp to its log time
 
 
 def placed(pose):
@@ -50,32 +55,6 @@ def write_tables(root, rig, places, lidar_to_ego=None):
         (root / f"v1.0-mini/{name}.json").write_text(json.dumps(records, indent=0))
 
 
-def _definition(ros, top):
-    """The text of a ROS message type, with the types that it uses."""
-    types = {
-        "sensor_msgs/CompressedImage": "std_msgs/Header header\nstring format\nuint8[] data",
-        "sensor_msgs/CameraInfo": "std_msgs/Header header\nuint32 height\nuint32 width\n"
-        "string distortion_model\n"
-        "float64[] {}\nfloat64[9] {}\nfloat64[9] {}\nfloat64[12] {}".format(
-            *("DKRP" if ros == 1 else "dkrp")
-        ),
-        "tf2_msgs/TFMessage": "geometry_msgs/TransformStamped[] transforms",
-    }
-    parts = {
-        "geometry_msgs/TransformStamped": "std_msgs/Header header\nstring child_frame_id\n"
-        "geometry_msgs/Transform transform",
-        "geometry_msgs/Transform": "geometry_msgs/Vector3 translation\n"
-        "geometry_msgs/Quaternion rotation",
-        "geometry_msgs/Vector3": "float64 x\nfloat64 y\nfloat64 z",
-        "geometry_msgs/Quaternion": "float64 x\nfloat64 y\nfloat64 z\nfloat64 w",
-        "std_msgs/Header": ("uint32 seq\ntime" if ros == 1 else "builtin_interfaces/Time")
-        + " stamp\nstring frame_id",
-    }
-    return types[top] + "".join(
-        f"\n{'=' * 80}\nMSG: {name}\n{text}" for name, text in parts.items()
-    )
-
-
 def _link(pose):
     link = placed(pose)
     return {
@@ -84,130 +63,206 @@ def _link(pose):
     }
 
 
+_STAMPED = "builtin_interfaces/Time timestamp\nstring frame_id\n"
+_OTHER_TYPES = {
+    "tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms",
+    "foxglove_msgs/msg/CompressedImage": _STAMPED + "uint8[] data\nstring format",
+    "foxglove_msgs/msg/CompressedVideo": _STAMPED + "uint8[] data\nstring format",
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "std_msgs/Header header\nint32 width\n"
+    "int32 height\nstring encoding\nuint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data",
+}
+
+
+@cache
+def typestore(ros):
+    store = get_typestore(Stores.ROS1_NOETIC if ros == 1 else Stores.ROS2_HUMBLE)
+    for name, text in _OTHER_TYPES.items():
+        store.register(get_types_from_msg(text, name))
+    return store
+
+
+def _message(store, name, fields):
+    """Keys are in lower case. A field that is left out is zero."""
+    values = {}
+    for key, (kind, detail) in store.fielddefs[name][1]:
+        value = fields.get(key.lower())
+        if kind == Nodetype.NAME:
+            values[key] = _message(store, detail, value or {})
+        elif kind == Nodetype.BASE:
+            values[key] = value or ("" if detail[0] == "string" else 0)
+        elif detail[0][0] == Nodetype.NAME:
+            values[key] = [_message(store, detail[0][1], item) for item in value]
+        else:
+            values[key] = (
+                np.frombuffer(value, np.uint8) if key == "data" else np.array(value, float)
+            )
+    return store.types[name](**values)
+
+
 def _info(camera):
     projection = np.column_stack([camera.intrinsics, np.zeros(3)])
     matrices = {"k": camera.intrinsics, "r": np.eye(3), "p": projection, "d": np.zeros(5)}
     sizes = {"width": camera.width, "height": camera.height, "distortion_model": "plumb_bob"}
-    return sizes, {key: np.ravel(value).tolist() for key, value in matrices.items()}
+    return sizes | {key: np.ravel(value).tolist() for key, value in matrices.items()}
+
+
+def stamp(time):
+    return {"sec": time // 10**9, "nanosec": time % 10**9}
 
 
 class Ros2Log:
-    def __init__(self, file):
-        self.writer, self.schemas = Ros2Writer(file, chunk_size=1 << 14), {}
+    """An MCAP file, to be used in a `with`. A camera's name is also its frame and its namespace."""
 
-    def header(self, time, frame):
-        return {"stamp": {"sec": time // 10**9, "nanosec": time % 10**9}, "frame_id": frame}
+    ros = 2
+
+    def __init__(self, path, chunk_size=1 << 14, **options):
+        self.file, self.channels, self.latency = path.open("wb"), {}, LATENCY
+        self.writer = McapWriter(self.file, chunk_size=chunk_size, **options)
+        self.writer.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.writer.finish()
+        self.file.close()
+
+    def schema(self, kind):
+        """Its name, encoding and data."""
+        text, _ = typestore(self.ros).generate_msgdef(kind, ros_version=self.ros)
+        name = kind.replace("/msg/", "/") if self.ros == 1 else kind
+        return name, f"ros{self.ros}msg", text.encode()
+
+    def add_channel(self, kind, topic):
+        schema = self.writer.register_schema(*self.schema(kind))
+        return self.writer.register_channel(topic, "ros1" if self.ros == 1 else "cdr", schema)
+
+    def add_message(self, channel, log_time, data):
+        self.writer.add_message(channel, log_time, data, log_time)
+
+    def serialize(self, kind, fields):
+        store = typestore(self.ros)
+        serialize = store.serialize_ros1 if self.ros == 1 else store.serialize_cdr
+        return bytes(serialize(_message(store, kind, fields), kind))
 
     def write(self, kind, topic, time, fields):
-        if kind not in self.schemas:
-            self.schemas[kind] = self.writer.register_msgdef(
-                kind.replace("/", "/msg/"), _definition(2, kind)
-            )
-        self.writer.write_message(topic, self.schemas[kind], fields, log_time=time + 10**9)
+        if topic not in self.channels:
+            self.channels[topic] = self.add_channel(kind, topic)
+        self.add_message(self.channels[topic], time + self.latency, self.serialize(kind, fields))
 
-    def image(self, name, time, data):
-        fields = {"header": self.header(time, name), "format": "jpeg", "data": data}
-        self.write("sensor_msgs/CompressedImage", f"/{name}/image_raw/compressed", time, fields)
+    def header(self, time, frame):
+        return {"stamp": stamp(time), "frame_id": "/" + frame if self.ros == 1 else frame}
 
-    def info(self, camera, time):
-        sizes, matrices = _info(camera)
-        fields = {"header": self.header(time, camera.name), **sizes, **matrices}
-        self.write("sensor_msgs/CameraInfo", f"/{camera.name}/camera_info", time, fields)
+    def image(self, name, time, data, form="jpeg", topic="image_raw/compressed", frame=None):
+        fields = {"header": self.header(time, frame or name), "format": form, "data": data}
+        self.write("sensor_msgs/msg/CompressedImage", f"/{name}/{topic}", time, fields)
 
-    def tf(self, topic, time, child, parent, pose):
-        link = {
-            "header": self.header(time, parent),
-            "child_frame_id": child,
-            "transform": _link(pose),
-        }
-        self.write("tf2_msgs/TFMessage", topic, time, {"transforms": [link]})
+    def raw_image(self, name, time, topic="image_raw", **fields):
+        fields["header"] = self.header(time, name)
+        self.write("sensor_msgs/msg/Image", f"/{name}/{topic}", time, fields)
+
+    def video(self, name, time, data, codec):
+        fields = {"timestamp": stamp(time), "frame_id": name, "format": codec, "data": data}
+        self.write("foxglove_msgs/msg/CompressedVideo", f"/{name}/video", time, fields)
+
+    def ffmpeg_packet(self, name, time, data, codec):
+        fields = {"header": self.header(time, name), "encoding": codec, "data": data}
+        kind = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
+        self.write(kind, f"/{name}/image_raw/ffmpeg", time, fields)
+
+    def info(self, camera, time, frame=None, **changes):
+        fields = {"header": self.header(time, frame or camera.name), **_info(camera), **changes}
+        self.write("sensor_msgs/msg/CameraInfo", f"/{camera.name}/camera_info", time, fields)
+
+    def tf(self, topic, time, child, parent, pose, **changes):
+        link = {"header": self.header(time, parent), "child_frame_id": child}
+        link["transform"] = _link(pose) | changes
+        self.write("tf2_msgs/msg/TFMessage", topic, time, {"transforms": [link]})
+
+    def mount(self, camera, time=0):
+        """Writes its camera info and its static transform."""
+        self.info(camera, time)
+        self.tf("/tf_static", time, camera.name, "base_link", camera.camera_to_ego)
 
 
 class Ros1Log(Ros2Log):
-    def __init__(self, file):
-        self.writer, self.schemas = Ros1Writer(file, chunk_size=1 << 14), {}
+    ros = 1
 
-    def header(self, time, frame):
-        return {"stamp": {"secs": time // 10**9, "nsecs": time % 10**9}, "frame_id": "/" + frame}
+
+class Ros2Bag(Ros2Log):
+    """A rosbag2 folder."""
+
+    def __init__(self, path, storage="SQLITE3", compression="NONE"):
+        self.channels, self.latency = {}, LATENCY
+        self.writer = rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[storage])
+        mode = rosbag2.CompressionMode[compression]
+        self.writer.set_compression(mode, rosbag2.CompressionFormat.ZSTD)
+        self.writer.open()
+
+    def __exit__(self, *_):
+        self.writer.close()
+
+    def add_channel(self, kind, topic):
+        return self.writer.add_connection(topic, kind, typestore=typestore(self.ros))
+
+    def add_message(self, channel, log_time, data):
+        self.writer.write(channel, log_time, data)
+
+
+class Ros1Bag(Ros2Bag):
+    ros = 1
+
+    def __init__(self, path, compression=None, chunk_size=1 << 14):
+        self.channels, self.latency, self.writer = {}, LATENCY, rosbag1.Writer(path)
+        self.writer.chunk_threshold = chunk_size
+        if compression:
+            self.writer.set_compression(rosbag1.Writer.CompressionFormat[compression])
+        self.writer.open()
+
+
+class FoxgloveLog(Ros2Log):
+    """Foxglove's own schemas, in protobuf."""
+
+    def __init__(self, path):
+        self.file = path.open("wb")
+        self.writer = ProtobufWriter(self.file, chunk_size=1 << 14)
 
     def write(self, kind, topic, time, fields):
-        if kind not in self.schemas:
-            self.schemas[kind] = dynamic.generate_dynamic(kind, _definition(1, kind))
-        types = self.schemas[kind]
-
-        def fill(message, values):
-            for key, value in values.items():
-                if key == "transforms":
-                    value = [fill(types["geometry_msgs/TransformStamped"](), v) for v in value]
-                elif isinstance(value, dict):
-                    value = fill(getattr(message, key), value)
-                setattr(message, key.upper() if key in "dkrp" else key, value)
-            return message
-
-        self.writer.write_message(topic, fill(types[kind](), fields), log_time=time)
-
-
-def _foxglove_types():
-    file = descriptor_pb2.FileDescriptorProto(
-        name="foxglove.proto", package="foxglove", syntax="proto3"
-    )
-    file.dependency.append(timestamp_pb2.DESCRIPTOR.name)
-    stamp = ".google.protobuf.Timestamp timestamp,"
-    for name, fields in {
-        "Vector3": "double x,double y,double z",
-        "Quaternion": "double x,double y,double z,double w",
-        "CompressedImage": stamp + "string frame_id,bytes data",
-        "CameraCalibration": stamp + "string frame_id,fixed32 width,fixed32 height,"
-        "string distortion_model,double D,double K,double R,double P",
-        "FrameTransform": stamp + "string parent_frame_id,string child_frame_id,"
-        ".foxglove.Vector3 translation,.foxglove.Quaternion rotation",
-    }.items():
-        message = file.message_type.add(name=name)
-        for number, (kind, key) in enumerate(map(str.split, fields.split(",")), 1):
-            type_of = (
-                {"type": "TYPE_MESSAGE", "type_name": kind}
-                if "." in kind
-                else {"type": f"TYPE_{kind.upper()}"}
-            )
-            label = "LABEL_REPEATED" if key.isupper() else "LABEL_OPTIONAL"
-            message.field.add(name=key, number=number, label=label, **type_of)
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(timestamp_pb2.DESCRIPTOR.serialized_pb)
-    pool.Add(file)
-    return message_factory.GetMessageClassesForFiles([file.name], pool)
-
-
-class FoxgloveLog:
-    def __init__(self, file):
-        self.writer, self.types = ProtobufWriter(file, chunk_size=1 << 14), _foxglove_types()
-
-    def write(self, kind, topic, time, **fields):
-        stamp = {"seconds": time // 10**9, "nanos": time % 10**9}
-        self.writer.write_message(
-            topic, self.types[f"foxglove.{kind}"](timestamp=stamp, **fields), time
-        )
+        message = getattr(import_module(f"foxglove_schemas_protobuf.{kind}_pb2"), kind)(**fields)
+        message.timestamp.FromNanoseconds(time)
+        self.writer.write_message(topic, message, time)
 
     def image(self, name, time, data):
-        self.write(
-            "CompressedImage", f"/{name}/image_rect_compressed", time, frame_id=name, data=data
-        )
+        fields = {"frame_id": name, "data": data}
+        self.write("CompressedImage", f"/{name}/image_rect_compressed", time, fields)
+
+    def raw_image(self, name, time, **fields):
+        self.write("RawImage", f"/{name}/image", time, {"frame_id": name, **fields})
+
+    def video(self, name, time, data, codec):
+        fields = {"frame_id": name, "data": data, "format": codec}
+        self.write("CompressedVideo", f"/{name}/video", time, fields)
 
     def info(self, camera, time):
-        sizes, matrices = _info(camera)
-        fields = sizes | {key.upper(): value for key, value in matrices.items()}
-        self.write(
-            "CameraCalibration", f"/{camera.name}/camera_info", time, frame_id=camera.name, **fields
-        )
+        fields = {k.upper() if len(k) == 1 else k: value for k, value in _info(camera).items()}
+        fields["frame_id"] = camera.name
+        self.write("CameraCalibration", f"/{camera.name}/camera_info", time, fields)
 
     def tf(self, _topic, time, child, parent, pose):
-        self.write(
-            "FrameTransform",
-            "/tf",
-            time,
-            child_frame_id=child,
-            parent_frame_id=parent,
-            **_link(pose),
-        )
+        fields = {"child_frame_id": child, "parent_frame_id": parent, **_link(pose)}
+        self.write("FrameTransform", "/tf", time, fields)
+
+
+class FoxgloveJsonLog(FoxgloveLog):
+    __init__ = Ros2Log.__init__
+
+    def write(self, kind, topic, time, fields):
+        if topic not in self.channels:
+            schema = self.writer.register_schema(f"foxglove.{kind}", "jsonschema", b"{}")
+            self.channels[topic] = self.writer.register_channel(topic, "json", schema)
+        fields = fields | {"timestamp": {"sec": time // 10**9, "nsec": time % 10**9}}
+        text = json.dumps(fields, default=lambda data: base64.b64encode(data).decode())
+        self.add_message(self.channels[topic], time, text.encode())
 
 
 START, PERIOD, LAG = 1_700_000_000 * 10**9, 10**8, 2 * 10**7
@@ -220,13 +275,12 @@ def ego_pose(time):
     return pose
 
 
-def write_mcap(path, rig, picture, frames, kind=Ros2Log, lag=LAG):
+def write_bag(path, rig, picture, frames, kind=Ros2Log, lag=LAG):
     """picture(n, name) is a file, or None if it was lost. Each camera fires `lag` after the last.
 
     It is written camera by camera, with its calibration at the end, as a converter may leave it.
     """
-    with path.open("wb") as file:
-        log = kind(file)
+    with kind(path) as log:
         for index, camera in enumerate(rig.cameras):
             for n in range(frames):
                 if data := picture(n, camera.name):
@@ -240,4 +294,4 @@ def write_mcap(path, rig, picture, frames, kind=Ros2Log, lag=LAG):
         for camera in rig.cameras:
             log.info(camera, START + PERIOD)
             log.tf("/tf_static", 0, camera.name, "mast", np.linalg.inv(mast) @ camera.camera_to_ego)
-        log.writer.finish()
+    return path

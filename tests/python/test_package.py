@@ -72,7 +72,7 @@ def desk(tmp_path_factory, street):
     for name in ("first", "second"):
         shutil.copytree(street, folder / "drive" / name)
     rig = Rig.load(street / "rig.json")
-    logs.write_mcap(
+    logs.write_bag(
         folder / "drive.mcap",
         rig,
         lambda _, name: (street / f"{name}.jpg").read_bytes(),

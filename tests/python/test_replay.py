@@ -8,53 +8,21 @@ import numpy as np
 import pytest
 import yaml
 from grpc import StatusCode
-from mcap.reader import make_reader
 
-from bevserve import Camera, Client, EgoMotion, Rig
+from bevserve import Camera, Rig
 from bevserve._calls import stream_result
 from bevserve._wire import pb
 from bevserve.calibration import nuscenes
 from scripts.lib.server import ROOT
-from scripts.lib.street import camera_pose
 from tests.e2e import wire
-from tests.e2e.conftest import serve
 from tests.e2e.stage import until
 from tests.python import logs
-from tests.python.logs import LAG, PERIOD, START, ego_pose
 from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
+from tests.python.replaying import RIG, TOO_LARGE, grid_of, grids, motion, picture, replay, server
 
-VIEW = """encoder: colour, input_size: [24, 32], stride: 2, depth: [1, 9, 0.5],
-    grid: {x_range: [-8, 8, 0.5], y_range: [-8, 8, 0.5], z_range: [-3, 3, 6]}"""
-RIG = Rig(
-    [
-        Camera(name, 64, 48, [41, 0, 31, 0, 42, 25], camera_pose((0.71, 0.13, 1.4), yaw, 9, 1))
-        for name, yaw in (("front", 3), ("left", 71), ("right", -83))
-    ]
-)
+__all__ = ["grid_of", "replay", "server"]
+
 MOVED = Rig(RIG.cameras, [[1, 0, 0, 2], [0, 1, 0, 0], [0, 0, 1, 0]])
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    config = tmp_path_factory.mktemp("replay") / "models.yaml"
-    config.write_text(
-        f"models: [{{name: small, {VIEW}}}, {{name: named, cameras: {RIG.names}, {VIEW}}}]"
-    )
-    yield from serve("--backend", "cpu", "--config", config, "--max-message-mib", "16")
-
-
-@pytest.fixture(scope="module")
-def grid_of(server):
-    def grid(n, names=RIG.names, model="small", rig=RIG, **options):
-        return client.infer(model, rig, {name: picture(n, name) for name in names}, **options).array
-
-    with Client(server.target) as client:
-        yield grid
-
-
-def picture(n, name):
-    random = np.random.default_rng([n, *name.encode()])
-    return wire.encode(random.integers(0, 256, (48, 64, 3), np.uint8), "JPEG")
 
 
 def write_folder(folder, frames):
@@ -64,28 +32,6 @@ def write_folder(folder, frames):
             (folder / f"f{n}/{name}.jpg").write_bytes(picture(n, name))
     RIG.save(folder / "rig.json")
     return folder
-
-
-@pytest.fixture
-def replay(server, tmp_path):
-    def run(log, *flags, model="small"):
-        return bevtools(
-            "replay",
-            log,
-            "--out",
-            tmp_path / "out",
-            "--model",
-            model,
-            "--target",
-            server.target,
-            *flags,
-        )
-
-    return run
-
-
-def grids(tmp_path):
-    return {file.stem: np.load(file) for file in (tmp_path / "out/grid").iterdir()}
 
 
 def test_a_folder_in_shards(replay, grid_of, tmp_path):
@@ -154,7 +100,7 @@ def replace_with_link(sample, target):
     sample.symlink_to(target)
 
 
-NOT_NPY, TOO_LARGE = "not a whole .npy", "--max-message-mib allows 16777216"
+NOT_NPY = "not a whole .npy"
 LENS = {"model": "plumb_bob", "coefficients": [0] * (1 << 20)}
 BAD_SAMPLES = [
     (lambda s: write_tensors(s, npy("{'descr': '<f4', 'shape': (3,")), NOT_NPY),
@@ -224,7 +170,7 @@ def test_results_of_different_runs_are_never_mixed(replay, tmp_path):
     assert "begun with dtype None, not 'fp16'" in replay(log, "--dtype", "fp16").stderr
     assert "begun with model 'small'" in replay(log, model="named").stderr
     assert "begun with log 'log'" in replay(write_folder(tmp_path / "other", 1)).stderr
-    assert "--world-frame is for mcap" in replay(log, "--world-frame", "odom").stderr
+    assert "--world-frame is for a bag" in replay(log, "--world-frame", "odom").stderr
     (tmp_path / "out/replay.json").unlink()
     assert "files that no replay wrote" in replay(log).stderr
 
@@ -283,7 +229,7 @@ def test_corrected_calibration_is_replayed_from_every_kind_of_log(replay, tmp_pa
     corrected = Camera("front", 64, 48, [45, 0, 31, 0, 45, 25], RIG.cameras[0].camera_to_ego)
     for name, write in {
         "set": lambda rig: write_data_set(tmp_path / "set", 2, rig),
-        "a.mcap": lambda rig: logs.write_mcap(tmp_path / "a.mcap", rig, picture, 2),
+        "a.mcap": lambda rig: logs.write_bag(tmp_path / "a.mcap", rig, picture, 2),
     }.items():
         assert "2 frames written" in replay_with(RIG.cameras[0], name, write)
         assert "2 already there" in replay_with(RIG.cameras[0], name, write)
@@ -349,13 +295,6 @@ def test_it_resumes_after_a_kill(replay, server, grid_of, tmp_path):
     assert not list((tmp_path / "out").glob(".partial*"))
 
 
-def motion(n):
-    time = START + n * PERIOD
-    return EgoMotion(
-        ego_pose(time), {name: ego_pose(time + i * LAG) for i, name in enumerate(RIG.names)}
-    )
-
-
 def write_data_set(root, frames, rig=RIG):
     places = [
         motion(n).ego_to_world | {"LIDAR_TOP": motion(n).reference_to_world} for n in range(frames)
@@ -377,6 +316,7 @@ def test_no_nuscenes_sample_ends_the_replay(replay, tmp_path):
     note, *errors = done.stderr.splitlines()
     assert note.startswith("note: using --reference LIDAR_TOP")
     assert {line.split(": error: ")[0] for line in errors} == set(changes)
+    assert not [line for line in errors if "Error(" in line or "Errno" in line]
     table.write_text(json.dumps([*records, records[0] | {"sample_token": None}]))
     assert "sample_token is None" in replay(tmp_path / "set").stderr
 
@@ -388,105 +328,6 @@ def test_a_nuscenes_data_set(replay, grid_of, tmp_path, monkeypatch):
         grids(tmp_path), {f"s{n}": grid_of(0, ego_motion=motion(n)) for n in range(3)}
     )
     assert not np.array_equal(grids(tmp_path)["s0"], grid_of(0))
-
-
-@pytest.mark.parametrize("kind", [logs.Ros2Log, logs.Ros1Log, logs.FoxgloveLog])
-def test_an_mcap_log(replay, grid_of, tmp_path, kind):
-    logs.write_mcap(tmp_path / "a.mcap", RIG, picture, 6, kind)
-    done = replay(tmp_path / "a.mcap", "--world-frame", "odom")
-    assert (done.returncode, done.stderr) == (0, "")
-    wanted = {str(START + n * PERIOD): grid_of(n, ego_motion=motion(n)) for n in range(6)}
-    np.testing.assert_equal(grids(tmp_path), wanted)
-
-
-@pytest.fixture
-def lossy(tmp_path):
-    """The left camera lost its third image."""
-    logs.write_mcap(
-        tmp_path / "a.mcap", RIG, lambda *key: None if key == (2, "left") else picture(*key), 5
-    )
-    return tmp_path / "a.mcap"
-
-
-def test_a_lost_image_is_never_replaced_by_its_neighbour(replay, lossy, tmp_path):
-    done = replay(lossy, "--tolerance-ms", "500")
-    assert "1 frames lack a camera" in done.stderr
-    assert "2 of 14 images are in no frame" in done.stderr
-    assert sorted(grids(tmp_path)) == [str(START + n * PERIOD) for n in (0, 1, 3, 4)]
-
-
-def test_a_model_that_names_its_cameras_goes_without(replay, lossy, grid_of, tmp_path):
-    assert "1 warnings of missing_camera" in replay(lossy, model="named").stdout
-    wanted = grid_of(2, ["front", "right"], "named")
-    np.testing.assert_equal(grids(tmp_path)[str(START + 2 * PERIOD)], wanted)
-
-
-def test_what_is_wrong_with_an_mcap_log_is_named(replay, lossy, tmp_path):
-    assert "holds no frames" in replay(lossy, "--tolerance-ms", "30").stderr
-    assert "did you mean 'base_link'" in replay(lossy, "--ego-frame", "baselink").stderr
-    assert (
-        "did you mean '/left/image_raw/compressed'"
-        in replay(lossy, "--camera", "a=/left/image/compressed").stderr
-    )
-    whole = lossy.read_bytes()
-    lossy.write_bytes(whole[:5000] + bytes(99) + whole[5099:])
-    assert "it is damaged where a topic is declared" in replay(lossy).stderr
-    lossy.write_bytes(b"#ROSBAG V2.0")
-    assert "not an MCAP file" in replay(lossy).stderr
-    lossy.write_bytes(whole[:9000])
-    assert "it has no" in replay(lossy).stderr
-    lossy.write_bytes(whole[:-300])
-    done = replay(lossy, "--camera", "eye=/right/image_raw/compressed")
-    assert ("cut short" in done.stderr, len(grids(tmp_path))) == (True, 5)
-
-
-class FaultyLog(logs.Ros2Log):
-    """Frame 1 has an image that cannot be decoded, and frame 0 a camera info of zeros."""
-
-    def image(self, name, time, data):
-        if (name, time) == ("front", START + PERIOD):
-            (channel,) = self.writer._channel_ids.values()
-            self.writer._writer.add_message(channel, time, b"\0\1\0\0\7", time)
-        else:
-            super().image(name, time, data)
-
-    def info(self, camera, time):
-        super().info(Camera(camera.name, 64, 48, np.zeros((3, 3)), np.eye(4)), START)
-        super().info(camera, time)
-
-
-def test_no_mcap_message_ends_the_replay(replay, grid_of, tmp_path):
-    def pictures(*key):
-        return picture(*key) + bytes(16 << 20 if key == (2, "left") else 0)
-
-    logs.write_mcap(tmp_path / "a.mcap", RIG, pictures, 4, FaultyLog)
-    done = replay(tmp_path / "a.mcap")
-    assert "not calibrated" in done.stderr
-    assert f"compressed is damaged at log time {START + PERIOD}" in done.stderr
-    assert TOO_LARGE in done.stderr
-    assert done.returncode == 1
-    np.testing.assert_equal(grids(tmp_path), {str(START + 3 * PERIOD): grid_of(3)})
-
-
-@pytest.mark.parametrize("length", [None, 1 << 20, 1 << 60])
-def test_an_mcap_log_is_read_as_far_as_damage_allows(replay, grid_of, tmp_path, length):
-    """The damage is in a chunk's data, or else gives a later record this length."""
-    path = tmp_path / "a.mcap"
-    logs.write_mcap(path, RIG, picture, 20)
-    with path.open("r+b") as file:
-        chunks = make_reader(file).get_summary().chunk_indexes
-        if length is None:
-            file.seek(chunks[1].chunk_start_offset + 1000)
-        else:
-            file.seek(chunks[-1].chunk_start_offset + chunks[-1].chunk_length + 1)
-        file.write((length or 0).to_bytes(8, "little"))
-    done = replay(path)
-    assert (done.returncode, "it is damaged" in done.stderr) == (1, True)
-    assert done.stdout.endswith("0 failed\n1 damaged parts of the log were left out\n")
-    found = {(int(time) - START) // PERIOD: grid for time, grid in grids(tmp_path).items()}
-    assert {0, 19} <= set(found)
-    assert (len(found) < 20) == (length is None)
-    np.testing.assert_equal(found, {n: grid_of(n) for n in found})
 
 
 def test_the_pods_of_the_example_job_share_a_log_between_them(server, tmp_path):

@@ -145,7 +145,7 @@ def test_a_mended_frame_redoes_the_rest_of_its_scene(command, data_set, tmp_path
 
 def test_an_mcap_log_is_one_scene(command, tmp_path):
     log = tmp_path / "a.mcap"
-    logs.write_mcap(log, RIG, picture, 6)
+    logs.write_bag(log, RIG, picture, 6)
     assert "give --world-frame" in bevtools(*command(log)).stderr
     wanted = unbroken(command, tmp_path, log, "--world-frame", "odom")
     bevtools(*command(log, "--world-frame", "odom"))

@@ -16,7 +16,7 @@ from bevserve.rig import Rig
 from bevserve.sample import read_sample
 
 
-def _natural(name: str) -> bytes:
+def natural_key(name: str) -> bytes:
     """Sorts frame9 before frame10."""
     return os.fsencode(re.sub(r"\d+", lambda digits: digits[0].zfill(32), name))
 
@@ -50,7 +50,7 @@ class FolderLog:
         self._db.execute("CREATE TABLE samples(place, name)")
         with os.scandir(folder) as listing:
             names = (entry.name for entry in listing if _is_sample(entry))
-            rows = ((_natural(name), os.fsencode(name)) for name in names)
+            rows = ((natural_key(name), os.fsencode(name)) for name in names)
             self._db.executemany("INSERT INTO samples VALUES (?, ?)", rows)
 
     def __len__(self) -> int:

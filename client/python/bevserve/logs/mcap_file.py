@@ -1,80 +1,36 @@
-"""The messages of an MCAP file that describe cameras, from ROS 1, ROS 2 or Foxglove's schemas."""
+"""The records of an MCAP file."""
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from mcap import records
 from mcap.exceptions import EndOfFile
-from mcap.records import Channel, Chunk, McapRecord, Message, Schema
+from mcap.reader import FOOTER_SIZE
 from mcap.stream_reader import StreamReader, breakup_chunk
 from mcap.writer import MCAP0_MAGIC
-from mcap_protobuf.decoder import DecoderFactory as ProtobufDecoders
-from mcap_ros1.decoder import DecoderFactory as Ros1Decoders
-from mcap_ros2.decoder import DecoderFactory as Ros2Decoders
 
 from bevserve.errors import InputError
-
-_KINDS = {
-    "CompressedImage": "image",
-    "CameraInfo": "info",
-    "CameraCalibration": "info",
-    "TFMessage": "tf",
-    "tfMessage": "tf",
-    "FrameTransform": "tf",
-    "FrameTransforms": "tf",
-}
+from bevserve.logs.storage import CACHED_CHUNKS, Address, Channel, Record, Report
 
 
-class Item(NamedTuple):
-    kind: str  # "image", "info" or "tf"
-    topic: str
-    log_time: int
-    place: tuple[int, int]  # its record's offset in the file, and its index within that
-    decode: Callable[[], Any]  # gives the message
+def _records_from(file: BufferedReader, offset: int) -> Iterator[records.McapRecord]:
+    file.seek(offset)
+    return StreamReader(file, skip_magic=True, emit_chunks=True).records
 
 
-def stamp_of(message: Any) -> int:
-    """In nanoseconds."""
-    if hasattr(message, "timestamp"):
-        return int(message.timestamp.ToNanoseconds())
-    stamp = message.header.stamp
-    parts = (stamp.sec, stamp.nanosec) if hasattr(stamp, "sec") else (stamp.secs, stamp.nsecs)
-    return int(parts[0] * 10**9 + parts[1])
+def _contents(record: records.McapRecord) -> list[records.McapRecord]:
+    if isinstance(record, records.Chunk):
+        return breakup_chunk(record, validate_crc=True)
+    return [record]
 
 
-def frame_of(message: Any) -> str:
-    return str(getattr(message, "header", message).frame_id).lstrip("/")
-
-
-def info_of(message: Any) -> dict[str, Any]:
-    """As calibration.ros.from_info() takes it."""
-    info = {k: list(getattr(message, k if hasattr(message, k) else k.upper())) for k in "kdrp"}
-    for key in ("width", "height", "distortion_model", "binning_x", "binning_y"):
-        if hasattr(message, key):
-            info[key] = getattr(message, key)
-    if region := getattr(message, "roi", None):
-        return info | {
-            "roi": {k: getattr(region, k) for k in ("x_offset", "y_offset", "width", "height")}
-        }
-    return info
-
-
-def links_of(message: Any) -> Iterator[tuple[str, str, int, list[float]]]:
-    """For each transform: the child frame, its parent, the time, and x, y, z, qx, qy, qz, qw."""
-    for link in getattr(message, "transforms", [message]):
-        parent = link.parent_frame_id if hasattr(link, "parent_frame_id") else frame_of(link)
-        at, turn = (
-            getattr(getattr(link, "transform", link), k) for k in ("translation", "rotation")
-        )
-        numbers = [at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w]
-        yield link.child_frame_id.lstrip("/"), parent.lstrip("/"), stamp_of(link), numbers
-
-
-def _contents(record: McapRecord) -> list[McapRecord]:
-    return breakup_chunk(record, validate_crc=True) if isinstance(record, Chunk) else [record]
+def _contents_at(path: Path, offset: int) -> list[records.McapRecord]:
+    with path.open("rb") as file:
+        return _contents(next(_records_from(file, offset)))
 
 
 def _ends_with_magic(file: BufferedReader) -> bool:
@@ -85,90 +41,91 @@ def _ends_with_magic(file: BufferedReader) -> bool:
 class McapFile:
     """Reads from the front, and not by the summary, which grows with the log and may be missing.
 
-    `report_damage` hears of each part that cannot be read, and is left out.
+    An address is a record's offset in the file, and the message's index within that record.
     """
 
-    def __init__(self, path: Path, report_damage: Callable[[str], object]) -> None:
-        self.path, self._report_damage = path, report_damage
+    def __init__(self, path: Path) -> None:
         self.cut_short = False
-        self._schemas: dict[int, Schema] = {}
-        self._channels: dict[int, tuple[str, str, Callable[[bytes], Any]]] = {}
-        self._declared: set[int] = set()  # all channels, including those that are not read
-        self._lost_chunk = False
-        self._decoders = Ros2Decoders(), Ros1Decoders(), ProtobufDecoders()
-        self._recent_contents = lru_cache(8)(self._contents_at)
+        self._path, self._size = path, path.stat().st_size
+        self._schemas: dict[int, records.Schema] = {}
+        self._channels: dict[int, Channel] = {}
+        self._lost_chunk: int | None = None  # the offset of the first
+        self._recent_contents = lru_cache(CACHED_CHUNKS)(partial(_contents_at, path))
 
-    def _require_declared(self, declared: bool) -> None:
+    def _declare(self, record: records.McapRecord) -> None:
+        if isinstance(record, records.Schema):
+            self._schemas[record.id] = record
+        elif isinstance(record, records.Channel):
+            channel = Channel(record.topic, "", record.message_encoding)
+            if schema := self._schemas.get(record.schema_id):
+                self._channels[record.id] = channel._replace(
+                    type=schema.name, definition=schema.data, definition_encoding=schema.encoding
+                )
+            elif not record.schema_id:
+                self._channels[record.id] = channel
+
+    def _declare_from_summary(self) -> None:
+        """The summary, if it is sound, repeats the declarations that a lost chunk held."""
+        with self._path.open("rb") as file, suppress(Exception):
+            footer = next(_records_from(file, self._size - FOOTER_SIZE - len(MCAP0_MAGIC)))
+            if isinstance(footer, records.Footer) and footer.summary_start:
+                for record in _records_from(file, footer.summary_start):
+                    self._declare(record)
+
+    def _channel_of(self, message: records.Message) -> Channel:
         """A topic whose declaration was lost may be a camera, which every frame would then lack."""
-        if self._lost_chunk and not declared:
-            raise InputError("it is damaged where a topic is declared")
+        if message.channel_id not in self._channels:
+            self._declare_from_summary()
+        if message.channel_id not in self._channels:
+            lost = self._lost_chunk
+            why = "is missing" if lost is None else f"was in the unreadable chunk at byte {lost}"
+            raise InputError(
+                f"the declaration of channel {message.channel_id} {why}, so its topic is unknown; "
+                "`mcap recover` writes a copy without that channel"
+            )
+        return self._channels[message.channel_id]
 
-    def _add_channel(self, channel: Channel) -> None:
-        self._declared.add(channel.id)
-        schema = self._schemas.get(channel.schema_id)
-        self._require_declared(schema is not None or not channel.schema_id)
-        kind = schema and _KINDS.get(schema.name.replace(".", "/").rpartition("/")[2])
-        if not kind:
-            return
-        for decoders in self._decoders:
-            if decode := decoders.decoder_for(channel.message_encoding, schema):
-                self._channels[channel.id] = kind, channel.topic, decode
-                return
-        raise InputError(
-            f"{channel.topic!r} is in {channel.message_encoding!r}, not ROS or protobuf"
-        )
-
-    def _items(self, records: list[McapRecord], offset: int) -> Iterator[Item]:
-        for index, record in enumerate(records):
-            if isinstance(record, Schema):
-                self._schemas[record.id] = record
-            elif isinstance(record, Channel):
-                self._add_channel(record)
-            elif isinstance(record, Message):
-                self._require_declared(record.channel_id in self._declared)
-                if record.channel_id in self._channels:
-                    kind, topic, decode = self._channels[record.channel_id]
-                    place = offset, index
-                    yield Item(kind, topic, record.log_time, place, partial(decode, record.data))
-
-    def _unpack(self, record: McapRecord, offset: int, file: BufferedReader) -> list[McapRecord]:
+    def _unpack(
+        self, record: records.McapRecord, offset: int, file: BufferedReader, report_damage: Report
+    ) -> list[records.McapRecord]:
         try:
             return _contents(record)
-        except Exception as error:  # each codec has errors of its own
+        except Exception:  # each codec has errors of its own
             # A record that the file's end cuts off is read short, not refused.
             if not file.peek(1):
                 raise EndOfFile from None
-            self._lost_chunk = True
-            self._report_damage(f"it is damaged in the chunk at byte {offset}: {error!r}")
+            self._lost_chunk = self._lost_chunk or offset
+            report_damage(f"the chunk at byte {offset} does not decompress, or fails its checksum")
             return []
 
-    def scan(self) -> Iterator[Item]:
-        offset = 0
-        with self.path.open("rb") as file:
+    def scan(self, wanted: Callable[[Channel], bool], report_damage: Report) -> Iterator[Record]:
+        offset = len(MCAP0_MAGIC)
+        with self._path.open("rb") as file:
             try:
-                for record in StreamReader(file, emit_chunks=True).records:
-                    if isinstance(record, Message) and not file.peek(1):
+                for outer in _records_from(file, offset):
+                    if isinstance(outer, records.Message) and not file.peek(1):
                         raise EndOfFile  # it may have been read short
-                    yield from self._items(self._unpack(record, offset, file), offset)
+                    for index, record in enumerate(
+                        self._unpack(outer, offset, file, report_damage)
+                    ):
+                        if not isinstance(record, records.Message):
+                            self._declare(record)
+                        elif wanted(channel := self._channel_of(record)):
+                            yield Record(channel, record.log_time, (offset, index), record.data)
                     offset = file.tell()
             except (InputError, OSError):
                 raise
-            except Exception as error:  # the next record cannot be found
-                if offset == 0:
-                    raise InputError(
-                        "it is not an MCAP file; `mcap convert` makes one from a bag"
-                    ) from None
+            except Exception:  # the next record cannot be found
                 # A damaged length can also run into the end, of a file that is complete.
                 self.cut_short = not file.peek(1) and not _ends_with_magic(file)
                 if not self.cut_short:
-                    self._report_damage(f"it is damaged from byte {offset} on: {error!r}")
+                    report_damage(f"the record at byte {offset} is malformed, and hides the rest")
 
-    def _contents_at(self, offset: int) -> list[McapRecord]:
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            return _contents(next(StreamReader(file, skip_magic=True, emit_chunks=True).records))
+    def read(self, address: Address) -> bytes:
+        offset, index = address
+        message = self._recent_contents(offset)[index]
+        assert isinstance(message, records.Message)
+        return message.data
 
-    def message_at(self, offset: int, index: int) -> Any:
-        """One that scan() gave."""
-        record: Any = self._recent_contents(offset)[index]
-        return self._channels[record.channel_id][2](record.data)
+    def share_before(self, address: Address) -> float:
+        return address[0] / self._size

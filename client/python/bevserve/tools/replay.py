@@ -1,9 +1,10 @@
-"""Run a folder of samples, a nuScenes-schema data set or an MCAP log through a model."""
+"""Run a folder of samples, a nuScenes-schema data set, a bag or video files through a model."""
 
 import argparse
 import re
 import sys
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from bevserve import Client, Model
 from bevserve._text import read_text
 from bevserve.errors import InputError, unknown, within
 from bevserve.logs.folder import FolderLog
+from bevserve.logs.kinds import kind_of
 from bevserve.logs.lidar import bevfusion_bounds
 from bevserve.logs.log import Log
 from bevserve.logs.nuscenes import NuscenesLog, NuscenesOptions
-from bevserve.tools import flags, summaries
+from bevserve.tools import flags, recording_flags, rig_diagnosis, summaries
 from bevserve.tools.frame_reader import read_frame
 from bevserve.tools.replayer import Replayer, TemporalReplayer, say
 from bevserve.tools.results_folder import ResultsFolder
@@ -26,10 +28,18 @@ from bevserve.tools.results_folder import ResultsFolder
 _LOG_FLAGS = {
     "folder": (),
     "nuscenes": ("cameras", "reference", "lidar_grid"),
-    "mcap": ("camera", "tolerance_ms", "ego_frame", "world_frame", "images"),
+    "recording": ("camera", "tolerance_ms", "ego_frame", "world_frame", "images"),
 }
 # These also belong to one kind of log, but replay.json need not have them.
-_OTHER_FLAGS = {"nuscenes": ("code_base", "scenes", "nuscenes_results"), "mcap": ("lens",)}
+_OTHER_FLAGS = {
+    "nuscenes": ("code_base", "scenes", "nuscenes_results"),
+    "recording": ("lens", "rig", "axes", "clock_offset", "bit_depth", "yuv_matrix", "full_range"),
+}
+_KIND_NAMES = {
+    "folder": "a folder of samples",
+    "nuscenes": "a nuScenes-schema data set",
+    "recording": "a bag or video files",
+}
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -40,16 +50,8 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _kind_of(path: Path) -> str:
-    if not path.is_dir():
-        return "mcap"
-    if (path / "metadata.yaml").exists():
-        raise InputError(f"{str(path)!r} is a ROS 2 bag's folder; give the .mcap file in it")
-    tables = (path / "sample_data.json").exists() or any(
-        (folder / "sample_data.json").exists()
-        for pattern in ("v1*", "*data")
-        for folder in path.glob(pattern)
-    )
-    return "nuscenes" if tables else "folder"
+    kind = kind_of(path)
+    return "recording" if kind in ("bag", "videos") else kind
 
 
 class _Damage:
@@ -63,27 +65,30 @@ class _Damage:
         say(self._log, f"error: {message}")
 
 
-def _open_mcap(args: argparse.Namespace, model: Model, damage: _Damage) -> Log:
-    from bevserve.logs.mcap import McapLog, McapOptions  # needs an extra
+def _open_recording(args: argparse.Namespace, model: Model, damage: _Damage) -> Log:
+    # These need an extra.
+    from bevserve.logs.cameras import CameraChooser
+    from bevserve.logs.recorded import RecordedLog
 
     if model.history and not args.world_frame:
         raise InputError(f"{model.name} has history, and needs ego motion; give --world-frame")
     if model.takes_points:
-        raise InputError(f"{model.name} takes lidar points, which are not read from an MCAP log")
-    options = McapOptions(
-        flags.by_name(args.camera, "NAME=TOPIC"),
-        args.tolerance_ms,
-        args.ego_frame,
-        args.world_frame,
-        args.images,
-        allow_missing=bool(model.cameras) and not model.strict_cameras,
-        lens=args.lens,
-    )
-    size = args.log.stat().st_size
-    with tqdm(
-        desc="indexing", total=size, unit="B", unit_scale=True, leave=False, disable=None
-    ) as bar:
-        return McapLog(args.log, options, damage.report, lambda offset: bar.update(offset - bar.n))
+        raise InputError(
+            f"{model.name} takes lidar points, which are not read from a bag or video files; give "
+            "a nuScenes-schema data set, or samples with points.npy"
+        )
+    allow_missing = bool(model.cameras) and not model.strict_cameras
+    options = replace(recording_flags.options_from(args), allow_missing=allow_missing)
+    recording = recording_flags.open_recording(args.log, options, damage.report)
+    recording_flags.print_notes(recording.notes)
+    chooser = CameraChooser(recording, options)
+    with within(args.log):
+        sources = chooser.choose()
+        recording_flags.print_notes(chooser.notes)
+        log = RecordedLog(recording, sources, options)
+        if log.faults:
+            raise InputError(log.faults[0])
+    return log
 
 
 def _open_nuscenes(args: argparse.Namespace, model: Model) -> Log:
@@ -107,7 +112,10 @@ def _check_flags(kind: str, args: argparse.Namespace) -> None:
         for flag in _LOG_FLAGS[other] + _OTHER_FLAGS.get(other, ()):
             if getattr(args, flag) != args.default_of(flag):
                 name = "for" if flag == "code_base" else flag.replace("_", "-")
-                raise InputError(f"--{name} is for {other}, and this is {kind}")
+                raise InputError(
+                    f"--{name} is for {_KIND_NAMES[other]}, and this is {_KIND_NAMES[kind]}; "
+                    "leave it out"
+                )
 
 
 def _open(
@@ -115,12 +123,12 @@ def _open(
 ) -> Log:
     if kind == "nuscenes":
         return _open_nuscenes(args, model)
-    if kind == "mcap":
-        return _open_mcap(args, model, damage)
+    if kind == "recording":
+        return _open_recording(args, model, damage)
     if model.history:
         raise InputError(
             f"{model.name} has history, and a folder of samples has no ego motion; "
-            "give a nuScenes-schema data set or an MCAP log"
+            "give a nuScenes-schema data set, or a bag with tf"
         )
     return FolderLog(args.log, model, message_bytes)
 
@@ -133,10 +141,11 @@ def _replay(args: argparse.Namespace, client: Client) -> None:
     summaries.check_flags(args)
     message_bytes, damage = client.limits().message_bytes, _Damage(args.log)
     log = _open(kind, args, model, message_bytes, damage)
-    for note in log.notes:
-        print(f"note: {note}", file=sys.stderr)
+    recording_flags.print_notes(log.notes)
     if not len(log):
         raise InputError(f"{str(args.log)!r} holds no frames; one sample goes to `bevctl infer`")
+    is_from_bag = kind_of(args.log) == "bag" and not args.rig
+    problems = rig_diagnosis.diagnose(client, log, is_from_bag)
     settings: dict[str, Any] = {"model": model.name, "model_hash": model.hash}
     settings |= {key: getattr(args, key) for key in ("dtype", "channels_last", *_LOG_FLAGS[kind])}
     if args.lens:  # so that a folder from before this flag still matches
@@ -159,6 +168,8 @@ def _replay(args: argparse.Namespace, client: Client) -> None:
         for result in client.stream(model.name, frames, window=args.window, **options):
             replayer.record(result)
     replayer.print_summary()
+    if problems:
+        print(f"the calibration looks wrong ({', '.join(problems)}); see the warnings above")
     if damage.count:
         print(f"{damage.count} damaged parts of the log were left out")
     summaries.write(args, log, folder, model)
@@ -174,7 +185,11 @@ def _run(args: argparse.Namespace) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run, default_of=parser.get_default)
     add = parser.add_argument
-    add("log", type=Path, help="a folder of samples, a data set's folder, or an .mcap file")
+    add(
+        "log",
+        type=Path,
+        help=f"a folder of samples, a data set's folder, {recording_flags.LOG_HELP}",
+    )
     add("--out", type=Path, required=True, help="gets OUTPUT/ID.npy; run again to resume")
     flags.add_server(parser, retries=30)
     add("--outputs", type=flags.names, default=["grid"], metavar="A,B", help="the default is grid")
@@ -198,22 +213,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scenes", type=Path, metavar="FILE", help="just the scenes that it names, as of a split"
     )
     flags.add_reference(tables)
-
-    mcap = parser.add_argument_group("for an MCAP log")
-    mcap.add_argument(
-        "--camera",
-        action="append",
-        default=[],
-        metavar="NAME=TOPIC",
-        help="once for each, of which the first sets the frames' times; the default is all",
-    )
-    mcap.add_argument(
-        "--tolerance-ms",
-        type=float,
-        default=50,
-        help="between a frame's images; default %(default)s",
-    )
-    mcap.add_argument("--ego-frame", default="base_link", help="in tf; default %(default)s")
-    mcap.add_argument("--world-frame", help="such as odom, to make up for motion between exposures")
-    flags.add_images(mcap)
-    flags.add_lens(mcap)
+    recording_flags.add_arguments(parser)

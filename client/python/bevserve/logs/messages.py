@@ -1,0 +1,79 @@
+"""The fields of the messages that describe cameras, in ROS's schemas and in Foxglove's."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from bevserve.logs.picture import Picture
+from bevserve.logs.transforms import Link
+
+Role = Literal["image", "info", "tf"]
+
+_ROLES: dict[str, Role] = {
+    "Image": "image",
+    "RawImage": "image",
+    "CompressedImage": "image",
+    "CompressedVideo": "image",
+    "FFMPEGPacket": "image",
+    "CameraInfo": "info",
+    "CameraCalibration": "info",
+    "TFMessage": "tf",
+    "tfMessage": "tf",
+    "FrameTransform": "tf",
+    "FrameTransforms": "tf",
+}
+
+
+def role_of(type_name: str) -> Role | None:
+    return _ROLES.get(type_name.replace(".", "/").rpartition("/")[2])
+
+
+def _field(message: Any, *spellings: str) -> Any:
+    return getattr(message, next((s for s in spellings if hasattr(message, s)), spellings[0]))
+
+
+def stamp_of(message: Any) -> int:
+    """In nanoseconds."""
+    stamp = message.header.stamp if hasattr(message, "header") else message.timestamp
+    seconds, rest = _field(stamp, "sec", "seconds"), _field(stamp, "nanosec", "nanos", "nsec")
+    return int(seconds) * 10**9 + int(rest)
+
+
+def frame_of(message: Any) -> str:
+    return str(getattr(message, "header", message).frame_id).lstrip("/")
+
+
+def info_of(message: Any) -> dict[str, Any]:
+    """As calibration.ros.from_info() takes it. ROS 1 and Foxglove spell K in upper case."""
+    info = {k: np.asarray(_field(message, k, k.upper()), float).tolist() for k in "kdrp"}
+    info |= {"width": message.width, "height": message.height}
+    for key in ("distortion_model", "binning_x", "binning_y"):
+        if hasattr(message, key):
+            info[key] = getattr(message, key)
+    if region := getattr(message, "roi", None):
+        info["roi"] = {k: getattr(region, k) for k in ("x_offset", "y_offset", "width", "height")}
+    return info
+
+
+def links_of(message: Any) -> Iterator[tuple[str, int, Link]]:
+    """Each transform, after its child frame and its stamp."""
+    for link in getattr(message, "transforms", [message]):
+        parent = link.parent_frame_id if hasattr(link, "parent_frame_id") else frame_of(link)
+        transform = getattr(link, "transform", link)
+        at, turn = transform.translation, transform.rotation
+        numbers = at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w
+        yield link.child_frame_id.lstrip("/"), stamp_of(link), Link(parent.lstrip("/"), numbers)
+
+
+def picture_of(message: Any) -> Picture:
+    data = message.data
+    data = memoryview(base64.b64decode(data) if isinstance(data, str) else data).cast("B")
+    if hasattr(message, "step"):
+        size, big_endian = (message.width, message.height), getattr(message, "is_bigendian", False)
+        return Picture(message.encoding, data, size, message.step, bool(big_endian))
+    # ffmpeg_image_transport has its codec in `encoding`.
+    return Picture(
+        message.encoding if hasattr(message, "pts") else getattr(message, "format", ""), data
+    )

@@ -1,0 +1,49 @@
+"""Encodes pictures as H.264 or H.265."""
+
+from fractions import Fraction
+
+import av
+
+RATE, KEY_INTERVAL = 10, 5
+
+
+def _configure(encoder, size, b_frames, colorspace=2, color_range=0, pix_fmt="yuv420p"):
+    """The last three are FFmpeg's, and by default the stream does not say what its colours are."""
+    encoder.width, encoder.height = size
+    encoder.pix_fmt, encoder.time_base, encoder.framerate = pix_fmt, Fraction(1, RATE), RATE
+    encoder.colorspace, encoder.color_range = colorspace, color_range
+    encoder.thread_count = 1
+    settings = f"keyint={KEY_INTERVAL}:scenecut=0:open-gop=0:b-adapt=0:bframes={b_frames}:qp=8"
+    if encoder.name == "libx264":
+        encoder.options = {"x264-params": settings}
+    else:
+        encoder.options = {"x265-params": f"{settings}:log-level=none:pools=none"}
+
+
+def _frames(pictures, encoder):
+    for n, pixels in enumerate(pictures):
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+            format=encoder.pix_fmt,
+            dst_colorspace="itu709" if encoder.colorspace == 1 else "itu601",
+            dst_color_range="JPEG" if encoder.color_range == 2 else "MPEG",
+        )
+        frame.pts, frame.time_base = n, Fraction(1, RATE)
+        yield frame
+    yield None
+
+
+def encode(pictures, name, b_frames=0, **colours):
+    """Each packet in the order of decoding, after the number of its picture."""
+    encoder = av.CodecContext.create(name, "w")
+    _configure(encoder, pictures[0].shape[1::-1], b_frames, **colours)
+    return [
+        (p.pts, bytes(p)) for frame in _frames(pictures, encoder) for p in encoder.encode(frame)
+    ]
+
+
+def write_file(path, pictures, name, b_frames=2):
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(name, RATE)
+        _configure(stream.codec_context, pictures[0].shape[1::-1], b_frames)
+        for frame in _frames(pictures, stream.codec_context):
+            file.mux(stream.encode(frame))
