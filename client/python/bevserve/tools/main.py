@@ -1,19 +1,27 @@
-"""Imports calibration, compares a server with your own code, and replays logs."""
+"""Imports calibration, compares a server with your own code, and inspects and replays logs."""
 
 import argparse
 import sys
 
 from bevserve.errors import InputError, ServerError, printable
-from bevserve.tools import compare, importing, perf_input, replay
+from bevserve.tools import compare, importing, inspect_log, perf_input, replay
+from bevserve.tools.error_text import describe
 
 # The package's extras, by the first word of the modules that they bring.
-_EXTRAS = {"foxglove": "mcap", "mcap": "mcap", "pyarrow": "av2"}
+_EXTRAS = dict.fromkeys(("av", "foxglove", "mcap", "rosbags", "zstandard"), "mcap")
+_EXTRAS["pyarrow"] = "av2"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("bevtools", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    modules = {"import": importing, "compare": compare, "replay": replay, "perf-input": perf_input}
+    modules = {
+        "import": importing,
+        "compare": compare,
+        "inspect": inspect_log,
+        "replay": replay,
+        "perf-input": perf_input,
+    }
     for name, module in modules.items():
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
@@ -22,7 +30,7 @@ def main() -> None:
     try:
         args.run(args)
     except (InputError, ServerError, OSError) as error:
-        sys.exit(f"error: {printable(error)}")
+        sys.exit(f"error: {printable(describe(error))}")
     except ModuleNotFoundError as error:
         if (extra := _EXTRAS.get(str(error.name).split("_")[0])) is None:
             raise
