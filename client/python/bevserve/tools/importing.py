@@ -29,7 +29,7 @@ from bevserve.calibration.placement import POSE_FORM, Placement
 from bevserve.calibration.poses import Conventions
 from bevserve.errors import InputError, printable, unknown, within
 from bevserve.rig import Rig
-from bevserve.tools import flags
+from bevserve.tools import flags, import_log, recording_flags
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -251,6 +251,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     chain = add("kalibr", _kalibr, "a camchain .yaml")
     stereo = add("basalt", _basalt, "Basalt's calibration .json")
+    log = add("log", lambda args: import_log.read(args, _placement(args)), import_log.HELP)
+    recording_flags.add_camera(log)
 
     for command in (tables, infos):
         command.add_argument("--sample", default="0", help="a token or an index; the default is 0")
@@ -271,7 +273,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     vehicle.add_argument(
         "--ego-frame", default=apollo.IMU_FRAME, metavar="FRAME", help="default %(default)s"
     )
-    for command in (camera_info, kit, vehicle, folder_360):
+    for command in (camera_info, kit, vehicle, folder_360, log):
         flags.add_images(command)
-    for command in (camera_info, storage, chain, stereo, kit):
+    for command in (camera_info, storage, chain, stereo, kit, log):
         _add_placement(command, takes_urdf=command is not kit)
