@@ -1,0 +1,396 @@
+"""Which of a bag's topics are cameras, where they are, and which images make a frame."""
+
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+from grpc import StatusCode
+from scipy.spatial.transform import Rotation, Slerp
+
+from bevserve import Camera, Client, Distortion, Rig, ServerError
+from bevserve.calibration.poses import OPTICAL_TO_BODY, invert, make_pose
+from bevserve.errors import InputError
+from bevserve.logs.transforms import Link, Moment, Transforms
+from tests.e2e import wire
+from tests.python import logs
+from tests.python.logs import LAG, PERIOD, START
+from tests.python.programs import bevtools
+from tests.python.replaying import RIG, grid_of, grids, picture, replay, server
+
+__all__ = ["grid_of", "replay", "server"]
+
+FRONT, LEFT, _ = RIG.cameras
+ALONE = Rig([FRONT])
+DEPTH_PNG = wire.encode(np.full((48, 64), 3000, np.uint16), "PNG")
+
+
+def moved(camera, pose, name=None):
+    return Camera(name or camera.name, camera.width, camera.height, camera.intrinsics, pose)
+
+
+def turned(axes, degrees, position=(0, 0, 0)):
+    return make_pose(Rotation.from_euler(axes, degrees, True).as_matrix(), position)
+
+
+def imported(path, *flags):
+    done = bevtools("import", "log", path, *flags)
+    assert done.returncode == 0, done.stderr
+    return Rig.from_dict(json.loads(done.stdout))
+
+
+def inspected(path, *flags):
+    return json.loads(bevtools("inspect", path, "--json", *flags).stdout)
+
+
+@pytest.fixture
+def bag(tmp_path):
+    return tmp_path / "a.mcap"
+
+
+@pytest.fixture
+def assert_front_alone(tmp_path, grid_of):
+    def check(rig=ALONE):
+        np.testing.assert_equal(grids(tmp_path), {str(START): grid_of(0, ["front"], rig=rig)})
+
+    return check
+
+
+def write_front(log):
+    log.mount(FRONT)
+    log.image("front", START, picture(0, "front"))
+
+
+@pytest.fixture
+def lossy(bag):
+    """The left camera lost its third image."""
+    return logs.write_bag(bag, RIG, lambda *key: None if key == (2, "left") else picture(*key), 5)
+
+
+def test_a_lost_image_is_never_replaced_by_its_neighbour(replay, lossy, tmp_path):
+    done = replay(lossy, "--tolerance-ms", "500")
+    assert "1 frames lack a camera" in done.stderr
+    assert "2 of 14 images are in no frame" in done.stderr
+    assert sorted(grids(tmp_path)) == [str(START + n * PERIOD) for n in (0, 1, 3, 4)]
+
+
+def test_a_model_that_names_its_cameras_goes_without(replay, lossy, grid_of, tmp_path):
+    assert "1 warnings of missing_camera" in replay(lossy, model="named").stdout
+    wanted = grid_of(2, ["front", "right"], "named")
+    np.testing.assert_equal(grids(tmp_path)[str(START + 2 * PERIOD)], wanted)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--tolerance-ms", "30"], "the stamps of 'right' are 0.04 s ahead of those of 'front'"),
+        (["--tolerance-ms", "nan"], "give milliseconds"),
+        (["--ego-frame", "baselink"], "did you mean 'base_link'"),
+        (["--world-frame", "map"], "--world-frame: unknown tf frame 'map'"),
+        (["--camera", "a=/left/image/compressed"], "did you mean '/left/image_raw/compressed'"),
+        (["--clock-offset", "lift=1"], "did you mean 'left'"),
+        (["--clock-offset", "left=soon"], "give NAME=SECONDS"),
+    ],
+)
+def test_a_wrong_flag_is_named(replay, lossy, flags, cause):
+    done = replay(lossy, *flags)
+    assert (done.returncode > 0, cause in done.stderr) == (True, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("range", "16UC1; png compressed "),
+        ("range", "32FC1; compressedDepth png"),
+        ("depth", "mono16; png compressed "),
+        ("aligned_depth_to_color", "png"),
+    ],
+)
+def test_a_depth_topic_is_no_camera(replay, bag, assert_front_alone, name, form):
+    with logs.Ros2Log(bag) as log:
+        write_front(log)
+        log.info(moved(FRONT, np.eye(4), name), START, frame="front")
+        log.image(name, START, DEPTH_PNG, form, frame="front")
+    assert f"'/{name}/image_raw/compressed' is left out: it is a depth image" in replay(bag).stderr
+    assert_front_alone()
+
+
+def test_a_foxglove_overlay_in_ros_2_is_no_camera(replay, bag, assert_front_alone):
+    with logs.Ros2Log(bag) as log:
+        fields = {"timestamp": logs.stamp(10**9), "frame_id": "front", "data": picture(1, "left")}
+        log.write("foxglove_msgs/msg/CompressedImage", "/debug/overlay", START, fields)
+        write_front(log)
+    assert "'/debug/overlay' is left out: it has no camera info of its own" in replay(bag).stderr
+    assert_front_alone()
+
+
+def test_one_camera_on_several_topics(replay, bag, assert_front_alone):
+    with logs.Ros2Log(bag) as log:
+        write_front(log)
+        log.image("front", START, picture(1, "front"), topic="image_rect/compressed")
+        log.image("front", START, picture(2, "front"), topic="debug/image/compressed")
+    assert "choose with --camera NAME=TOPIC" in replay(bag).stderr
+    assert "'/front/image_rect/compressed' is left out" in replay(bag, "--images", "raw").stderr
+    assert_front_alone()
+
+
+def test_zeros_in_k_or_after_the_coefficients(bag):
+    coefficients = [-0.03, 0.035, 0.001, 0.002, -0.012]
+    with logs.Ros2Log(bag) as log:
+        log.info(FRONT, 0, d=[*coefficients, 0, 0, 0])
+        log.info(LEFT, 0, k=[0] * 9)
+        for camera in FRONT, LEFT:
+            log.tf("/tf_static", 0, camera.name, "base_link", camera.camera_to_ego)
+            log.image(camera.name, START, picture(0, camera.name))
+    (front,) = imported(bag, "--cameras", "front", "--images", "raw").cameras
+    assert front.distortion == Distortion("plumb_bob", coefficients)
+    (left,) = imported(bag, "--cameras", "left", "--images", "rectified").cameras
+    np.testing.assert_equal(left.intrinsics, LEFT.intrinsics)
+
+
+BASELINE = 0.54
+BESIDE = make_pose(np.eye(3), (BASELINE, 0, 0))
+SECOND = moved(FRONT, FRONT.camera_to_ego @ BESIDE, "second")
+SECOND_P = np.column_stack([FRONT.intrinsics, [-41 * BASELINE, 0, 0]]).ravel()
+
+
+@pytest.mark.parametrize("first_is_recorded", [True, False])
+@pytest.mark.parametrize("frame", ["front", "second"])
+def test_the_baseline_in_p_moves_a_camera_once(bag, frame, first_is_recorded):
+    with logs.Ros2Log(bag) as log:
+        for camera in FRONT, SECOND:
+            log.tf("/tf_static", 0, camera.name, "base_link", camera.camera_to_ego)
+        if first_is_recorded:
+            write_front(log)
+        log.info(SECOND, START, frame, p=SECOND_P)
+        log.image("second", START, picture(0, "second"), frame=frame)
+    pose = imported(bag).camera("second").camera_to_ego
+    np.testing.assert_allclose(pose, SECOND.camera_to_ego, atol=1e-12)
+    assert any("a baseline of 0.540 m" in note for note in inspected(bag)["notes"])
+
+
+@pytest.mark.parametrize("images", ["raw", "rectified"])
+def test_a_pair_that_is_not_parallel(bag, images):
+    """The expected poses are those from which stereoRectify would have made R and P."""
+    to_rectified = {"front": turned("yz", [2, 1]), "second": turned("yx", [-3, 1])}
+    rectified = FRONT.camera_to_ego @ invert(to_rectified["front"])
+    with logs.Ros2Log(bag) as log:
+        log.tf("/tf_static", 0, "front", "base_link", FRONT.camera_to_ego)
+        log.info(FRONT, 0, r=to_rectified["front"][:3, :3].ravel())
+        log.info(SECOND, 0, "front", p=SECOND_P, r=to_rectified["second"][:3, :3].ravel())
+        for name in to_rectified:
+            log.image(name, START, picture(0, name), frame="front")
+    for camera, pose in zip(
+        imported(bag, "--images", images).cameras, [rectified, rectified @ BESIDE], strict=True
+    ):
+        wanted = pose @ to_rectified[camera.name] if images == "raw" else pose
+        np.testing.assert_allclose(camera.camera_to_ego, wanted, atol=1e-12)
+
+
+def test_a_frame_with_x_forward_is_diagnosed_and_can_be_read(replay, bag, assert_front_alone):
+    with logs.Ros2Log(bag) as log:
+        log.mount(moved(FRONT, FRONT.camera_to_ego @ invert(OPTICAL_TO_BODY)))
+        log.image("front", START, picture(0, "front"))
+    done = replay(bag)
+    assert done.stderr.startswith("warning: axes (front): ")
+    assert "give --axes body" in done.stderr
+    assert "the calibration looks wrong (axes)" in done.stdout
+    assert replay(bag, "--axes", "body").stderr == ""
+    assert_front_alone()
+
+
+def test_a_camera_that_is_binned_twice_is_diagnosed(replay, bag):
+    with logs.Ros2Log(bag) as log:
+        log.info(FRONT, START, width=256, height=192, binning_x=4, binning_y=4)
+        write_front(log)
+    assert replay(bag).stderr.startswith("warning: resolution (front): ")
+
+
+def test_a_server_that_cannot_diagnose_gets_a_note(replay, lossy):
+    error = ServerError(StatusCode.UNIMPLEMENTED, "")
+    with mock.patch.object(Client, "check_rig", side_effect=error):
+        done = replay(lossy)
+    assert (done.returncode, "calibration was not checked" in done.stderr) == (0, True)
+
+
+@pytest.mark.parametrize("stamp", [0, START + 2 * PERIOD])
+def test_a_static_transform_that_is_sent_again(replay, bag, grid_of, tmp_path, stamp):
+    later = moved(FRONT, turned("z", 10) @ FRONT.camera_to_ego)
+    with logs.Ros2Log(bag) as log:
+        log.mount(FRONT, START + PERIOD)
+        for n in range(4):
+            log.image("front", START + n * PERIOD, picture(n, "front"))
+        log.latency += START + 2 * PERIOD - stamp
+        log.tf("/tf_static", stamp, "front", "base_link", later.camera_to_ego)
+    assert "tf gives 'front' more than one pose on tf_static" in replay(bag).stderr
+    rigs = ALONE, ALONE, Rig([later]), Rig([later])
+    wanted = {str(START + n * PERIOD): grid_of(n, ["front"], rig=r) for n, r in enumerate(rigs)}
+    np.testing.assert_equal(grids(tmp_path), wanted)
+
+
+def test_faults_of_tf_that_no_camera_meets(replay, bag, assert_front_alone):
+    with logs.Ros2Log(bag) as log:
+        write_front(log)
+        for child, parent in ("mesh", "base_link"), ("mesh", "imu"), ("a", "b"), ("b", "a"):
+            log.tf("/tf_static", 0, child, parent, np.eye(4))
+        log.tf("/tf_static", 1, "front", "front", np.eye(4))
+        log.tf("/tf_static", 2, "front", "base_link", np.eye(4), rotation={"w": 0})
+        log.tf("/tf_static", 3, "front", "base_link", np.eye(4), translation={"x": np.nan})
+    assert replay(bag).stderr.count("are ignored as tf2 ignores them") == 3
+    assert_front_alone()
+
+
+def along_x(parent, x):
+    return Link(parent, (x, 0, 0, 0, 0, 0, 1))
+
+
+def test_a_parent_that_changes_is_followed_as_tf2_does():
+    tree = Transforms(patience=5)
+    for child, x in ("truck", 100), ("trailer", 200):
+        tree.add(child, along_x("map", x), Moment(0, 0), static=True)
+    for time, parent, x in (
+        (10, "truck", 0),
+        (20, "truck", 2),
+        (30, "trailer", 8),
+        (40, "trailer", 9),
+    ):
+        tree.add("camera", along_x(parent, x), Moment(time, time), static=False)
+    found = [tree.lookup("camera", "map", Moment(t, t))[0, 3] for t in (5, 15, 29, 30, 35, 45)]
+    assert found == [100, 101, 102, 208, 208.5, 209]
+    with pytest.raises(InputError, match="no nearer than"):
+        tree.lookup("camera", "map", Moment(46, 46))
+    tree.add("camera", along_x("truck", 7), Moment(0, 50), static=True)
+    assert [tree.lookup("camera", "map", Moment(t, t))[0, 3] for t in (15, 900)] == [101, 107]
+
+
+def test_rotations_are_interpolated_as_scipy_does():
+    turns = Rotation.from_quat(np.random.default_rng(1).normal(size=(30, 4)))
+    tree = Transforms(patience=0)
+    for n, turn in enumerate(turns):
+        tree.add("a", Link("b", (0, 0, 0, *turn.as_quat())), Moment(10 * n, 0), static=False)
+    times = range(0, 290, 7)
+    found = [tree.lookup("a", "b", Moment(time, 0))[:3, :3] for time in times]
+    np.testing.assert_allclose(
+        found, Slerp(range(0, 300, 10), turns)(times).as_matrix(), atol=1e-12
+    )
+
+
+def write_images(log, names=RIG.names):
+    for name in names:
+        log.image(name, START, picture(0, name))
+
+
+def test_with_no_tf_the_poses_come_from_flags(replay, bag, assert_front_alone, tmp_path):
+    with logs.Ros2Log(bag) as log:
+        log.info(FRONT, START)
+        write_images(log, ["front"])
+    assert "it has no tf, so nothing says where 'front' is mounted" in replay(bag).stderr
+    pose = ",".join(map(str, FRONT.camera_to_ego.ravel()))
+    flags = "--axes", "optical", "--pose"
+    assert "unknown camera 'rear'" in bevtools("import", "log", bag, *flags, f"rear={pose}").stderr
+    imported(bag, *flags, f"front={pose}").save(tmp_path / "rig.json")
+    assert replay(bag, "--rig", tmp_path / "rig.json").stderr == ""
+    assert_front_alone()
+
+
+def test_with_no_camera_info_a_rig_comes_from_a_file(replay, bag, grid_of, tmp_path):
+    with logs.Ros2Log(bag) as log:
+        write_images(log, [*RIG.names, "cabin"])
+    assert "it has no camera info; take the calibration from a file" in replay(bag).stderr
+    assert len(inspected(bag)["lacks"]) == 2
+    rig, file = Rig(RIG.cameras[::-1], turned("z", 0, (2, 0, 0))), tmp_path / "rig.json"
+    Rig([*RIG.cameras, moved(FRONT, np.eye(4), "rear")]).save(file)
+    assert "the rig's camera 'rear' is named in none of" in replay(bag, "--rig", file).stderr
+    rig.save(file)
+    assert "--lens does not apply" in replay(bag, "--rig", file, "--lens", "equidistant").stderr
+    assert "'/cabin/image_raw/compressed' is left out" in replay(bag, "--rig", file).stderr
+    np.testing.assert_equal(grids(tmp_path), {str(START): grid_of(0, rig=rig)})
+
+
+def test_a_rig_is_imported_from_a_log(lossy):
+    rig = imported(lossy)
+    assert rig.names == RIG.names
+    for found, wanted in zip(rig.cameras, RIG.cameras, strict=True):
+        np.testing.assert_equal(found.intrinsics, wanted.intrinsics)
+        np.testing.assert_allclose(found.camera_to_ego, wanted.camera_to_ego, atol=1e-12)
+    assert imported(lossy, "--camera", "eye=/left/image_raw/compressed").names == ["eye"]
+
+
+def write_offset_clock(bag, frames, log_times_follow):
+    with logs.Ros2Log(bag) as log:
+        for camera, offset in (FRONT, 0), (LEFT, 37 * 10**9):
+            log.mount(camera)
+            log.latency = 0 if log_times_follow else -offset
+            for n in range(frames):
+                log.image(camera.name, START + n * 10**9 + offset, picture(n, camera.name))
+
+
+@pytest.mark.parametrize("log_times_follow", [True, False])
+@pytest.mark.parametrize("frames", [3, 40])
+def test_a_clock_offset_is_named(replay, bag, grid_of, tmp_path, frames, log_times_follow):
+    """In the longer log, images that are 37 s apart have the same stamps."""
+    write_offset_clock(bag, frames, log_times_follow)
+    done = replay(bag)
+    assert done.returncode == 1
+    assert "the stamps of 'left' are 37 s ahead of those of 'front'" in done.stderr
+    assert "--clock-offset 'left=37'" in done.stderr
+    assert [topic["clock_offset_s"] for topic in inspected(bag)["topics"]] == [0, 37]
+    assert replay(bag, "--clock-offset", "left=37").stderr == ""
+    found = grids(tmp_path)
+    assert len(found) == frames
+    wanted = grid_of(1, ["front", "left"], rig=Rig([FRONT, LEFT]))
+    np.testing.assert_equal(found[str(START + 10**9)], wanted)
+
+
+@pytest.mark.parametrize(
+    ("delay", "latency", "note"),
+    [(5 * PERIOD, 0, "0.5 s ahead"), (0, 4 * 10**9, "4 s behind")],
+)
+def test_a_likely_clock_offset_gets_a_note(replay, bag, delay, latency, note):
+    """Either the camera starts and ends a little later, or the recorder hears it much later."""
+    with logs.Ros2Log(bag) as log:
+        for camera, start in (FRONT, START), (LEFT, START + delay):
+            log.mount(camera)
+            for n in range(8):
+                log.image(camera.name, start + n * PERIOD, picture(n, camera.name))
+            log.latency += latency
+    done = replay(bag)
+    assert (done.returncode, f"note: the stamps of 'left' are {note}" in done.stderr) == (0, True)
+
+
+def test_images_of_another_size_than_their_camera_info(replay, bag):
+    with logs.Ros2Log(bag) as log:
+        log.info(FRONT, START, width=128, height=96)
+        write_front(log)
+    done = replay(bag)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "its image is 64 x 48, and its calibration is for 128 x 96" in done.stderr
+
+
+def test_inspect_lists_a_log(lossy):
+    report = inspected(lossy)
+    keys = "camera", "width", "height", "images", "rate_hz", "gaps", "clock_offset_s"
+    assert [[topic[key] for key in keys] for topic in report["topics"]] == [
+        ["front", 64, 48, 5, 10, 0, 0],
+        ["left", 64, 48, 4, 10, 1, LAG / 1e9],
+        ["right", 64, 48, 5, 10, 0, 2 * LAG / 1e9],
+    ]
+    assert (report["frames"], report["lacks"]) == (4, [])
+    lines = bevtools("inspect", lossy).stdout.splitlines()
+    assert " ".join(lines[2].split()) == (
+        "left /left/image_raw/compressed jpeg 64x48 4 10.00 1 +0.020 left"
+    )
+    assert lines[-1] == "4 frames can be replayed"
+
+
+def test_inspect_lists_every_lack_and_escapes_the_logs_text(bag):
+    with logs.Ros2Log(bag) as log:
+        log.info(FRONT, START, k=[0] * 9)
+        log.mount(FRONT, START)
+        log.info(LEFT, START)
+        log.image("front", START, picture(0, "front"), "jpeg\x1b[2J\n")
+        write_images(log, ["left"])
+    uncalibrated, unplaced = inspected(bag)["lacks"]
+    assert "not calibrated" in uncalibrated
+    assert "tf cannot place 'left'" in unplaced
+    assert "jpeg\\x1b[2J\\n" in bevtools("inspect", bag).stdout
