@@ -258,12 +258,12 @@ def test_parameter_sets_in_a_message_of_their_own(replay, assert_video, tmp_path
 
 def test_lost_and_malformed_packets_are_named(replay, tmp_path):
     packets = videos.encode(SCENES, "libx264")
-    packets[9] = 9, b"words"
+    packets[7] = 7, b"words"
     del packets[4]
     done = replay(write_video(tmp_path / "a.mcap", packets))
     assert "the video on '/front/video' has 1 gaps" in done.stderr
-    assert f"{START + 9 * PERIOD}: error: /front/video: the video has no whole" in done.stderr
-    assert done.stdout == "9 frames written, 0 already there, 1 failed\n"
+    assert f"{START + 7 * PERIOD}: error: /front/video: the video has no whole" in done.stderr
+    assert done.stdout == "7 frames written, 0 already there, 3 failed\n"
 
 
 def test_video_whose_clock_is_set_back(replay, tmp_path):
@@ -289,6 +289,14 @@ def test_a_video_file(replay, assert_video, tmp_path, suffix, encoder):
     done = replay(folder)
     assert ("holds no times" in done.stderr) == (suffix not in ("mp4", "mkv"))
     assert_video(range(11), start=0)
+
+
+def test_a_bare_stream_that_starts_between_key_frames(replay, assert_video, tmp_path):
+    packets = videos.encode(SCENES, "libx264")[2:]
+    (tmp_path / "front.h264").write_bytes(b"".join(data for _, data in packets))
+    ALONE.save(tmp_path / "rig.json")
+    assert "3 packets of 'front.h264' come before" in replay(tmp_path / "front.h264").stderr
+    assert_video(range(5, 11), start=-2 * PERIOD)
 
 
 def test_a_video_file_for_each_camera(replay, tmp_path):

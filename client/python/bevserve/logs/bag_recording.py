@@ -18,7 +18,7 @@ from bevserve.logs.recording import ImageTopic, Recording
 from bevserve.logs.storage import Channel, Record, Report
 from bevserve.logs.timeline import Timeline
 from bevserve.logs.transforms import Moment
-from bevserve.logs.video import VideoCursor, decode_packets
+from bevserve.logs.video import Decoded, decode_packets
 
 # B-frames put a video's stamps out of order, but by less than this.
 _MOST_REORDERING_NS = 2 * 10**9
@@ -57,7 +57,6 @@ class BagRecording(Recording):
         self._channels: list[_OpenChannel] = []
         self._videos: dict[str, _Video] = {}
         self._packets = Timeline()  # by topic, and numbered in the order of decoding
-        self._cursors: dict[str, VideoCursor] = {}
         self._repeats: Counter[str] = Counter()
         for record in self._bag.scan(self._is_wanted, report_damage, progress):
             self._index(record)
@@ -160,19 +159,14 @@ class BagRecording(Recording):
             )
 
     def _open_video(self, topic: str, video: _Video) -> None:
-        """Leaves out the packets that come before the first picture that can be decoded."""
-        cursor = VideoCursor(lambda: decode_packets(video.codec, self._packets_of(topic)))
-        self._cursors[topic] = cursor
-        first = cursor.first_stamp()
-        if first is None:
+        def decode() -> Decoded:
+            return decode_packets(video.codec, self._packets_of(topic))
+
+        if not self._start_video(topic, decode):
             self.notes.append(
                 f"{topic!r} is left out: it has no key frame with parameter sets that decodes as "
                 f"{self.topics.pop(topic).format!r}; start recording before the encoder starts"
             )
-            return
-        self.topics[topic].size = (frame := cursor.picture_at(first)).width, frame.height
-        if count := self.images.remove_before(topic, first):
-            self.notes.append(f"{count} packets of {topic!r} come before its first key frame")
 
     def _packets_of(self, topic: str) -> Iterator[tuple[int, memoryview]]:
         for _, (stamp, *place) in self._packets.each(topic):
@@ -189,4 +183,4 @@ class BagRecording(Recording):
             return pixels.from_picture(self._picture(*place), options)
         if time := self._videos[topic].turns_back_at:
             raise InputError(f"the video's stamps go back at log time {time}; split the log there")
-        return pixels.from_video_frame(self._cursors[topic].picture_at(stamp), options)
+        return self._read_video(topic, stamp, options)

@@ -1,13 +1,15 @@
 """What a bag or a set of video files holds, indexed in temporary files."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from bevserve.logs.options import PixelOptions
-from bevserve.logs.pixels import Pixels
+from bevserve.logs.pixels import Pixels, from_video_frame
 from bevserve.logs.timeline import END_OF_TIME, START_OF_TIME, Timeline
 from bevserve.logs.transforms import Moment, Transforms
+from bevserve.logs.video import Decoded, VideoCursor
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Recording(ABC):
         self.info_frames: dict[str, str] = {}  # by topic of camera info
         self.infos = Timeline()  # by topic and stamp
         self.transforms = Transforms(patience)
+        self._cursors: dict[str, VideoCursor] = {}
 
     def moment_near(self, topic: str, stamp: int) -> Moment:
         """That of the topic's nearest image."""
@@ -41,6 +44,21 @@ class Recording(ABC):
     def ends_of(self, topic: str) -> tuple[Moment, Moment]:
         """Those of the topic's first and last images."""
         return self.moment_near(topic, START_OF_TIME), self.moment_near(topic, END_OF_TIME)
+
+    def _start_video(self, topic: str, decode: Callable[[], Decoded]) -> bool:
+        """Leaves out what comes before the first whole picture. False if there is none."""
+        first = next(decode(), None)
+        if first is None:
+            return False
+        stamp, frame = first
+        self._cursors[topic] = VideoCursor(decode)
+        self.topics[topic].size = frame.width, frame.height
+        if count := self.images.remove_before(topic, stamp):
+            self.notes.append(f"{count} packets of {topic!r} come before its first key frame")
+        return True
+
+    def _read_video(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:
+        return from_video_frame(self._cursors[topic].picture_at(stamp), options)
 
     @abstractmethod
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:

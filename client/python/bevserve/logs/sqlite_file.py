@@ -43,7 +43,7 @@ class SqliteFile:
         try:
             channels = {n: channel for n, channel in self._channels().items() if wanted(channel)}
             self._last_row = self._db.execute("SELECT max(id) FROM messages").fetchone()[0] or 1
-        except sqlite3.DatabaseError:
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
             raise InputError(
                 "SQLite finds no rosbag2 tables of topics and messages in it; if it is a bag that "
                 f"was cut short, {mend}"
@@ -55,7 +55,7 @@ class SqliteFile:
                 query.format(",".join("?" * len(channels))), list(channels)
             ):
                 yield Record(channels[number], time, (row,), data)
-        except sqlite3.DatabaseError:
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
             report_damage(f"SQLite cannot read the messages after row {row}; {mend}")
 
     def read(self, address: Address) -> bytes:

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
-from itertools import count, dropwhile
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
 
 import av
+from av import VideoFrame
 
 from bevserve.errors import InputError, printable, within
-from bevserve.logs import pixels
 from bevserve.logs.kinds import VIDEO_SUFFIXES, files_in
 from bevserve.logs.options import PixelOptions
 from bevserve.logs.pixels import Pixels
 from bevserve.logs.recording import ImageTopic, Recording
 from bevserve.logs.storage import Report
-from bevserve.logs.video import Decoded, VideoCursor, pictures_of
+from bevserve.logs.video import Decoded, decode_all, sound_only
 
 # These keep no time for a picture, so FFmpeg would guess one.
 _UNTIMED_FORMATS = "h264", "hevc", "avi"
@@ -31,38 +31,44 @@ class _VideoFile:
             raise InputError("it has no video stream; move it out of the log")
         self._container, self.stream = container, container.streams.video[0]
         self.is_timed = container.format.name not in _UNTIMED_FORMATS
-        context = self.stream.codec_context
+        if (context := self.stream.codec_context) is None:
+            raise InputError("FFmpeg has no decoder for its video; convert it to H.264 or H.265")
         self.rate = context.framerate or self.stream.guessed_rate or Fraction(25)
         self.is_whole = True  # known once the packets have ended
 
-    def _stamp(self, number: int, pts: int | None) -> int:
-        if self.is_timed and pts is not None and self.stream.time_base:
-            return round(pts * self.stream.time_base * 10**9)
-        return round(number / self.rate * 10**9)
+    def _stamp(self, pts: int) -> int:
+        """In an untimed file, `pts` is the picture's number."""
+        tick = self.stream.time_base if self.is_timed else 1 / self.rate
+        assert tick
+        return round(pts * tick * 10**9)
 
-    def _packets(self) -> "Iterator[tuple[int, av.Packet[av.VideoStream]]]":
-        """With their numbers, from the first key frame on."""
-        packets = enumerate(packet for packet in self._container.demux(self.stream) if packet.size)
+    def _packets(self) -> "Iterator[av.Packet[av.VideoStream]]":
         try:
-            yield from dropwhile(lambda item: not item[1].is_keyframe, packets)
+            yield from (packet for packet in self._container.demux(self.stream) if packet.size)
         except av.FFmpegError:
             self.is_whole = False
 
     def stamps(self) -> Iterator[int]:
         """In the order of decoding. No picture is decoded."""
-        return (self._stamp(n, p.pts) for n, p in self._packets() if not p.is_discard)
+        for number, packet in enumerate(self._packets()):
+            pts = packet.pts if self.is_timed else number
+            if pts is not None and not packet.is_discard:
+                yield self._stamp(pts)
+
+    def _counted_frames(self) -> Iterator[VideoFrame]:
+        """They end at a malformed packet, after which they would be miscounted."""
+        packets = dropwhile(lambda item: not item[1].is_keyframe, enumerate(self._packets()))
+        for first, key_frame in islice(packets, 1):
+            from_key_frame = chain([key_frame], (packet for _, packet in packets))
+            frames = takewhile(bool, decode_all(self.stream.codec_context, from_key_frame))
+            for number, frame in enumerate(filter(None, frames), first):
+                frame.pts = number
+                yield frame
 
     def pictures(self) -> Decoded:
-        decoder, numbers = self.stream.codec_context, None
-        for number, packet in self._packets():
-            numbers = numbers or count(number)
-            frames = pictures_of(decoder, packet)
-            if frames is None and not self.is_timed:
-                return  # the later pictures would be miscounted
-            yield from ((self._stamp(next(numbers), f.pts), f) for f in frames or ())
-        if numbers:
-            frames = pictures_of(decoder, None)
-            yield from ((self._stamp(next(numbers), f.pts), f) for f in frames or ())
+        decoder = self.stream.codec_context
+        frames = decode_all(decoder, self._packets()) if self.is_timed else self._counted_frames()
+        return ((self._stamp(f.pts), f) for f in sound_only(frames) if f.pts is not None)
 
 
 @contextmanager
@@ -96,7 +102,6 @@ class VideoRecording(Recording):
         self, path: Path, patience: int, report_damage: Report, progress: Callable[[float], object]
     ) -> None:
         super().__init__(files_in(path, VIDEO_SUFFIXES) if path.is_dir() else [path], patience)
-        self._cursors: dict[str, VideoCursor] = {}
         for number, file in enumerate(self.files):
             progress(number / len(self.files))
             with within(file.name):
@@ -116,14 +121,9 @@ class VideoRecording(Recording):
                     f"{float(file.rate):g} a second"
                 )
             codec = file.stream.codec_context.name
-        self._cursors[topic] = cursor = VideoCursor(partial(_pictures, path))
-        if (first := cursor.first_stamp()) is None or not found:
+        self.topics[topic] = ImageTopic(codec, path.stem, is_video=True)
+        if not self._start_video(topic, partial(_pictures, path)) or not self.images.count(topic):
             raise InputError("it has no key frame that can be decoded; move it out of the log")
-        self.images.remove_before(topic, first)
-        frame = cursor.picture_at(first)
-        self.topics[topic] = ImageTopic(
-            codec, path.stem, (frame.width, frame.height), is_video=True
-        )
 
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:
-        return pixels.from_video_frame(self._cursors[topic].picture_at(stamp), options)
+        return self._read_video(topic, stamp, options)
