@@ -240,6 +240,15 @@ def test_a_videos_own_colours(replay, assert_video, tmp_path, pix_fmt, colorspac
     assert_video(range(2))
 
 
+def test_a_mosaic_in_ffmpeg_image_transport(replay, assert_video, tmp_path):
+    packets, form = videos.encode([mosaic("grbg")[..., 0]], "libx265"), "bayer_grbg8"
+    path = write_video(
+        tmp_path / "a.mcap", packets, f"hevc;nv12;{form};{form}", method="ffmpeg_packet"
+    )
+    assert replay(path).stderr == ""
+    assert_video([0])
+
+
 @pytest.mark.parametrize("codec", ["264", "265"])
 def test_video_that_starts_between_key_frames(replay, assert_video, tmp_path, codec):
     packets, path = videos.encode(SCENES, f"libx{codec}"), tmp_path / "a.mcap"

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import av
+import numpy as np
 
 RATE, KEY_INTERVAL = 10, 5
 
@@ -20,9 +21,15 @@ def _configure(encoder, size, b_frames, colorspace=2, color_range=0, pix_fmt="yu
         encoder.options = {"x265-params": f"{settings}:log-level=none:pools=none"}
 
 
+def _with_chroma(luma):
+    return np.vstack([luma, np.full_like(luma[::2], 128)])
+
+
 def _frames(pictures, encoder):
     for n, pixels in enumerate(pictures):
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+        # A picture with one channel becomes the luma, as it is.
+        source = (pixels, "rgb24") if pixels.ndim == 3 else (_with_chroma(pixels), "yuv420p")
+        frame = av.VideoFrame.from_ndarray(*source).reformat(
             format=encoder.pix_fmt,
             dst_colorspace="itu709" if encoder.colorspace == 1 else "itu601",
             dst_color_range="JPEG" if encoder.color_range == 2 else "MPEG",

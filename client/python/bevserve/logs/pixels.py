@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from av import VideoFrame
+from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
@@ -32,6 +33,9 @@ _ENCODINGS = "mono, rgb, bgr, rgba, bgra or Bayer in 8 or 16 bits, uyvy, yuyv, n
 # By FFmpeg's AVColorSpace, which is also libswscale's number for a matrix.
 _MATRICES: dict[int, YuvMatrix] = {1: "bt709", 5: "bt601", 6: "bt601"}
 _UNSPECIFIED_MATRIX = 2
+_PLANAR_420 = "yuv420p", "yuvj420p"
+# ffmpeg_image_transport's third field is what it gave the encoder. A mosaic goes in as the luma.
+_MOSAIC_IN_LUMA = re.compile(r"[^;]*;[^;]*;(bayer_(?:rggb|bggr|gbrg|grbg))8")
 
 
 class Pixels(NamedTuple):
@@ -79,20 +83,33 @@ def _from_samples(samples: Array, layout: str, options: PixelOptions) -> Pixels:
     return Pixels(RawImage(samples[..., :3], name), (samples.shape[1], samples.shape[0]), brightest)
 
 
-def from_video_frame(frame: VideoFrame, options: PixelOptions) -> Pixels:
-    """`options` say what the stream leaves unspecified. Plain 4:2:0 goes as it is, in NV12."""
+def _plane(plane: VideoPlane) -> Array:
+    """[H,W] of 8-bit samples."""
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
+
+
+def from_video(frame: VideoFrame, message_format: str, options: PixelOptions) -> Pixels:
+    """A picture of a stream, whose messages have this `format` or `encoding`."""
+    if not (match := _MOSAIC_IN_LUMA.match(message_format)):
+        return _from_frame(frame, options)
+    if frame.format.name not in (*_PLANAR_420, "gray"):
+        raise InputError(
+            f"its Bayer mosaic is in {frame.format.name}; encode it as nv12 or yuv420p"
+        )
+    return _from_samples(_plane(frame.planes[0])[..., None], match[1], options)
+
+
+def _from_frame(frame: VideoFrame, options: PixelOptions) -> Pixels:
+    """`options` say what the frame leaves unspecified. Plain 4:2:0 goes as it is, in NV12."""
     size = width, height = frame.width, frame.height
     space = frame.colorspace
     if space == _UNSPECIFIED_MATRIX:
         space = Colorspace.ITU709 if options.yuv_matrix == "bt709" else Colorspace.ITU601
     known_range = frame.color_range != ColorRange.UNSPECIFIED
     full_range = frame.color_range == ColorRange.JPEG if known_range else options.full_range
-    is_420 = frame.format.name in ("yuv420p", "yuvj420p") and not (width % 2 or height % 2)
+    is_420 = frame.format.name in _PLANAR_420 and not (width % 2 or height % 2)
     if is_420 and space in _MATRICES:
-        y, u, v = (
-            np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
-            for plane in frame.planes
-        )
+        y, u, v = map(_plane, frame.planes)
         nv12 = np.empty((height * 3 // 2, width), np.uint8)
         nv12[:height], nv12[height:, ::2], nv12[height:, 1::2] = y, u, v
         return Pixels(RawImage(nv12, "nv12", matrix=_MATRICES[space], full_range=full_range), size)
@@ -113,7 +130,7 @@ def _semi_planar(picture: Picture, encoding: str, options: PixelOptions) -> Pixe
         chroma = _rows(picture, (height + 1) // 2, width + width % 2, step, height * step)
     if encoding == "nv12" and not width % 2:
         return _yuv(np.vstack([luma, chroma]), "nv12", picture.size, options)
-    return from_video_frame(_video_frame(encoding, width, height, luma, chroma), options)
+    return _from_frame(_video_frame(encoding, width, height, luma, chroma), options)
 
 
 def _yuv(data: Array, name: PixelFormat, size: tuple[int, int], options: PixelOptions) -> Pixels:

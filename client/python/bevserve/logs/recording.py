@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bevserve.logs.options import PixelOptions
-from bevserve.logs.pixels import Pixels, from_video_frame
+from bevserve.logs.pixels import Pixels, from_video
 from bevserve.logs.timeline import END_OF_TIME, START_OF_TIME, Timeline
 from bevserve.logs.transforms import Moment, Transforms
 from bevserve.logs.video import Decoded, VideoCursor
@@ -58,7 +58,9 @@ class Recording(ABC):
         return True
 
     def _read_video(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:
-        return from_video_frame(self._cursors[topic].picture_at(stamp), options)
+        return from_video(
+            self._cursors[topic].picture_at(stamp), self.topics[topic].format, options
+        )
 
     @abstractmethod
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:

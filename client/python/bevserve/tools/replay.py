@@ -144,7 +144,7 @@ def _replay(args: argparse.Namespace, client: Client) -> None:
     recording_flags.print_notes(log.notes)
     if not len(log):
         raise InputError(f"{str(args.log)!r} holds no frames; one sample goes to `bevctl infer`")
-    is_from_bag = kind_of(args.log) == "bag" and not args.rig
+    is_from_bag = kind == "recording" and not args.rig and kind_of(args.log) == "bag"
     problems = rig_diagnosis.diagnose(client, log, is_from_bag)
     settings: dict[str, Any] = {"model": model.name, "model_hash": model.hash}
     settings |= {key: getattr(args, key) for key in ("dtype", "channels_last", *_LOG_FLAGS[kind])}
