@@ -316,6 +316,22 @@ def test_a_rig_is_imported_from_a_log(lossy):
     assert imported(lossy, "--camera", "eye=/left/image_raw/compressed").names == ["eye"]
 
 
+def test_a_urdf_places_a_logs_cameras(bag, tmp_path):
+    with logs.Ros2Log(bag) as log:
+        for camera in FRONT, LEFT:
+            log.info(camera, START)
+            log.image(camera.name, START, picture(0, camera.name), frame="mast")
+    (urdf := tmp_path / "robot.urdf").write_text(
+        '<robot name="r"><link name="base_link"/><link name="mast"/><joint name="j" type="fixed">'
+        '<parent link="base_link"/><child link="mast"/><origin xyz="1 0 2"/></joint></robot>'
+    )
+    flags = "--urdf", urdf, "--axes", "body"
+    assert "would be at the same frame" in bevtools("import", "log", bag, *flags).stderr
+    rig = imported(bag, *flags, "--pose", "left=0,1,0,0,0,0@mast")
+    for camera, position in zip(rig.cameras, [(1, 0, 2), (1, 1, 2)], strict=True):
+        np.testing.assert_equal(camera.camera_to_ego, turned("z", 0, position) @ OPTICAL_TO_BODY)
+
+
 def write_offset_clock(bag, frames, log_times_follow):
     with logs.Ros2Log(bag) as log:
         for camera, offset in (FRONT, 0), (LEFT, 37 * 10**9):
