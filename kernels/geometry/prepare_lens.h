@@ -18,8 +18,10 @@ namespace lens_internal {
 inline constexpr double kMaxFisheyeAngle = 179 * M_PI / 180;
 inline constexpr double kMaxPerspectiveRadius = 4;  // 76 degrees off the axis
 // A pole and a zero cancel if their radii are closer than this. A bridge reaches this far to either
-// side of its pole.
+// side of its pole. Where a spike is so wide that the bridge would fall, its reach is doubled until
+// it rises.
 inline constexpr double kPoleGap = 0.03;
+inline constexpr int kMostDoublings = 3;
 
 inline constexpr size_t kMaxDegree = 7;
 using Terms = std::array<double, kMaxDegree + 1>;  // a polynomial's, from the constant up
@@ -85,6 +87,12 @@ BEV_HOST_DEVICE inline double FirstAbove(const Roots& roots, double low, double 
   return limit;
 }
 
+BEV_HOST_DEVICE inline RadialCurve::Bridge BridgeOver(const RadialCurve& curve, double low,
+                                                      double high) {
+  const double value = Evaluate(curve, low).value;
+  return {low, high, value, (Evaluate(curve, high).value - value) / (high - low)};
+}
+
 // Gives each cancelled pole a bridge. Poles whose bridges would overlap share one.
 BEV_HOST_DEVICE inline void BridgeCancelledPoles(RadialCurve& curve, const Roots& poles) {
   if (poles.count == 0) return;
@@ -92,14 +100,19 @@ BEV_HOST_DEVICE inline void BridgeCancelledPoles(RadialCurve& curve, const Roots
   const Roots zeros = RadiiOfRoots(curve.numerator, beyond);
   const RadialCurve unbridged = curve;
   for (size_t i = 0; i < poles.count; ++i) {
-    double low = std::max(poles.values[i] - kPoleGap, 0.0);
-    const double high = poles.values[i] + kPoleGap;
-    if (FirstAbove(zeros, low, beyond) >= high) continue;
-    if (curve.bridge_count > 0 && low <= curve.bridges[curve.bridge_count - 1].high)
-      low = curve.bridges[--curve.bridge_count].low;
-    const double value = Evaluate(unbridged, low).value;
-    curve.bridges[curve.bridge_count++] = {
-        low, high, value, (Evaluate(unbridged, high).value - value) / (high - low)};
+    const double pole = poles.values[i];
+    if (FirstAbove(zeros, pole - kPoleGap, beyond) >= pole + kPoleGap) continue;
+    RadialCurve::Bridge bridge;
+    for (int doublings = 0; doublings <= kMostDoublings && !(bridge.slope > 0); ++doublings) {
+      const double reach = kPoleGap * (1 << doublings);
+      bridge = BridgeOver(unbridged, std::max(pole - reach, 0.0), pole + reach);
+    }
+    while (curve.bridge_count > 0 && bridge.low <= curve.bridges[curve.bridge_count - 1].high) {
+      const RadialCurve::Bridge& last = curve.bridges[--curve.bridge_count];
+      bridge =
+          BridgeOver(unbridged, std::min(last.low, bridge.low), std::max(last.high, bridge.high));
+    }
+    curve.bridges[curve.bridge_count++] = bridge;
   }
 }
 

@@ -94,7 +94,7 @@ TEST(LensTest, BridgesAPoleThatAZeroCancels) {
   double last = 0;
   for (int step = 1; step < 900; ++step) {
     const double slope = Undistort(lens, {step / 1000.0, 0}).x;
-    EXPECT_NEAR(slope - std::exchange(last, slope), 0.001, 0.0003) << step;
+    EXPECT_NEAR(slope - std::exchange(last, slope), 0.0012, 0.0008) << step;
   }
 }
 
