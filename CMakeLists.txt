@@ -25,6 +25,13 @@ add_compile_definitions(NDEBUG)
 add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
+# A unity build compiles many sources as one. It takes a fraction of the time from scratch, since
+# most of a source's time goes on Abseil's and gRPC's headers.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+if(CMAKE_UNITY_BUILD)
+  # GCC takes a source file that is included for a header, and warns of its anonymous namespace.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
+endif()
 
 # A dependency caches this. Left to it, the second configure would change every compile command.
 set(THREADS_PREFER_PTHREAD_FLAG ON)
@@ -51,12 +58,13 @@ install(DIRECTORY docs DESTINATION . COMPONENT runtime)
 
 if(BEVSERVE_BUILD_TESTS)
   enable_testing()
+  set(CMAKE_UNITY_BUILD OFF)  # the tests' files reuse the names of their helpers
   add_subdirectory(benchmarks)
   add_subdirectory(kernels/torch)
   add_subdirectory(tests)
   # What scripts/test-gpu and the Python benchmark need away from the checkout.
   install(DIRECTORY benchmarks scripts tests DESTINATION . COMPONENT checks
-          FILES_MATCHING PATTERN "*.py")
+          FILES_MATCHING PATTERN "*.py" PATTERN "*.onnx" PATTERN models.yaml)
   install(DIRECTORY client/python DESTINATION client COMPONENT checks PATTERN __pycache__ EXCLUDE)
   install(DIRECTORY kernels DESTINATION . COMPONENT checks PATTERN build EXCLUDE)
   install(PROGRAMS scripts/build-torch-operator scripts/test-gpu DESTINATION scripts COMPONENT checks)

@@ -27,6 +27,8 @@ add_library(bevserve_kernels
     cuda/gather/build.cu cuda/gather/plan.cc cuda/gather/plan_builder.cu cuda/gather/pool.cu
     cuda/strips/choice.cc cuda/strips/device.cc cuda/strips/plan.cu cuda/strips/planner.cu
     cuda/strips/pool.cu cuda/strips/reorder.cu cuda/strips/reorder_aligned.cu)
+# Highway includes this file once for each instruction set.
+set_source_files_properties(cpu/sum_cells.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(bevserve_kernels PUBLIC
     bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads
     PRIVATE hwy::hwy)

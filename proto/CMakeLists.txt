@@ -15,6 +15,8 @@ add_custom_command(
             --descriptor_set_out=bevserve.binpb ${protos}
     DEPENDS ${protos} VERBATIM)
 
+# protoc gives the private names of every file the same spelling.
+set_source_files_properties(${message_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(bevserve_messages ${message_sources} rig_json.cc rig_reader.cc)
 target_include_directories(bevserve_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(bevserve_messages

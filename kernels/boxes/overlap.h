@@ -10,14 +10,14 @@
 namespace bevserve {
 
 // A box from above, at the size that NMS gives it.
-struct Footprint {
+struct BoxFootprint {
   float x, y;
   float half_length, half_width;
   float cos_yaw, sin_yaw;
   float radius;  // of the circle through its corners
 };
 
-BEV_HOST_DEVICE inline Footprint FootprintOf(const BoxDecoding& decoding, const Box& box) {
+BEV_HOST_DEVICE inline BoxFootprint FootprintOf(const BoxDecoding& decoding, const Box& box) {
   const float half = decoding.nms_scales[static_cast<int>(box.label)] / 2;
   const float along = std::abs(half * box.length);
   const float across = std::abs(half * box.width);
@@ -70,7 +70,7 @@ struct ConvexPolygon {
 };
 
 // It works in a's own frame, where `a` is axis-aligned and the numbers are small.
-BEV_HOST_DEVICE inline float IntersectionArea(const Footprint& a, const Footprint& b) {
+BEV_HOST_DEVICE inline float IntersectionArea(const BoxFootprint& a, const BoxFootprint& b) {
   const float x = (b.x - a.x) * a.cos_yaw + (b.y - a.y) * a.sin_yaw;
   const float y = (b.y - a.y) * a.cos_yaw - (b.x - a.x) * a.sin_yaw;
   const float cosine = b.cos_yaw * a.cos_yaw + b.sin_yaw * a.sin_yaw;
@@ -88,8 +88,8 @@ BEV_HOST_DEVICE inline float IntersectionArea(const Footprint& a, const Footprin
       .Area();
 }
 
-BEV_HOST_DEVICE inline bool Suppresses(const BoxTask& task, const Footprint& a,
-                                       const Footprint& b) {
+BEV_HOST_DEVICE inline bool Suppresses(const BoxTask& task, const BoxFootprint& a,
+                                       const BoxFootprint& b) {
   const float squared_distance = (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y);
   if (task.circle_nms) return squared_distance <= task.threshold;
   if (squared_distance > (a.radius + b.radius) * (a.radius + b.radius)) return false;

@@ -49,12 +49,13 @@ BoxReport DecodeBoxes(const BoxDecoding& decoding, const BoxMaps& maps, Box* box
   BoxReport report;
   for (int t = 0; t < decoding.task_count; ++t) {
     const BoxTask& task = decoding.tasks[t];
-    std::vector<Footprint> kept;
+    std::vector<BoxFootprint> kept;
     for (const Box& box : FindCandidates(decoding, task, maps[t], report)) {
       if (std::ssize(kept) == decoding.post_max_size) break;
-      const Footprint footprint = FootprintOf(decoding, box);
-      if (std::ranges::any_of(
-              kept, [&](const Footprint& better) { return Suppresses(task, better, footprint); }))
+      const BoxFootprint footprint = FootprintOf(decoding, box);
+      if (std::ranges::any_of(kept, [&](const BoxFootprint& better) {
+            return Suppresses(task, better, footprint);
+          }))
         continue;
       kept.push_back(footprint);
       if (IsReported(decoding, task, box)) boxes[report.count++] = box;
@@ -67,7 +68,7 @@ BoxReport DecodeBoxes(const BoxDecoding& decoding, const BoxMaps& maps, Box* box
 int64_t BoxScratchBytes(const BoxDecoding& decoding) {
   const int64_t classes = std::ranges::max(decoding.tasks, {}, &BoxTask::classes).classes;
   constexpr int64_t kForEachLogit = sizeof(float) + sizeof(uint64_t);
-  constexpr int64_t kForEachCandidate = sizeof(Box) + sizeof(Footprint);
+  constexpr int64_t kForEachCandidate = sizeof(Box) + sizeof(BoxFootprint);
   return kForEachLogit * classes * decoding.cells() + kForEachCandidate * BoxLimits::kCandidates;
 }
 

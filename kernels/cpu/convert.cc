@@ -20,7 +20,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Halves = hn::Rebind<hwy::float16_t, Floats>;
-constexpr auto kWidth = static_cast<int64_t>(hn::MaxLanes(Floats()));
+constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Floats()));
 
 // Without F16C, Highway emulates the conversions and widens infinity and NaN to finite values. So
 // older processors use the compiler's _Float16, as does the remainder after the last whole vector.
@@ -29,7 +29,7 @@ constexpr bool kHasF16c = HWY_TARGET <= HWY_AVX2;  // better targets have lower 
 void Widen(const void* source, int64_t count, float* out) {
   const auto* halves = static_cast<const hwy::float16_t*>(source);
   int64_t i = 0;
-  for (; kHasF16c && i + kWidth <= count; i += kWidth)
+  for (; kHasF16c && i + kLanes <= count; i += kLanes)
     hn::StoreU(hn::PromoteTo(Floats(), hn::LoadU(Halves(), halves + i)), Floats(), out + i);
   for (; i < count; ++i) out[i] = static_cast<float>(static_cast<const _Float16*>(source)[i]);
 }
@@ -37,7 +37,7 @@ void Widen(const void* source, int64_t count, float* out) {
 void Narrow(const float* source, int64_t count, void* out) {
   auto* halves = static_cast<hwy::float16_t*>(out);
   int64_t i = 0;
-  for (; kHasF16c && i + kWidth <= count; i += kWidth)
+  for (; kHasF16c && i + kLanes <= count; i += kLanes)
     hn::StoreU(hn::DemoteTo(Halves(), hn::LoadU(Floats(), source + i)), Halves(), halves + i);
   for (; i < count; ++i) static_cast<_Float16*>(out)[i] = static_cast<_Float16>(source[i]);
 }

@@ -10,17 +10,17 @@
 namespace bevserve::gpu {
 namespace {
 
-// In Softmax and Extract, a block has kWarps warps and takes 32 pixels of camera blockIdx.z.
-constexpr int kWarps = kBlockSize / kWarpSize;
+// In Softmax and Extract, a block has kTileWarps warps and takes 32 pixels of camera blockIdx.z.
+constexpr int kTileWarps = kBlockSize / kWarpSize;
 
 // Reduces `value` over the block's warps, in a fixed order, separately for each lane.
 template <typename Combine>
 __device__ float AcrossWarps(float value, Combine combine) {
-  __shared__ std::array<std::array<float, kWarpSize>, kWarps> values;
+  __shared__ std::array<std::array<float, kWarpSize>, kTileWarps> values;
   values[threadIdx.y][threadIdx.x] = value;
   __syncthreads();
   float result = values[0][threadIdx.x];
-  for (int warp = 1; warp < kWarps; ++warp) result = combine(result, values[warp][threadIdx.x]);
+  for (int warp = 1; warp < kTileWarps; ++warp) result = combine(result, values[warp][threadIdx.x]);
   __syncthreads();
   return result;
 }
@@ -30,7 +30,7 @@ __global__ void Softmax(const void* logits, DType dtype, PlanarShape shape, floa
   const int64_t start = int64_t{blockIdx.z} * shape.planes * shape.pixels + pixel;
   const auto for_each_logit = [&](auto visit) {
     if (pixel >= shape.pixels) return;
-    for (int64_t plane = threadIdx.y; plane < shape.planes; plane += kWarps) {
+    for (int64_t plane = threadIdx.y; plane < shape.planes; plane += kTileWarps) {
       const int64_t index = start + plane * shape.pixels;
       visit(LoadAsFloat(logits, dtype, index), index);
     }
@@ -51,7 +51,7 @@ __global__ void Extract(const Bits* source, Strides from, PlanarShape shape, Bit
                         Strides to) {
   __shared__ std::array<std::array<Bits, kWarpSize + 1>, kWarpSize> tile;
   const auto for_each = [&](Strides strides, auto visit) {
-    for (unsigned i = threadIdx.y; i < kWarpSize; i += kWarps) {
+    for (unsigned i = threadIdx.y; i < kWarpSize; i += kTileWarps) {
       const unsigned row = strides.pixel == 1 ? i : threadIdx.x;
       const unsigned column = strides.pixel == 1 ? threadIdx.x : i;
       const int64_t plane = int64_t{blockIdx.y} * kWarpSize + row;
@@ -71,7 +71,7 @@ absl::Status LaunchExtract(StridedView source, PlanarShape shape, Layout layout,
                            cudaStream_t stream) {
   const dim3 grid(CeilDiv(shape.pixels, kWarpSize), CeilDiv(shape.planes, kWarpSize),
                   shape.cameras);
-  Extract<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(
+  Extract<<<grid, dim3(kWarpSize, kTileWarps), 0, stream>>>(
       static_cast<const Bits*>(source.data), source.strides, shape, static_cast<Bits*>(out),
       StridesOf(shape, layout));
   return CheckLaunch("Extract");
@@ -101,7 +101,7 @@ absl::Status FlagNonFiniteAsync(const void* data, DType dtype, int64_t count, in
 absl::Status SoftmaxAsync(const void* logits, DType dtype, PlanarShape shape, float* out,
                           cudaStream_t stream) {
   const dim3 grid(CeilDiv(shape.pixels, kWarpSize), 1, shape.cameras);
-  Softmax<<<grid, dim3(kWarpSize, kWarps), 0, stream>>>(logits, dtype, shape, out);
+  Softmax<<<grid, dim3(kWarpSize, kTileWarps), 0, stream>>>(logits, dtype, shape, out);
   return CheckLaunch("Softmax");
 }
 

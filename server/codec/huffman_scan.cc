@@ -18,7 +18,7 @@ constexpr int kFirstRestart = 0xD0;
 constexpr int kEndOfImage = 0xD9;
 
 // One or more symbols, with the values that follow them.
-struct alignas(4) Step {
+struct alignas(4) CodeStep {
   uint8_t bits = 0;         // 0 for no valid code
   uint8_t advance = 0;      // in coefficients
   uint8_t before_last = 0;  // the advance without the last symbol
@@ -28,7 +28,7 @@ struct alignas(4) Step {
 class Codes {
  public:
   struct Symbol {
-    Step step;
+    CodeStep step;
     int code_bits = 0;
   };
 
@@ -41,7 +41,7 @@ class Codes {
     }
   }
 
-  Step One(uint64_t bits) const { return Search(bits, kLongestCode).step; }
+  CodeStep One(uint64_t bits) const { return Search(bits, kLongestCode).step; }
   // The symbol that starts these kQuickBits bits, if its code is no longer.
   const Symbol& Short(size_t prefix) const { return short_[prefix % kPrefixes]; }
 
@@ -61,7 +61,7 @@ class Codes {
     return {};
   }
 
-  Step StepOf(int symbol, int code_bits) const {
+  CodeStep StepOf(int symbol, int code_bits) const {
     const int run = symbol / 16;
     const int size = symbol % 16;
     if (ac_ ? size > 10 || (size == 0 && run != 0 && run != 15) : symbol > 11) return {};
@@ -84,7 +84,7 @@ struct BlockCodes {
     }
   }
 
-  Step Join(Step all, size_t prefix) const {
+  CodeStep Join(CodeStep all, size_t prefix) const {
     while (all.bits > 0 && all.bits < kQuickBits && all.advance < kCoefficients / 2) {
       const Codes::Symbol& next = ac.Short(prefix << all.bits);
       if (next.step.bits == 0 || all.bits + next.code_bits > kQuickBits) break;
@@ -98,8 +98,8 @@ struct BlockCodes {
   ScanLayout::Block tables;
   Codes dc;
   Codes ac;
-  std::array<Step, kPrefixes> opening;
-  std::array<Step, kPrefixes> later;
+  std::array<CodeStep, kPrefixes> opening;
+  std::array<CodeStep, kPrefixes> later;
 };
 
 // A block of the MCU, in a ring.
@@ -145,13 +145,13 @@ const T* Choose(bool second, const T* a, const T* b) {
 bool HoldsBlocks(std::string& segment, int64_t blocks, const Place* place) {
   const size_t end = 8 * segment.size();
   segment.append(2 * sizeof(uint64_t), '\0');
-  const Step* steps = place->codes->opening.data();
+  const CodeStep* steps = place->codes->opening.data();
   size_t position = 0;
   unsigned coefficient = 0;
   while (position <= end) {
     uint64_t bits = BitsAt(segment.data(), position);
     for (int i = 0; i < 2; ++i) {  // a word has 57 bits or more, and a step takes up to 27
-      Step step = steps[bits >> (64 - kQuickBits)];
+      CodeStep step = steps[bits >> (64 - kQuickBits)];
       if (step.bits == 0 || coefficient + step.before_last >= kCoefficients) [[unlikely]] {
         step = (coefficient == 0 ? place->codes->dc : place->codes->ac).One(bits);
         if (step.bits == 0) return false;

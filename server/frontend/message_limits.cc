@@ -8,7 +8,6 @@
 namespace bevserve {
 namespace {
 
-using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using Wire = google::protobuf::internal::WireFormatLite;
 
@@ -17,7 +16,7 @@ class Walk {
   explicit Walk(google::protobuf::io::ZeroCopyInputStream& bytes) : input_(&bytes) {}
 
   // No message of the API contains itself, so this recurses a few levels at most.
-  absl::Status Message(const Descriptor& type) {
+  absl::Status Message(const google::protobuf::Descriptor& type) {
     while (const uint32_t tag = input_.ReadTag()) {
       BEV_RETURN_IF_ERROR(Field(type, tag));
       if (input_.CurrentPosition() - payload_bytes_ > kMaxBytesBesidePayloads) {
@@ -29,11 +28,11 @@ class Walk {
   }
 
  private:
-  static absl::Status Malformed(const Descriptor& type) {
+  static absl::Status Malformed(const google::protobuf::Descriptor& type) {
     return Invalid("the request is not a valid ", type.full_name());
   }
 
-  absl::Status Field(const Descriptor& type, uint32_t tag) {
+  absl::Status Field(const google::protobuf::Descriptor& type, uint32_t tag) {
     const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
     if (field == nullptr || Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
       return Wire::SkipField(&input_, tag) ? absl::OkStatus() : Malformed(type);
@@ -65,7 +64,7 @@ class Walk {
 }  // namespace
 
 absl::Status CheckMessageLimits(google::protobuf::io::ZeroCopyInputStream& bytes,
-                                const Descriptor& type) {
+                                const google::protobuf::Descriptor& type) {
   return Walk(bytes).Message(type);
 }
 

@@ -20,7 +20,7 @@ using Source = std::unique_ptr<BIO, decltype(&BIO_free)>;
 using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
 using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 using Context = std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)>;
-using Session = std::unique_ptr<SSL, decltype(&SSL_free)>;
+using TlsSession = std::unique_ptr<SSL, decltype(&SSL_free)>;
 
 // More than a handshake needs, even if the chain fills the buffer between the ends several times.
 constexpr int kMostHandshakeRounds = 32;
@@ -170,9 +170,9 @@ absl::StatusOr<absl::Time> CheckHandshake(std::string_view chain, std::string_vi
   if (!context) return absl::InternalError(OpenSslReason());
   // gRPC offers only this group, which rules out TLS 1.2 for keys on other curves.
   SSL_CTX_set1_groups_list(context.get(), "P-256");
-  const Session client(SSL_new(context.get()), SSL_free);
+  const TlsSession client(SSL_new(context.get()), SSL_free);
   BEV_RETURN_IF_ERROR(UseIdentity(context.get(), chain, key));
-  const Session server(SSL_new(context.get()), SSL_free);
+  const TlsSession server(SSL_new(context.get()), SSL_free);
   if (!client || !server) return absl::InternalError(OpenSslReason());
 
   std::string fault;

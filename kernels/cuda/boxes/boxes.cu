@@ -24,7 +24,7 @@ static_assert(kCandidates == kWarpSize * kWarpSize);
 
 struct alignas(16) TaskScratch {
   std::array<Box, kCandidates> candidates;  // best first
-  std::array<Footprint, kCandidates> footprints;
+  std::array<BoxFootprint, kCandidates> footprints;
   // Bit j of row i is set if candidate i suppresses candidate j, for j > i. The words left of the
   // diagonal are not written.
   std::array<std::array<uint32_t, kWarpSize>, kCandidates> suppresses;

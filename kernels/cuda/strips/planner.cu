@@ -22,7 +22,7 @@ namespace bevserve::gpu {
 namespace {
 
 // Pinned host memory that the kernels read and write directly.
-struct StagingBuffer {
+struct PlannerStaging {
   std::array<CameraProjection, kMaxCameras> cameras;  // in
   std::array<double, kMaxDepthBins> depths;           // in
   std::array<uint32_t, kMaxCameras> points;           // out
@@ -54,7 +54,7 @@ PlannerArguments LayOut(const StripPlan::Storage& storage, Arena& arena) {
 }
 
 __global__ void InitializePlan(const __grid_constant__ PlannerArguments a,
-                               const StagingBuffer* staging) {
+                               const PlannerStaging* staging) {
   TriggerDependentLaunch();
   const int64_t i = GlobalThread();
   if (i == 0) a.crossings[0] = {};  // The pool loads it even if there are none.
@@ -233,7 +233,7 @@ constexpr int CrossingBlocks(const StripIndexer& indexer) {
 // Three independent jobs share this launch: its first threads send each camera's number of points
 // to the host, its first blocks write the crossings, and its other blocks write the pieces.
 __global__ void __launch_bounds__(PlannerTuning::kThreads)
-    WritePlan(const __grid_constant__ PlannerArguments a, StagingBuffer* staging) {
+    WritePlan(const __grid_constant__ PlannerArguments a, PlannerStaging* staging) {
   const auto i = static_cast<int>(GlobalThread());
   const int crossing_threads = CrossingBlocks(a.indexer) * PlannerTuning::kThreads;
   GridDependencySynchronize();
@@ -262,13 +262,13 @@ absl::StatusOr<StripPlanner> StripPlanner::Create() {
   // This loads the kernels before the first frame. It bypasses CurrentStripDevice()'s cache because
   // cudaDeviceReset() undoes the set-up, and a program must then make a new planner too.
   BEV_RETURN_IF_ERROR(SetUpStripDevice().status());
-  BEV_ASSIGN_OR_RETURN(PinnedBuffer staging, MakePinned(sizeof(StagingBuffer)));
-  new (staging.get()) StagingBuffer{};
+  BEV_ASSIGN_OR_RETURN(PinnedBuffer staging, MakePinned(sizeof(PlannerStaging)));
+  new (staging.get()) PlannerStaging{};
   return StripPlanner(std::move(staging));
 }
 
 void StripPlanner::Stage(const Projection& projection) {
-  auto& staging = *reinterpret_cast<StagingBuffer*>(staging_.get());
+  auto& staging = *reinterpret_cast<PlannerStaging*>(staging_.get());
   std::copy(projection.cameras.begin(), projection.cameras.end(), staging.cameras.begin());
   std::copy(projection.depths.begin(), projection.depths.end(), staging.depths.begin());
   cameras_ = projection.shape.cameras;
@@ -278,7 +278,7 @@ absl::Status StripPlanner::BuildAsync(StripPlan& plan, cudaStream_t stream) {
   BEV_ASSIGN_OR_RETURN(const StripDevice device, CurrentStripDevice());
   Arena arena(plan.storage().memory.data());
   PlannerArguments a = LayOut(plan.storage(), arena);
-  auto* staging = reinterpret_cast<StagingBuffer*>(staging_.get());
+  auto* staging = reinterpret_cast<PlannerStaging*>(staging_.get());
   // A kernel with one parameter reads only the first.
   std::array<void*, 2> arguments{&a, static_cast<void*>(&staging)};
   const auto node = [&](auto* kernel, int64_t threads) {
@@ -292,7 +292,7 @@ absl::Status StripPlanner::BuildAsync(StripPlan& plan, cudaStream_t stream) {
   const StripIndexer& indexer = a.indexer;
   const int64_t vectors_to_clear =
       reinterpret_cast<uint4*>(a.word_offsets) - reinterpret_cast<uint4*>(a.counters);
-  constexpr int64_t kWordsToUpload = sizeof(StagingBuffer) / sizeof(uint64_t);
+  constexpr int64_t kWordsToUpload = sizeof(PlannerStaging) / sizeof(uint64_t);
   constexpr int64_t kThreads = PlannerTuning::kThreads;
   return chain_.LaunchAsync({node(InitializePlan, std::max(vectors_to_clear, kWordsToUpload)),
                              node(TraceSegments, indexer.segments() * kThreads),
@@ -303,7 +303,7 @@ absl::Status StripPlanner::BuildAsync(StripPlan& plan, cudaStream_t stream) {
 }
 
 std::vector<int64_t> StripPlanner::points_per_camera() const {
-  const auto& points = reinterpret_cast<const StagingBuffer*>(staging_.get())->points;
+  const auto& points = reinterpret_cast<const PlannerStaging*>(staging_.get())->points;
   return {points.begin(), points.begin() + cameras_};
 }
 
