@@ -1,6 +1,10 @@
 # shellcheck shell=bash
-# Sourced by the scripts: installs environment.yml outside the checkout, once, and puts it on PATH.
+# Sourced by the scripts: installs an environment outside the checkout, once, and puts it on PATH.
 # Sets ROOT (the checkout), BUILD, CACHE and PREFIX (the environment).
+#
+# BEVSERVE_ENVIRONMENT says which. `full`, the default, can run the tests and the linters. `small`
+# can only build the programs and run the demo. `any` becomes `full` if that is installed already,
+# and `small` if not.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck disable=SC2034 # for the scripts that source this
@@ -47,27 +51,36 @@ find_installer() {
   echo "$fetched"
 }
 
+# Prints one environment file: the first that is named, with the dependencies of any others.
+join_environments() {
+  grep -v '^ *#' "$1"
+  (($# == 1)) || grep -h '^  - ' "${@:2}"
+}
+
+prefix_for() { echo "$CACHE/env-$(join_environments "$@" | sha256sum | cut -c1-12)"; }
+
 install_environment() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "bevserve builds on Linux x86_64, not on $(uname -sm)"
-  local file=$1 prefix=$2 installer
+  local prefix=$1 installer
   installer=$(find_installer) || exit 1
-  echo "Installing $file into $prefix" >&2
+  echo "Installing ${*:2} into $prefix" >&2
   rm -rf "$prefix" # whatever an interrupted installation left
+  join_environments "${@:2}" >"$prefix.yml"
   CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} \
-    "$installer" env create --quiet --prefix "$prefix" --file "$file" >&2 ||
-    die "$installer could not install $file"
+    "$installer" env create --quiet --prefix "$prefix" --file "$prefix.yml" >&2 ||
+    die "$installer could not install ${*:2}"
   touch "$prefix/.complete"
 }
 
-# Prints the folder of the environment that a file describes, having installed it if need be.
+# Prints the folder of the environment that some files describe, having installed it if need be.
 environment_for() {
   local prefix
-  prefix=$CACHE/env-$(grep -v '^ *#' "$1" | sha256sum | cut -c1-12)
+  prefix=$(prefix_for "$@")
   if [[ ! -e $prefix/.complete ]]; then
     mkdir -p "$CACHE"
     (
       flock 9
-      [[ -e $prefix/.complete ]] || install_environment "$1" "$prefix"
+      [[ -e $prefix/.complete ]] || install_environment "$prefix" "$@"
     ) 9>"$CACHE/install.lock" || exit 1
   fi
   echo "$prefix"
@@ -82,7 +95,24 @@ add_opentelemetry() (
   touch "$PREFIX/.opentelemetry-$OPENTELEMETRY_VERSION"
 ) 9>"$CACHE/install.lock"
 
-PREFIX=$(environment_for "$ROOT/environment.yml") || exit 1
+add_python_packages() (
+  flock 9
+  cmp -s "$1" "$PREFIX/.requirements.txt" && exit
+  PYTHONNOUSERSITE=1 "$PREFIX/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps \
+    --requirement "$1" >&2 || die "pip could not install $1"
+  cp "$1" "$PREFIX/.requirements.txt"
+) 9>"$CACHE/install.lock"
+
+environment_files=("$ROOT/environment.yml" "$ROOT/tests/environment.yml")
+if [[ ${BEVSERVE_ENVIRONMENT:=full} == any ]]; then
+  BEVSERVE_ENVIRONMENT=full
+  [[ -e $(prefix_for "${environment_files[@]}")/.complete ]] || BEVSERVE_ENVIRONMENT=small
+fi
+case $BEVSERVE_ENVIRONMENT in
+  small) PREFIX=$(environment_for "${environment_files[0]}") ;;
+  full) PREFIX=$(environment_for "${environment_files[@]}") && add_python_packages "$ROOT/tests/requirements.txt" ;;
+  *) die "BEVSERVE_ENVIRONMENT is '$BEVSERVE_ENVIRONMENT'; give full, small or any" ;;
+esac || exit 1
 [[ -e $PREFIX/.opentelemetry-$OPENTELEMETRY_VERSION ]] || add_opentelemetry || exit 1
 export PATH=$PREFIX/bin:$PATH
 export CXX=$PREFIX/bin/x86_64-conda-linux-gnu-g++
