@@ -169,6 +169,24 @@ def test_the_baseline_in_p_moves_a_camera_once(bag, frame, first_is_recorded):
     assert any("a baseline of 0.540 m" in note for note in inspected(bag)["notes"])
 
 
+def test_a_baseline_that_only_later_camera_info_has(bag):
+    with logs.Ros2Log(bag) as log:
+        write_front(log)
+        log.info(SECOND, START, "front", k=[0] * 9, p=[0] * 12)
+        log.info(SECOND, START + PERIOD, "front", p=SECOND_P)
+        for time in START, START + PERIOD:
+            log.image("second", time, picture(0, "second"), frame="front")
+    pose = imported(bag).camera("second").camera_to_ego
+    np.testing.assert_allclose(pose, SECOND.camera_to_ego, atol=1e-12)
+
+
+def test_images_that_change_their_frame_get_a_note(replay, bag):
+    with logs.Ros2Log(bag) as log:
+        log.image("front", START - PERIOD, picture(1, "front"), frame="spare")
+        write_front(log)
+    assert "name more than one frame, and all are taken to be in the last" in replay(bag).stderr
+
+
 @pytest.mark.parametrize("images", ["raw", "rectified"])
 def test_a_pair_that_is_not_parallel(bag, images):
     """The expected poses are those from which stereoRectify would have made R and P."""

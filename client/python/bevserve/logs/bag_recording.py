@@ -58,6 +58,7 @@ class BagRecording(Recording):
         self._videos: dict[str, _Video] = {}
         self._packets = Timeline()  # by topic, and numbered in the order of decoding
         self._repeats: Counter[str] = Counter()
+        self._changing_frames: set[str] = set()  # topics whose images name more than one
         for record in self._bag.scan(self._is_wanted, report_damage, progress):
             self._index(record)
         for channel in self._channels:
@@ -66,6 +67,11 @@ class BagRecording(Recording):
         for topic, video in self._videos.items():
             self._open_video(topic, video)
         self.notes += self._bag.notes + self.transforms.notes_on_ignored()
+        for topic in sorted(self._changing_frames & self.topics.keys()):
+            self.notes.append(
+                f"the images of {topic!r} name more than one frame, and all are taken to be in "
+                f"the last, {self.topics[topic].frame!r}"
+            )
         for topic, count in self._repeats.items():
             self.notes.append(f"{count} images of {topic!r} repeat the stamp of an earlier one")
 
@@ -135,6 +141,8 @@ class BagRecording(Recording):
         is_new = self.images.add(topic, stamp, [record.log_time, channel, *record.address])
         if topic not in self.topics:
             self._describe_topic(topic, picture)
+        elif self.topics[topic].frame not in ("", frame):
+            self._changing_frames.add(topic)
         self.topics[topic].frame = frame
         if video := self._videos.get(topic):
             self._packets.add(topic, video.packets, [stamp, channel, *record.address])

@@ -79,7 +79,8 @@ class CameraTrack:
         return moment
 
     def _settle_baseline(self, moment: Moment) -> None:
-        source, info = self.source, self._info(moment)
+        source, stamp = self.source, moment.stamp + self.clock_offset
+        info = stereo.calibrated_info(self._recording, source.info, stamp)
         if not (length := np.linalg.norm(stereo.baseline_of(info))):
             return
         self._first_camera = stereo.find_first_camera(self._recording, source, info, moment)

@@ -16,6 +16,7 @@ from bevserve.calibration.poses import make_pose
 from bevserve.errors import InputError
 from bevserve.logs.cameras import Source
 from bevserve.logs.recording import Recording
+from bevserve.logs.timeline import END_OF_TIME
 from bevserve.logs.transforms import Moment
 
 Info = Mapping[str, Any]
@@ -32,6 +33,12 @@ def baseline_of(info: Info) -> Matrix:
     if not focal_lengths.all():
         return np.zeros(3)
     return np.append(-projection[:2, 3] / focal_lengths, 0)
+
+
+def calibrated_info(recording: Recording, topic: str, stamp: int) -> Info:
+    """That at `stamp`, or the last if it has no P: a driver may start with zeros."""
+    infos: list[Info] = [recording.infos.latest(topic, time)[1] for time in (stamp, END_OF_TIME)]
+    return infos[0] if any(infos[0]["p"]) else infos[1]
 
 
 def _rectification(info: Info) -> Matrix:
@@ -70,7 +77,7 @@ def find_first_camera(
     baseline, has_partner = baseline_of(info), False
     length = np.linalg.norm(baseline)
     for topic, frame in recording.info_frames.items():
-        other = recording.infos.latest(topic, moment.stamp)[1]
+        other = calibrated_info(recording, topic, moment.stamp)
         if baseline_of(other).any() or len(other["p"]) != 12:
             continue
         if abs(other["p"][0] / info["p"][0] - 1) < _FOCAL_TOLERANCE:
