@@ -190,8 +190,8 @@ def test_nuscenes_results_of_some_scenes_and_of_a_failed_frame(replay, tmp_path)
 def test_a_summary_that_cannot_be_made_is_refused_before_the_replay(replay, sample, tmp_path):
     flags = "--nuscenes-results", tmp_path / "r.json"
     assert "needs --outputs boxes" in replay(*flags, outputs="grid").stderr
-    assert "is for nuscenes, and this is folder" in replay(*flags, log=sample.parent).stderr
-    assert "--for is for nuscenes" in replay("--for", "lss", log=sample.parent).stderr
+    assert "and this is a folder of samples" in replay(*flags, log=sample.parent).stderr
+    assert "--for is for a nuScenes" in replay("--for", "lss", log=sample.parent).stderr
     assert "name a file to write" in replay("--nuscenes-results", tmp_path).stderr
     assert not (tmp_path / "out").exists()
 
