@@ -15,8 +15,8 @@ _REACH = 60.0  # metres of painted ground in each direction
 _PIXELS_PER_METRE = 30
 _WIDTH, _HEIGHT, _FOCAL = 1600, 900, 760.0
 
-_ASPHALT, _PAVING, _GRASS = (66, 68, 74), (168, 160, 148), (78, 128, 62)
-_WHITE, _YELLOW, _BLUE, _RED = (240, 240, 235), (238, 196, 48), (46, 104, 196), (170, 72, 60)
+ASPHALT, PAVING, GRASS = (66, 68, 74), (168, 160, 148), (78, 128, 62)
+WHITE, YELLOW, _BLUE, RED = (240, 240, 235), (238, 196, 48), (46, 104, 196), (170, 72, 60)
 _SKY = (176, 206, 236)
 
 # Position in metres, then yaw, pitch and roll in degrees. None is round: a level rig of round
@@ -40,7 +40,7 @@ class Street:
 
     def __init__(self) -> None:
         side = round(_to_pixels(-_REACH))
-        image = Image.new("RGB", (side, side), _GRASS)
+        image = Image.new("RGB", (side, side), GRASS)
         self._draw = ImageDraw.Draw(image)
         self._paint_road()
         self._paint_crossing()
@@ -55,27 +55,27 @@ class Street:
 
     def _paint_road(self) -> None:
         length = (-_REACH, _REACH)
-        self._box(length, (-10.6, 13.2), _PAVING)
-        self._box(length, (-8, 10.8), _ASPHALT)
-        self._box(length, (9.2, 10.8), _RED)
-        self._box(length, (1.8, 2.2), _YELLOW)
-        self._box(length, (-2.4, -2.1), _WHITE)
+        self._box(length, (-10.6, 13.2), PAVING)
+        self._box(length, (-8, 10.8), ASPHALT)
+        self._box(length, (9.2, 10.8), RED)
+        self._box(length, (1.8, 2.2), YELLOW)
+        self._box(length, (-2.4, -2.1), WHITE)
         for x in range(-60, 60, 5):
-            self._box((x, x + 2.5), (5.5, 5.8), _WHITE)
-        self._box((-10.5, -7.5), (-0.4, 0), _WHITE)
-        self._polygon([(-7.5, -1.1), (-7.5, 0.7), (-5.5, -0.2)], _WHITE)
+            self._box((x, x + 2.5), (5.5, 5.8), WHITE)
+        self._box((-10.5, -7.5), (-0.4, 0), WHITE)
+        self._polygon([(-7.5, -1.1), (-7.5, 0.7), (-5.5, -0.2)], WHITE)
 
     def _paint_crossing(self) -> None:
-        self._box((5.2, 11.5), (-8, 9.2), _ASPHALT)
-        self._box((5.2, 5.7), (-2.4, 1.8), _WHITE)
+        self._box((5.2, 11.5), (-8, 9.2), ASPHALT)
+        self._box((5.2, 5.7), (-2.4, 1.8), WHITE)
         for stripe in range(11):
             y = -7.6 + 1.55 * stripe
-            self._box((7, 10.6), (y, y + 0.8), _WHITE)
+            self._box((7, 10.6), (y, y + 0.8), WHITE)
 
     def _paint_parking(self) -> None:
         self._box((-1, 2), (-8, -2.8), _BLUE)
         for x in range(-58, 3, 3):
-            self._box((x - 0.2, x + 0.2), (-8, -2.8), _WHITE)
+            self._box((x - 0.2, x + 0.2), (-8, -2.8), WHITE)
 
     def colour_at(self, x: Floats, y: Floats) -> NDArray[np.uint8]:
         def index(metres: Floats) -> NDArray[np.intp]:
