@@ -1,16 +1,20 @@
 """Nothing here depends on the back end, so these tests use the CPU alone."""
 
+import sys
 import tempfile
 
 import pytest
 
 from bevserve import Client
-from scripts.lib.server import Server
+from scripts.lib.server import BIN, Server
 from scripts.lib.street import Street
 from tests.e2e.conftest import config, preset_server, samples, server, start
 from tests.e2e.test_access import pki
 
 __all__ = ["config", "pki", "preset_server", "samples", "server", "start"]
+
+# scripts/test installs the PyTorch operator, which the detector pools with, beside the programs.
+sys.path.insert(0, str(BIN.parent / "python"))
 
 
 @pytest.fixture(scope="session")

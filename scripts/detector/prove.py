@@ -1,0 +1,95 @@
+"""Scores the detector in PyTorch, through the server, and through the server with each slip.
+
+Run from the top folder: python3 -m scripts.detector.prove DATA_SET
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+
+from scripts.detector import dataset, trained, weights
+from scripts.detector.predict import predict
+from scripts.detector.score import Score, score_results, score_rows, table
+from scripts.detector.slips import SLIPS
+from scripts.lib.server import Server
+
+# How far a served model may be from PyTorch: in mAP, and in metres a second of velocity error.
+MAP_TOLERANCE, VELOCITY_TOLERANCE = 0.005, 0.02
+_PYTORCH = "PyTorch, fp32"
+
+
+def agrees(served: Score, pytorch: Score) -> bool:
+    return (
+        abs(served.mean_ap - pytorch.mean_ap) <= MAP_TOLERANCE
+        and abs(served.velocity_error - pytorch.velocity_error) <= VELOCITY_TOLERANCE
+    )
+
+
+def replay(server: Server, data_set: Path, out: Path, *flags: str) -> Path:
+    """Runs `bevtools replay`, and returns its file of results."""
+    results = out / "results.json"
+    command: list[str | Path] = [sys.executable, "-m", "bevserve.tools", "replay", data_set, *flags]
+    command += ["--target", server.target, "--model", trained.MODEL_NAME, "--outputs", "boxes"]
+    command += ["--out", out, "--nuscenes-results", results]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"bevtools replay failed:\n{done.stderr}")
+    return results
+
+
+def _run_all(data_set: Path, model: Path, scratch: Path) -> dict[str, Score]:
+    scenes, detector = dataset.read(data_set), weights.load_onnx(model)
+    servers = {"the server on the CPU, fp32": ("cpu", model / "models.yaml")}
+    if torch.cuda.is_available():
+        config = weights.save_torchscript(detector, scratch / "fp16")
+        servers["the server on a GPU, fp16"] = "cuda", config
+        detector.cuda()
+
+    scores: dict[str, Future[Score]] = {}
+    # The devkit is slow, so each run is scored while the next ones go on.
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as scorers:
+
+        def serve(run: str, server: Server, log: Path, *flags: str) -> None:
+            print(f"Running: {run}", file=sys.stderr)
+            results = replay(server, log, scratch / f"results-{len(scores)}", *flags)
+            scores[run] = scorers.submit(score_results, log, results)
+
+        print(f"Running: {_PYTORCH}", file=sys.stderr)
+        scores[_PYTORCH] = scorers.submit(score_rows, scenes, predict(detector, scenes))
+        for run, (backend, config) in servers.items():
+            with Server("--backend", backend, "--config", config) as server:
+                serve(run, server, data_set)
+                if run != list(servers)[-1]:
+                    continue  # the slips run on the last server, which is the fastest
+                for name, (change, flags) in SLIPS.items():
+                    log = dataset.write(scratch / name, change(scenes)) if change else data_set
+                    serve(name, server, log, *flags)
+        return {run: score.result() for run, score in scores.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_set", type=Path, help="from scripts.detector.dataset")
+    parser.add_argument(
+        "--model",
+        type=Path,
+        default=trained.FOLDER,
+        help="a folder from scripts.detector.train; the default is the committed one",
+    )
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        scores = _run_all(args.data_set, args.model, Path(scratch))
+    print(table(scores))
+    for run, score in scores.items():
+        if run not in SLIPS and not agrees(score, scores[_PYTORCH]):
+            sys.exit(f"error: {run} does not score as PyTorch does")
+
+
+if __name__ == "__main__":
+    main()

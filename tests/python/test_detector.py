@@ -1,0 +1,119 @@
+"""The trained detector, from JPEG files through the server and replay to nuScenes' metrics."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from scripts.detector import dataset, trained, weights
+from scripts.detector.clips import padded_labels
+from scripts.detector.decode import decode
+from scripts.detector.frames import CLASS, SCORE, VELOCITY
+from scripts.detector.loss import task_targets
+from scripts.detector.network import TASKS
+from scripts.detector.predict import predict
+from scripts.detector.prove import agrees, replay
+from scripts.detector.score import score_results, score_rows
+from scripts.detector.slips import SLIPS
+from scripts.lib.server import ROOT, Server
+
+
+@pytest.fixture(autouse=True)
+def _subprocesses_find_the_same_packages(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+
+
+@pytest.fixture(scope="module")
+def scenes():
+    """Two drives in which the vehicle moves."""
+    return {f"drive-{number}": dataset.validation_drive(number, frames=6) for number in (1, 2)}
+
+
+@pytest.fixture(scope="module")
+def labels(scenes):
+    return {token: frame.labels for token, frame in dataset.by_token(scenes).items()}
+
+
+@pytest.fixture(scope="module")
+def in_pytorch(scenes):
+    return score_rows(scenes, predict(weights.load_onnx(trained.FOLDER), scenes))
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """Scores scenes as the server answers them."""
+    with Server("--backend", "cpu", "--config", trained.FOLDER / "models.yaml") as server:
+
+        def score(scenes):
+            data_set = dataset.write(tmp_path_factory.mktemp("drives"), scenes)
+            results = replay(server, data_set, tmp_path_factory.mktemp("results"))
+            return score_results(data_set, results)
+
+        yield score
+
+
+def test_the_weights_take_at_most_four_megabytes():
+    assert 0 < sum(path.stat().st_size for path in trained.FOLDER.glob("*.onnx*")) <= 4_000_000
+
+
+def test_the_served_detector_scores_as_it_does_in_pytorch(scenes, served, in_pytorch):
+    score = served(scenes)
+    assert agrees(score, in_pytorch), (score, in_pytorch)
+    assert score.mean_ap > 0.8
+    assert score.velocity_error < 0.7
+
+
+def test_unaligned_history_would_fail_that_test(scenes, served, in_pytorch):
+    score = served(SLIPS["unaligned history"].change(scenes))
+    assert not agrees(score, in_pytorch)
+    assert score.mean_ap < in_pytorch.mean_ap - 0.05
+    assert score.velocity_error > 2 * in_pytorch.velocity_error
+
+
+def test_a_head_that_gives_its_training_targets_scores_perfectly(scenes, labels):
+    def boxes_from_targets(rows):
+        maps = {}
+        for task, classes in enumerate(TASKS):
+            targets = task_targets(padded_labels(rows)[None], classes)
+            targets["heatmap"] = targets["heatmap"].logit(eps=1e-4)
+            maps |= {f"{task}.{name}": values for name, values in targets.items()}
+        return decode(maps)
+
+    score = score_rows(scenes, {token: boxes_from_targets(rows) for token, rows in labels.items()})
+    assert score.mean_ap > 0.99
+    assert max(score.translation_error, score.orientation_error, score.velocity_error) < 1e-3
+
+
+def test_boxes_that_are_off_by_a_known_amount_get_the_score_that_the_rules_give(scenes, labels):
+    def spoiled(rows):
+        rows = rows.copy()
+        rows[:, SCORE] = np.linspace(0.9, 0.5, len(rows))
+        rows[:, VELOCITY] += [0.3, 0.4]
+        return rows[rows[:, CLASS] != 1]
+
+    score = score_rows(scenes, {token: spoiled(rows) for token, rows in labels.items()})
+    assert score.class_aps == pytest.approx([1, 0, 1])
+    # The devkit gives an error of 1 to a class that has no matches.
+    assert score.velocity_error == pytest.approx((0.5 + 1 + 0.5) / 3, abs=1e-3)
+
+
+def test_results_that_lack_a_frame_are_refused(scenes, labels):
+    with pytest.raises(ValueError, match="drive-1-000 is in only one"):
+        score_rows(scenes, dict(list(labels.items())[1:]))
+
+
+def test_training_writes_a_folder_like_the_committed_one(tmp_path):
+    command = [sys.executable, "-m", "scripts.detector.train", tmp_path, "--workers", "0"]
+    subprocess.run([*command, "--steps", "2", "--batch", "1"], cwd=ROOT, check=True)
+    assert (tmp_path / "models.yaml").read_text() == (trained.FOLDER / "models.yaml").read_text()
+
+    # PyTorch gets back from the ONNX files what it trained, but for rounding to fp16.
+    torch.testing.assert_close(
+        weights.load_onnx(tmp_path).state_dict(),
+        weights.load_checkpoint(tmp_path).fold_norms().state_dict(),
+        rtol=1e-3,
+        atol=1e-6,
+    )
