@@ -1,4 +1,8 @@
-"""Starts a server, sends it one sample, and draws the frames beside their bird's-eye view."""
+"""Starts a server, sends it one sample, and draws the frames beside their bird's-eye view.
+
+Unless a sample is given, it then serves a rendered drive through a trained detector, and leaves an
+animation of its boxes.
+"""
 
 import argparse
 import json
@@ -9,12 +13,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from scripts.detector.animation import FRAME_RATE, MATCH_DISTANCE, NEARBY, animate_drive
 from scripts.lib.server import BUILD, Server
 from scripts.lib.street import Street
 
 # The right grid scores about 0.9: its slab is 20 cm thick, which blurs the paint. A mirrored or
 # turned one scores below 0.5.
 _LEAST_AGREEMENT = 0.8
+_LEAST_SHARE_FOUND = 0.8
+_DRIVE_FRAMES = 48
 _GAP = 8
 
 
@@ -45,13 +52,32 @@ def compose(frames: list[Path], view: Image.Image) -> Image.Image:
     return picture
 
 
+def show_drive(animation: Path, frames: int, backend: str) -> None:
+    print(f"\nServing {frames} frames of a rendered drive through the trained detector.")
+    found = animate_drive(animation, frames, backend)
+    print(f"Animation: {animation}")
+    print(f"Labels within {NEARBY} m that have a box within {MATCH_DISTANCE} m: {found:.1%}")
+    if not found >= _LEAST_SHARE_FOUND:
+        sys.exit(f"error: that is below {_LEAST_SHARE_FOUND:.0%}, so the boxes are wrong")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
     parser.add_argument("sample", nargs="?", type=Path, help="default: a rendered street")
     parser.add_argument("--model", help="default: surround, or bevdet-r50 for a sample of tensors")
     parser.add_argument("--backend", default="auto", choices=["auto", "cuda", "cpu"])
     parser.add_argument("--out", default=BUILD / "demo", type=Path, help="the folder for results")
+    parser.add_argument(
+        "--drive-frames",
+        type=int,
+        metavar="N",
+        help=f"at {FRAME_RATE} a second; default: {_DRIVE_FRAMES}, or 0 if a sample is given",
+    )
     args = parser.parse_args()
+    if args.drive_frames is None:
+        args.drive_frames = 0 if args.sample else _DRIVE_FRAMES
+    if args.drive_frames < 0:
+        parser.error(f"--drive-frames: got {args.drive_frames}; give 0 or more")
 
     args.out.mkdir(parents=True, exist_ok=True)
     sample = args.sample or args.out / "street"
@@ -78,6 +104,8 @@ def main() -> None:
         print(f"Correlation of the grid with the painted street: {agreement:.3f}")
         if not agreement >= _LEAST_AGREEMENT:
             sys.exit(f"error: that is below {_LEAST_AGREEMENT}, so the grid is wrong")
+    if args.drive_frames:
+        show_drive(args.out / "drive.webp", args.drive_frames, args.backend)
 
 
 if __name__ == "__main__":

@@ -141,8 +141,10 @@ def test_bench_at_a_fixed_rate_accounts_for_every_frame_due(server, sample):
     assert result["frames"] + result["unsent"] == 10
 
 
-def test_the_demo_recovers_its_street_and_would_notice_a_wrong_grid(backend, tmp_path):
+def test_the_demo_recovers_its_street_and_would_notice_a_wrong_grid(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "client/python"))
     command = [sys.executable, "-m", "scripts.lib.demo", "--backend", backend, "--out", tmp_path]
+    command += ["--drive-frames", "4"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert "pool" in done.stdout
