@@ -11,7 +11,7 @@ namespace {
 
 absl::Status CheckCount(LensModel model, size_t count) {
   const auto require = [&](std::initializer_list<size_t> counts, const char* rule) {
-    if (std::find(counts.begin(), counts.end(), count) != counts.end()) return absl::OkStatus();
+    if (std::ranges::find(counts, count) != counts.end()) return absl::OkStatus();
     return Invalid("got ", count, " values, but ", rule);
   };
   switch (model) {
