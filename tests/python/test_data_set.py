@@ -114,3 +114,14 @@ def test_a_sweep_that_is_cut_short_is_named(tmp_path):
     (data_set / "FILES/sweep3.pcd.bin").write_bytes(bytes(30))
     with pytest.raises(InputError, match=r"sweep3\.pcd\.bin: it has 30 bytes"):
         entries(data_set, "bevfusion", points=True)[1].load()
+
+
+def test_a_lens_can_be_named_for_the_coefficients_in_a_table(tmp_path):
+    data_set = drives.write_drives(tmp_path / "set", "a")
+    (table,) = data_set.rglob("calibrated_sensor.json")
+    records = [
+        r | {"camera_distortion": [-0.04, 0.02, 0, 0]} for r in json.loads(table.read_text())
+    ]
+    table.write_text(json.dumps(records))
+    (entry,) = entries(data_set, "bevdet", lens="equidistant")
+    assert {camera.distortion.model for camera in entry.load().rig.cameras} == {"equidistant"}

@@ -28,6 +28,7 @@ class NuscenesOptions:
     temporal: bool = False  # frames come scene by scene, and have ego motion
     points: bool = False
     point_bounds: Bounds | None = None
+    lens: str | None = None  # the model of any distortion coefficients in the tables
 
 
 def _record_of(channels: Channels, sensor: str) -> dict[str, Any]:
@@ -85,7 +86,7 @@ class NuscenesLog:
             yield Entry(token, partial(self._load, token), partial(self._locate, token), scene)
 
     def _rig(self, token: str, reference: str) -> Rig:
-        rig = self._tables.rig(token, reference, self._lidar_grid)
+        rig = self._tables.rig(token, reference, self._lidar_grid, self._options.lens)
         return rig.select(self._cameras or rig.names)
 
     def _timestamp_ns(self, channels: Channels, rig: Rig) -> int:

@@ -30,9 +30,9 @@ _LOG_FLAGS = {
     "nuscenes": ("cameras", "reference", "lidar_grid"),
     "recording": ("camera", "tolerance_ms", "ego_frame", "world_frame", "images"),
 }
-# These also belong to one kind of log, but replay.json need not have them.
+# These also belong to some kinds of log only, but replay.json need not have them.
 _OTHER_FLAGS = {
-    "nuscenes": ("code_base", "scenes", "nuscenes_results"),
+    "nuscenes": ("code_base", "scenes", "nuscenes_results", "lens"),
     "recording": ("lens", "rig", "axes", "clock_offset", "bit_depth", "yuv_matrix", "full_range"),
 }
 _KIND_NAMES = {
@@ -103,14 +103,16 @@ def _open_nuscenes(args: argparse.Namespace, model: Model) -> Log:
         temporal=model.history is not None,
         points=model.takes_points,
         point_bounds=bevfusion_bounds(model.grid) if args.code_base == "bevfusion" else None,
+        lens=args.lens,
     )
     return NuscenesLog(args.log, args.cameras or (), ego.reference, ego.lidar_grid, options)
 
 
 def _check_flags(kind: str, args: argparse.Namespace) -> None:
-    for other in _LOG_FLAGS.keys() - {kind}:
-        for flag in _LOG_FLAGS[other] + _OTHER_FLAGS.get(other, ()):
-            if getattr(args, flag) != args.default_of(flag):
+    taken = {name: _LOG_FLAGS[name] + _OTHER_FLAGS.get(name, ()) for name in _LOG_FLAGS}
+    for other in reversed(taken):
+        for flag in taken[other]:
+            if flag not in taken[kind] and getattr(args, flag) != args.default_of(flag):
                 name = "for" if flag == "code_base" else flag.replace("_", "-")
                 raise InputError(
                     f"--{name} is for {_KIND_NAMES[other]}, and this is {_KIND_NAMES[kind]}; "
