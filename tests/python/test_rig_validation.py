@@ -75,3 +75,8 @@ def test_what_the_server_refuses_is_refused(rig, cause, tmp_path):
 def test_what_the_server_takes_is_taken(rig, tmp_path):
     Rig.from_dict(rig).validate()
     assert bevctl_reads(rig, tmp_path)
+
+
+def test_an_error_never_lists_no_choices():
+    with pytest.raises(InputError, match="unknown camera 'front'; there is none to choose from"):
+        Rig([]).camera("front")

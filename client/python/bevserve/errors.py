@@ -39,6 +39,8 @@ def printable(text: object) -> str:
 def unknown(kind: str, word: str, known: Iterable[str]) -> InputError:
     """The error for a word that is none of `known`. It suggests the nearest."""
     names = {name.lower(): name for name in known}
+    if not names:
+        return InputError(f"unknown {kind} {word!r}; there is none to choose from")
     near = difflib.get_close_matches(word.lower(), names, 1)
     hint = f"did you mean {names[near[0]]!r}? The" if near else "the"
     listing = printable(", ".join(names.values()))
