@@ -29,7 +29,7 @@ struct JpegLimits {
 }  // namespace
 
 absl::Status JpegEndsEarly() {
-  return Invalid("the JPEG cannot be decoded: it has no end marker, and its data is not whole");
+  return Invalid("the JPEG cannot be decoded: it has no end marker, and seems to be cut short");
 }
 
 JpegReader::JpegReader(std::string_view file, std::optional<DecodeProgress> progress)
