@@ -5,7 +5,7 @@ from functools import partial
 
 from bevserve._arrays import Matrix
 from bevserve.calibration.frames import FrameTree, Mounting
-from bevserve.calibration.poses import Conventions
+from bevserve.calibration.poses import Conventions, is_named_optical
 from bevserve.errors import InputError, unknown, within
 
 POSE_FORM = "NAME=x,y,z,roll,pitch,yaw"
@@ -47,8 +47,7 @@ class Placement:
             choices = unknown("frame", frame, self._file_frames)
             raise InputError(f"{choices}. Give the camera's frame with --frame {name}=FRAME")
         pose = self.pose(frame)
-        # ROS keeps the word for frames with z forward, so it prevails over --axes.
-        named_optical = frame in self._file_frames and "optical" in frame.lower()
+        named_optical = frame in self._file_frames and is_named_optical(frame)
         axes = "optical" if named_optical else self._conventions.axes or usual_axes
         with within(name):
             return Conventions(axes=axes).to_optical(pose)

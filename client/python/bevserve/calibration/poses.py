@@ -13,6 +13,11 @@ from bevserve.errors import InputError, unknown
 OPTICAL_TO_BODY = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], np.float64)
 
 
+def is_named_optical(frame: str) -> bool:
+    """ROS keeps the word for frames with z forward, so it prevails over --axes."""
+    return "optical" in frame.lower()
+
+
 def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Matrix:
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = np.reshape(rotation, (3, 3)), np.reshape(translation, 3)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bevserve._arrays import Matrix
 from bevserve.calibration import ros
-from bevserve.calibration.poses import OPTICAL_TO_BODY
+from bevserve.calibration.poses import OPTICAL_TO_BODY, is_named_optical
 from bevserve.errors import InputError, within
 from bevserve.logs import stereo
 from bevserve.logs.cameras import GIVE_RIG, Source
@@ -120,8 +120,7 @@ class CameraTrack:
         if not self.source.frame:
             raise InputError("neither its images nor its camera info have a frame_id")
         pose = self._recording.transforms.lookup(self.source.frame, options.ego_frame, moment)
-        # ROS keeps the word for frames with z forward, so it prevails over --axes.
-        is_body = options.axes == "body" and "optical" not in self.source.frame.lower()
+        is_body = options.axes == "body" and not is_named_optical(self.source.frame)
         return pose @ OPTICAL_TO_BODY if is_body else pose
 
     def camera_at(self, moment: Moment) -> Camera:
