@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bevserve._arrays import Matrix
+from bevserve.calibration._files import pick_cameras
 from bevserve.calibration.placement import POSE_FORM, Placement
 from bevserve.errors import InputError, unknown, within
 from bevserve.logs.options import RecordingOptions
@@ -57,12 +58,9 @@ def read(args: argparse.Namespace, placement: Placement) -> Rig:
         sources = chooser.choose()
         recording_flags.print_notes(chooser.notes)
         options = replace(options, poses=_given_poses(args, placement, sources))
-        for source in sources:
-            if not args.cameras or source.name in args.cameras:
-                track = CameraTrack(recording, source, options)
-                track.check_pose()
-                cameras.append(track.first_success(track.camera_at))
-                recording_flags.print_notes(track.notes)
-        for name in set(args.cameras or ()) - {source.name for source in sources}:
-            raise unknown("camera", name, (source.name for source in sources))
+        for source in pick_cameras({each.name: each for each in sources}, args.cameras).values():
+            track = CameraTrack(recording, source, options)
+            track.check_pose()
+            cameras.append(track.first_success(track.camera_at))
+            recording_flags.print_notes(track.notes)
     return Rig(cameras)
