@@ -109,15 +109,17 @@ def _open_nuscenes(args: argparse.Namespace, model: Model) -> Log:
 
 
 def _check_flags(kind: str, args: argparse.Namespace) -> None:
-    taken = {name: _LOG_FLAGS[name] + _OTHER_FLAGS.get(name, ()) for name in _LOG_FLAGS}
-    for other in reversed(taken):
-        for flag in taken[other]:
-            if flag not in taken[kind] and getattr(args, flag) != args.default_of(flag):
-                name = "for" if flag == "code_base" else flag.replace("_", "-")
-                raise InputError(
-                    f"--{name} is for {_KIND_NAMES[other]}, and this is {_KIND_NAMES[kind]}; "
-                    "leave it out"
-                )
+    kinds_by_flag: dict[str, list[str]] = {}
+    for each, recorded in _LOG_FLAGS.items():
+        for flag in recorded + _OTHER_FLAGS.get(each, ()):
+            kinds_by_flag.setdefault(flag, []).append(each)
+    for flag, kinds in kinds_by_flag.items():
+        if kind not in kinds and getattr(args, flag) != args.default_of(flag):
+            name = "for" if flag == "code_base" else flag.replace("_", "-")
+            uses = ", or for ".join(_KIND_NAMES[each] for each in kinds)
+            raise InputError(
+                f"--{name} is for {uses}, and this is {_KIND_NAMES[kind]}; leave it out"
+            )
 
 
 def _open(
