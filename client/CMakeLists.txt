@@ -3,7 +3,8 @@ find_package(libjpeg-turbo CONFIG REQUIRED)
 
 add_library(bevserve_client
     cpp/boxes.cc cpp/channel.cc cpp/client.cc cpp/expand.cc cpp/npy.cc cpp/resuming_stream.cc
-    cpp/rig_file.cc cpp/sample.cc cpp/shared_memory.cc cpp/stream_history.cc cpp/tensor.cc)
+    cpp/rig_file.cc cpp/sample.cc cpp/shared_memory.cc cpp/stream_history.cc cpp/target.cc
+    cpp/tensor.cc)
 add_library(bevserve::client ALIAS bevserve_client)
 target_link_libraries(bevserve_client
     PUBLIC bevserve::geometry bevserve_messages
@@ -18,6 +19,6 @@ add_executable(bevctl
 target_compile_definitions(bevctl PRIVATE BEVSERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(bevctl PRIVATE
     bevserve::client CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json PNG::PNG
-    libjpeg-turbo::turbojpeg bevserve_diagnosis bevserve_settings)
+    libjpeg-turbo::turbojpeg bevserve_codec bevserve_diagnosis bevserve_settings)
 
 install(TARGETS bevctl RUNTIME DESTINATION bin COMPONENT runtime)

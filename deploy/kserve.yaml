@@ -35,6 +35,10 @@ apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
   name: rigs
+  labels:
+    # Without these, KServe or Knative gives it a public route, and the server here asks for no token.
+    networking.knative.dev/visibility: cluster-local
+    networking.kserve.io/visibility: cluster-local
 spec:
   predictor:
     model:

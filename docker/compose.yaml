@@ -39,7 +39,11 @@ services:
     <<: *locked-down
     image: grafana/grafana:12.1.0
     environment:
+      # Anyone on this host may look, and nobody can log in.
       GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /dashboards/latency.json
     volumes:
       - ./grafana/datasource.yaml:/etc/grafana/provisioning/datasources/bevserve.yaml:ro

@@ -21,8 +21,8 @@ add_library(bevserve_kernels
     cpu/depth_image.cc cuda/depth_image.cu
     cpu/join.cc cuda/join.cu
     packing.cc cpu/packing.cc cuda/packing/packing.cu
-    cuda/copy.cu cuda/device_code.cu cuda/error.cc cuda/kernel_chain.cc cuda/planar.cu
-    cuda/resources.cc
+    cuda/canary.cu cuda/copy.cu cuda/device_code.cu cuda/error.cc cuda/kernel_chain.cc
+    cuda/planar.cu cuda/resources.cc
     cuda/image/colour.cu cuda/image/resize.cu
     cuda/gather/build.cu cuda/gather/plan.cc cuda/gather/plan_builder.cu cuda/gather/pool.cu
     cuda/strips/choice.cc cuda/strips/device.cc cuda/strips/plan.cu cuda/strips/planner.cu

@@ -23,16 +23,22 @@ target_link_libraries(bevserve_settings
 add_library(bevserve_diagnosis validation/diagnosis.cc)
 target_link_libraries(bevserve_diagnosis PUBLIC bevserve::geometry)
 
+# Image files on the host, which bevctl draws too.
+add_library(bevserve_codec
+    codec/decode.cc codec/exif.cc codec/huffman_scan.cc codec/jpeg.cc codec/jpeg_encoder.cc
+    codec/jpeg_reader.cc codec/png.cc)
+target_link_libraries(bevserve_codec
+    PUBLIC bevserve::geometry absl::function_ref PRIVATE JPEG::JPEG PNG::PNG)
+
 # Every layer below the front end. It is free of gRPC, so that it can be tested alone and under
 # ThreadSanitizer. docs/architecture.md has the order of the layers.
 add_library(bevserve_pipeline
     core/address.cc core/failure.cc core/frame.cc core/tensor_spec.cc
-    codec/huffman_scan.cc codec/jpeg.cc codec/jpeg_encoder.cc codec/jpeg_reader.cc codec/png.cc
     device/cpu/cpu_backend.cc device/cpu/cpu_stream.cc
     device/cuda/cuda_backend.cc device/cuda/cuda_stream.cc device/cuda/cuda_workspace.cc
     device/cuda/exported_memory.cc device/cuda/hardware_jpeg.cc
     runtime/batch_check.cc runtime/batch_runner.cc runtime/batcher.cc runtime/network.cc
-    runtime/session.cc runtime/synthetic_input.cc
+    runtime/operator_library.cc runtime/session.cc runtime/synthetic_input.cc
     steps/boxes.cc steps/class_map.cc steps/colour_encoder.cc steps/dense_inputs.cc
     steps/depth_image.cc steps/encoder.cc steps/finite_check.cc steps/grid_network.cc steps/head.cc
     steps/join.cc steps/load_extras.cc steps/load_images.cc steps/load_tensors.cc steps/pool.cc
@@ -42,17 +48,18 @@ add_library(bevserve_pipeline
     model/load_head.cc model/open_network.cc model/registry.cc
     validation/cameras.cc validation/dense.cc validation/extras.cc validation/image.cc
     validation/inputs.cc validation/outputs.cc validation/validate.cc
-    exec/budget.cc exec/buffer_cache.cc exec/executor.cc exec/frame_queue.cc exec/history.cc
+    exec/budget.cc exec/buffer_cache.cc exec/check_flags.cc exec/continuity.cc exec/executor.cc
+    exec/frame_queue.cc exec/history.cc
     exec/history_station.cc exec/lane.cc exec/make_result.cc exec/memory_budget.cc
     exec/output_pool.cc exec/pipeline.cc exec/plan_cache.cc exec/self_test.cc exec/sequence.cc
     exec/start_rules.cc exec/warnings.cc)
 target_link_libraries(bevserve_pipeline
-    PUBLIC bevserve::kernels bevserve_settings absl::any_invocable absl::cord
-    PRIVATE CUDA::nvjpeg CUDA::nvtx3 JPEG::JPEG PNG::PNG spdlog::spdlog ${CMAKE_DL_LIBS})
+    PUBLIC bevserve::kernels bevserve_codec bevserve_settings absl::any_invocable absl::cord
+    PRIVATE CUDA::nvjpeg CUDA::nvtx3 spdlog::spdlog ${CMAKE_DL_LIBS})
 
 add_library(bevserve_telemetry
     telemetry/http_server.cc telemetry/log.cc telemetry/metrics.cc telemetry/pipeline_metrics.cc
-    telemetry/span_export.cc telemetry/tracer.cc)
+    telemetry/span_export.cc telemetry/tracer.cc telemetry/tracing_options.cc)
 target_include_directories(bevserve_telemetry SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 target_link_libraries(bevserve_telemetry
     PUBLIC bevserve_pipeline spdlog::spdlog

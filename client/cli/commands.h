@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "server/core/file_options.h"
 
 namespace bevserve::cli {
 
@@ -19,6 +20,7 @@ struct ServerFlags {
   std::string tls_key;
   std::string tls_server_name;
   std::string token_file;
+  bool cleartext_token = false;
 };
 
 struct FrameFlags {
@@ -31,6 +33,7 @@ struct FrameFlags {
   bool int8 = false;
   std::vector<double> region;  // empty, or x from and to, and y from and to
   int64_t shared_memory_mib = 0;
+  FileOptions file;
   std::vector<std::string> outputs{"grid"};
 };
 

@@ -3,18 +3,15 @@
 #include <png.h>
 #include <turbojpeg.h>
 
-#include <algorithm>
 #include <memory>
 
-#include "kernels/limits.h"
 #include "kernels/status_macros.h"
+#include "server/codec/decode.h"
 
 namespace bevserve::cli {
 namespace {
 
 using JpegDecoder = std::unique_ptr<void, decltype(&tj3Destroy)>;
-
-bool IsPng(const std::string& file) { return file.starts_with("\x89PNG"); }
 
 const unsigned char* BytesOf(const std::string& file) {
   return reinterpret_cast<const unsigned char*>(file.data());
@@ -46,29 +43,6 @@ absl::StatusOr<ImageSize> SizeOfImage(const std::string& file) {
   const JpegDecoder jpeg(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   BEV_RETURN_IF_ERROR(CheckJpeg(jpeg, tj3DecompressHeader(jpeg.get(), BytesOf(file), file.size())));
   return ImageSize{tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH), tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT)};
-}
-
-absl::StatusOr<Canvas> DecodeImage(const std::string& file) {
-  BEV_ASSIGN_OR_RETURN(const ImageSize size, SizeOfImage(file));
-  if (std::min(size.width, size.height) < 1 || std::max(size.width, size.height) > kMaxImageSide) {
-    return Invalid("the image is ", size.width, "x", size.height, "; each side must be 1 to ",
-                   kMaxImageSide);
-  }
-  Canvas canvas(size.width, size.height, kBlack);
-  auto* const pixels = reinterpret_cast<unsigned char*>(canvas.pixels().data());
-  if (IsPng(file)) {
-    png_image image{};
-    BEV_RETURN_IF_ERROR(BeginPng(file, image));
-    image.format = PNG_FORMAT_RGB;
-    image.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;  // or a 16-bit file would be brightened
-    if (png_image_finish_read(&image, nullptr, pixels, 0, nullptr) == 0)
-      return Invalid(image.message);
-    return canvas;
-  }
-  const JpegDecoder jpeg(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
-  BEV_RETURN_IF_ERROR(
-      CheckJpeg(jpeg, tj3Decompress8(jpeg.get(), BytesOf(file), file.size(), pixels, 0, TJPF_RGB)));
-  return canvas;
 }
 
 }  // namespace bevserve::cli

@@ -42,24 +42,17 @@ absl::Status ReportBoxes(const v1::FrameResult& result) {
   return absl::OkStatus();
 }
 
-void ReportHistory(const v1::FrameResult& result) {
-  const auto& places = result.history().frames();
-  const int64_t used = std::ranges::count(places, false, &v1::EarlierFrame::missing);
-  std::cout << std::format("history   {} of {} earlier frames\n", used, places.size());
-  for (int i = 0; i < places.size(); ++i) {
-    const auto age_ns = static_cast<double>(result.timestamp_ns() - places[i].timestamp_ns());
-    const std::string frame =
-        std::format("frame {}, {:.3f} s earlier", places[i].sequence(), 1e-9 * age_ns);
-    std::cout << std::format("  {:>9}  {}\n", i + 1, places[i].missing() ? "missing" : frame);
-  }
-}
-
 absl::Status Report(const v1::FrameResult& result, double call_seconds) {
   for (const v1::Tensor& tensor : result.outputs()) {
     std::cout << Describe(tensor, result.grid()) << '\n';
     if (client::HoldsBoxes(tensor)) BEV_RETURN_IF_ERROR(ReportBoxes(result));
   }
-  if (result.has_history()) ReportHistory(result);
+  if (result.has_history()) {
+    std::cout << std::format(
+        "history   0 of {} earlier frames: a lone frame is sent as the start of a scene, so any "
+        "velocities are not measured\n",
+        result.history().frames_size());
+  }
 
   int64_t total = 0;
   std::string cameras;

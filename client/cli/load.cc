@@ -123,11 +123,11 @@ class Connection {
   // whole work.
   absl::Status StartDrive() {
     drive_ = std::make_unique<Drive>(flags_->hz);
+    request_.frame.set_reset_history(false);
     const v1::History& history = request_.model.history();
     const double frames_apart = std::max(history.spacing_seconds() * flags_->hz, 1.0);
-    constexpr double kMostThatServersKeep = 256;
-    const double frames =
-        std::min(std::max(history.frames(), 1) * frames_apart, kMostThatServersKeep);
+    constexpr double kMostToWaitFor = 1024;
+    const double frames = std::min(std::max(history.frames(), 1) * frames_apart, kMostToWaitFor);
     for (int i = 0; i < frames; ++i) {
       v1::Frame frame = request_.frame;
       drive_->StampNext(frame);

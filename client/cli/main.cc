@@ -28,6 +28,8 @@ void AddServerFlags(CLI::App& command, ServerFlags& flags) {
   command.add_option("--tls-server-name", flags.tls_server_name,
                      "The name in the server's certificate, if it is not the target's");
   add_file("--token-file", flags.token_file, "Send the first bearer token in it");
+  command.add_flag("--cleartext-token", flags.cleartext_token,
+                   "Send it even to another host without TLS");
 }
 
 void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
@@ -39,6 +41,18 @@ void AddFrameFlags(CLI::App& command, FrameFlags& flags) {
   command.add_option("--model", flags.model, "One that `bevctl models` lists")->required();
   command.add_option("--dtype", flags.dtype, "For the tensors sent and the grid returned")
       ->check(CLI::IsMember({"fp32", "fp16"}));
+  command.add_option("--bit-depth", flags.file.bit_depth, "How many bits of a 16-bit PNG are used")
+      ->check(CLI::Range(8, 16))
+      ->default_str("");
+  command
+      .add_option_function<std::string>(
+          "--exif-orientation",
+          [&flags](const std::string& word) {
+            flags.file.orientation =
+                word == "apply" ? OrientationChoice::kApply : OrientationChoice::kIgnore;
+          },
+          "For files that have one: apply it, as OpenCV does, or ignore it, as Pillow does")
+      ->check(CLI::IsMember({"apply", "ignore"}));
   command.add_flag("--channels-last", flags.channels_last, "Ask for [rows,columns,Z*C]");
   command.add_flag("--sparse", flags.sparse, "Have only the occupied cells sent");
   command.add_flag("--int8", flags.int8,

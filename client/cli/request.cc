@@ -45,7 +45,8 @@ client::SampleOptions WhatToLoad(const v1::Model& model, const FrameFlags& flags
 client::Client Connect(const ServerFlags& flags) {
   client::ClientOptions options{.timeout = std::chrono::duration<double>(flags.timeout_seconds),
                                 .retries = flags.retries,
-                                .token_file = flags.token_file};
+                                .token_file = flags.token_file,
+                                .cleartext_token = flags.cleartext_token};
   if (flags.tls ||
       !(flags.tls_ca + flags.tls_cert + flags.tls_key + flags.tls_server_name).empty()) {
     options.tls = {flags.tls_ca, flags.tls_cert, flags.tls_key, flags.tls_server_name};
@@ -70,7 +71,15 @@ absl::StatusOr<Request> PrepareRequest(const client::Client& client, const Frame
   if (model != server.models().end()) request.model = *model;
   const client::SampleOptions options = WhatToLoad(request.model, flags);
   BEV_ASSIGN_OR_RETURN(request.frame, client::LoadSample(flags.sample, options));
-  if (request.model.has_history()) Drive(/*hz=*/1).StampNext(request.frame);
+  for (v1::Tensor& input : *request.frame.mutable_inputs()) {
+    if (input.camera().empty()) continue;
+    input.set_bit_depth(flags.file.bit_depth);
+    input.set_exif_orientation(static_cast<v1::ExifOrientation>(flags.file.orientation));
+  }
+  if (request.model.has_history()) {
+    Drive(/*hz=*/1).StampNext(request.frame);
+    request.frame.set_reset_history(true);
+  }
   for (const std::string& name : flags.outputs) {
     v1::OutputRequest& output = request.outputs.emplace_back();
     output.set_name(name);

@@ -29,7 +29,7 @@ struct Request {
 absl::StatusOr<Request> Shared(Request request, const FrameFlags& flags);
 
 // Loads what the model takes from the sample. For a model with history, the frame is the first of a
-// Drive.
+// Drive, and asks for a reset.
 absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags);
 
 // "queue" for STAGE_QUEUE.

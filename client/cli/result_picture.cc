@@ -12,8 +12,10 @@
 #include "client/cli/legend.h"
 #include "client/cli/map_picture.h"
 #include "client/cpp/sample.h"
+#include "kernels/limits.h"
 #include "kernels/status_macros.h"
 #include "proto/rig_reader.h"
+#include "server/codec/decode.h"
 
 namespace bevserve::cli {
 namespace {
@@ -55,9 +57,19 @@ Affine2 Resizing(ImageSize from, ImageSize to) {
 }
 
 absl::StatusOr<Canvas> DrawCamera(const v1::Tensor& file, const Camera& camera, const Rig& rig,
-                                  const v1::Model& model, const Boxes& boxes) {
-  BEV_ASSIGN_OR_RETURN(const Canvas image, DecodeImage(std::string(file.data())));
-  const ImageSize size{image.width(), image.height()};
+                                  const v1::Model& model, FileOptions options, const Boxes& boxes) {
+  const std::string bytes(file.data());
+  BEV_ASSIGN_OR_RETURN(const ImageSize stored, SizeOfImage(bytes));
+  BEV_ASSIGN_OR_RETURN(const Orientation orientation,
+                       Orientation::Choose(bytes, options.orientation));
+  const ImageSize size = orientation.Turned(stored);
+  if (std::min(size.width, size.height) < 1 || std::max(size.width, size.height) > kMaxImageSide) {
+    return Invalid("the image is ", size.width, "x", size.height, "; each side must be 1 to ",
+                   kMaxImageSide);
+  }
+  Canvas image(size.width, size.height, kBlack);
+  BEV_RETURN_IF_ERROR(
+      DecodeUpright(bytes, size, options, reinterpret_cast<uint8_t*>(image.pixels().data())));
   const double scale = std::min(1.0, kImageSide / std::max(size.width, size.height));
   const ImageSize shown{static_cast<int>(std::ceil(scale * size.width - 1e-6)),
                         static_cast<int>(std::ceil(scale * size.height - 1e-6))};
@@ -74,17 +86,17 @@ absl::StatusOr<Canvas> DrawCamera(const v1::Tensor& file, const Camera& camera, 
 }
 
 // One for each camera that has an image in the sample, even if the frame was sent as tensors.
-absl::StatusOr<std::vector<Canvas>> DrawCameras(const std::string& sample, const Request& request,
+absl::StatusOr<std::vector<Canvas>> DrawCameras(const FrameFlags& flags, const Request& request,
                                                 const Boxes& boxes) {
   BEV_ASSIGN_OR_RETURN(const Rig rig, ReadRig(request.frame.rig()));
   BEV_ASSIGN_OR_RETURN(const std::vector<v1::Tensor> files,
-                       client::LoadImages(sample, request.frame.rig()));
+                       client::LoadImages(flags.sample, request.frame.rig()));
   std::vector<Canvas> pictures;
   for (const v1::Tensor& file : files) {
     const auto camera = std::ranges::find(rig.cameras, file.camera(), &Camera::name);
     BEV_ASSIGN_OR_RETURN(Canvas picture,
                          Within(CameraLabel(camera - rig.cameras.begin(), camera->name) + ": ",
-                                DrawCamera(file, *camera, rig, request.model, boxes)));
+                                DrawCamera(file, *camera, rig, request.model, flags.file, boxes)));
     pictures.push_back(std::move(picture));
   }
   return pictures;
@@ -122,7 +134,7 @@ absl::StatusOr<Canvas> DrawResult(const v1::FrameResult& result, const Request& 
     std::ranges::stable_sort(boxes, {}, &client::DetectedBox::score);  // the best end up on top
     BEV_ASSIGN_OR_RETURN(Canvas panel, DrawBoxesOverGrid(grid, result, request, boxes));
     panels.push_back(std::move(panel));
-    BEV_ASSIGN_OR_RETURN(cameras, DrawCameras(flags.frame.sample, request, boxes));
+    BEV_ASSIGN_OR_RETURN(cameras, DrawCameras(flags.frame, request, boxes));
   } else if (grid != nullptr) {
     BEV_ASSIGN_OR_RETURN(Canvas panel, DrawGrid(*grid, result.grid(), request.frame.rig()));
     panels.push_back(std::move(panel));

@@ -4,6 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "bevserve/v1/service.grpc.pb.h"
+#include "client/cpp/target.h"
+#include "kernels/quote.h"
 #include "kernels/read_file.h"
 #include "proto/tls_exit.h"
 #include "proto/tokens.h"
@@ -53,8 +55,18 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
   return tls::TlsCredentials(settings);
 }
 
-grpc::ChannelArguments Arguments(const ClientOptions& options) {
+absl::Status CheckTokenIsSafe(const std::string& target, const ClientOptions& options) {
+  if ((options.token.empty() && options.token_file.empty()) || options.tls ||
+      options.cleartext_token || IsOnThisHost(target))
+    return absl::OkStatus();
+  return Invalid("token: without TLS it would go to ", Quote(target),
+                 " in the clear; use TLS, or allow that with cleartext_token (--cleartext-token)");
+}
+
+grpc::ChannelArguments Arguments(const std::string& target, const ClientOptions& options) {
   grpc::ChannelArguments arguments;
+  // A proxy that the environment names would take even these calls to another host.
+  if (IsOnThisHost(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetLoadBalancingPolicyName("round_robin");
   if (options.tls && !options.tls->server_name.empty())
@@ -102,9 +114,10 @@ class GrpcChannel final : public Channel {
   GrpcChannel(const std::string& target, ClientOptions options) : options_(std::move(options)) {
     const auto credentials = Credentials(options_.tls);
     status_ = credentials.status();
+    status_.Update(CheckTokenIsSafe(target, options_));
     if (!status_.ok()) return;
     stub_ = v1::BevService::NewStub(
-        grpc::CreateCustomChannel(target, *credentials, Arguments(options_)));
+        grpc::CreateCustomChannel(target, *credentials, Arguments(target, options_)));
   }
 
   Ending Infer(const v1::InferRequest& request, v1::InferResponse& response,

@@ -36,6 +36,8 @@ struct ClientOptions {
   // Adds headers, such as `traceparent`, to each call. It runs on the thread that makes the call or
   // opens the stream, so it can inject that thread's trace context.
   std::function<void(std::map<std::string, std::string>&)> trace_context;
+  // Lets a token go to another host without TLS, as inside a service mesh that encrypts by itself.
+  bool cleartext_token = false;
 };
 
 // An open InferStream call. One thread may write while another reads. Destroying it cancels the
@@ -44,6 +46,7 @@ struct ClientOptions {
 // If its server goes away, Read() opens another call and sends it the calibration and the frames
 // that have no answer. Each frame is still answered once, in order. Under a model with history, a
 // lossless stream first sends the earlier frames that those depend on, and so keeps them meanwhile.
+// If the new server refuses one of those, the stream ends with that error.
 class Stream {
  public:
   virtual ~Stream() = default;

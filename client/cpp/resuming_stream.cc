@@ -70,13 +70,12 @@ class ResumingStream final : public Stream {
       // That frame found its server's GPU dead. Another server can answer it.
       const absl::Status status = StatusOf(response.result());
       if (absl::IsUnavailable(status) && !backoff_.spent()) {
-        call_->Cancel();
-        EndCall();
-        Resume({status, /*worth_retrying=*/true});
+        LeaveCall(status);
         continue;
       }
       if (TakeRebuildingFrame()) {
-        history_.RecordRebuilt(response.result());
+        if (const absl::Status rebuilt = history_.RecordRebuilt(response.result()); !rebuilt.ok())
+          LeaveCall(rebuilt);
         continue;
       }
       BEV_ASSIGN_OR_RETURN(v1::Frame frame, TakeAnsweredFrame());
@@ -116,6 +115,12 @@ class ResumingStream final : public Stream {
       changed_.notify_all();
     }
     return std::exchange(call_, nullptr)->Finish();
+  }
+
+  void LeaveCall(const absl::Status& why) {
+    call_->Cancel();
+    EndCall();
+    Resume({why, /*worth_retrying=*/absl::IsUnavailable(why)});
   }
 
   void StopSending() {

@@ -7,23 +7,12 @@
 #include "client/cpp/shared_memory.h"
 
 namespace bevserve::client {
-namespace {
-
-v1::Warning MakeWarning(v1::WarningCode code, std::string_view message) {
-  v1::Warning warning;
-  warning.set_code(code);
-  warning.set_message(absl::StrCat("the stream reconnected, and ", message));
-  return warning;
-}
-
-}  // namespace
-
 void StreamHistory::Record(v1::Frame frame, int64_t sequence, const std::optional<v1::Rig>& rig,
                            v1::FrameResult& result) {
   if (frame.reset_history()) {  // which counts even if the frame failed
     has_history_ = false;
     entries_.clear();
-    warning_.reset();
+    history_was_lost_ = false;
   }
   if (result.status().code() != 0) {
     if (entries_.empty() || !entries_.back().succeeded) return;
@@ -36,8 +25,11 @@ void StreamHistory::Record(v1::Frame frame, int64_t sequence, const std::optiona
   for (v1::EarlierFrame& earlier : *result.mutable_history()->mutable_frames()) {
     if (!earlier.missing()) earlier.set_sequence(SequenceInStream(earlier.sequence()));
   }
-  if (warning_) *result.add_warnings() = std::move(*warning_);
-  warning_.reset();
+  if (std::exchange(history_was_lost_, false)) {
+    v1::Warning& warning = *result.add_warnings();
+    warning.set_code(v1::WARNING_CODE_HISTORY_RESET);
+    warning.set_message("the stream reconnected, and only a lossless stream rebuilds its history");
+  }
   if (keep_frames_) Keep(std::move(frame), sequence, *rig, result.history().frames_to_rebuild());
 }
 
@@ -45,11 +37,7 @@ std::vector<v1::Frame> StreamHistory::StartCall(int64_t next_sequence) {
   first_sequence_ = next_sequence;
   rebuilt_answers_ = 0;
   rebuilt_sequences_.clear();
-  warning_.reset();
-  if (has_history_ && !keep_frames_) {
-    warning_ =
-        MakeWarning(v1::WARNING_CODE_HISTORY_RESET, "only a lossless stream rebuilds its history");
-  }
+  history_was_lost_ = has_history_ && !keep_frames_;
   std::vector<v1::Frame> frames;
   for (const Entry& entry : entries_) {
     frames.push_back(entry.frame);
@@ -58,12 +46,14 @@ std::vector<v1::Frame> StreamHistory::StartCall(int64_t next_sequence) {
   return frames;
 }
 
-void StreamHistory::RecordRebuilt(const v1::FrameResult& result) {
+absl::Status StreamHistory::RecordRebuilt(const v1::FrameResult& result) {
   const Entry& entry = entries_[rebuilt_answers_++];
-  if (!entry.succeeded || result.status().code() == 0) return;
-  warning_ = MakeWarning(v1::WARNING_CODE_HISTORY_GAP,
-                         absl::StrCat("frame ", entry.sequence,
-                                      " is no longer in its history: ", result.status().message()));
+  const auto code = static_cast<absl::StatusCode>(result.status().code());
+  if (!entry.succeeded || code == absl::StatusCode::kOk) return absl::OkStatus();
+  // Another replica, or this one a little later, may have room.
+  return {code == absl::StatusCode::kResourceExhausted ? absl::StatusCode::kUnavailable : code,
+          absl::StrCat("the history could not be rebuilt from frame ", entry.sequence, ": ",
+                       result.status().message())};
 }
 
 void StreamHistory::Keep(v1::Frame frame, int64_t sequence, const v1::Rig& rig,

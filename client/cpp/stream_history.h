@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "bevserve/v1/frame.pb.h"
 
 namespace bevserve::client {
@@ -18,15 +19,16 @@ class StreamHistory {
 
   // Takes the stream's next answered frame, which is number `sequence` and was under `rig`.
   // Renumbers the result's earlier frames, which the server counts from the start of the call, and
-  // warns in it if the history could not be rebuilt.
+  // warns in it if the history was lost.
   void Record(v1::Frame frame, int64_t sequence, const std::optional<v1::Rig>& rig,
               v1::FrameResult& result);
 
   // The frames that a new call must be sent before the stream's frame number `next_sequence`.
   std::vector<v1::Frame> StartCall(int64_t next_sequence);
 
-  // Takes the answer to the next of the frames that StartCall() gave.
-  void RecordRebuilt(const v1::FrameResult& result);
+  // Takes the answer to the next of the frames that StartCall() gave. Fails rather than let later
+  // frames go on with a history that has a hole in it.
+  absl::Status RecordRebuilt(const v1::FrameResult& result);
 
  private:
   // A run of frames that failed is kept as one frame with no inputs. That fails on the new server
@@ -47,8 +49,8 @@ class StreamHistory {
   // Of the current call.
   std::vector<int64_t> rebuilt_sequences_;  // of the frames that StartCall() gave
   size_t rebuilt_answers_ = 0;
-  int64_t first_sequence_ = 0;          // of the frame that follows those
-  std::optional<v1::Warning> warning_;  // for the next frame that succeeds
+  int64_t first_sequence_ = 0;     // of the frame that follows those
+  bool history_was_lost_ = false;  // until a frame has succeeded with that warning
 };
 
 }  // namespace bevserve::client

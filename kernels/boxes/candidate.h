@@ -30,8 +30,9 @@ struct CandidateKey {
   }
 };
 
-// No logit below this passes the score threshold, so most of a heat map needs no sigmoid.
-inline float LeastLogit(const BoxDecoding& decoding) {
+// No value of a heat map below this passes the score threshold, so most need no sigmoid.
+inline float LeastHeat(const BoxDecoding& decoding) {
+  if (decoding.heatmap_is_scores) return decoding.score_threshold;
   constexpr double kRoundingMargin = 1e-3;
   const double score = decoding.score_threshold * (1 - kRoundingMargin);
   return static_cast<float>(std::log(score / (1 - score)));
@@ -71,8 +72,10 @@ BEV_HOST_DEVICE Box DecodeBox(const BoxDecoding& decoding, const BoxTask& task,
     return (static_cast<float>(whole_cells) + at(BoxMap::kReg, axis)) * decoding.cell_size[axis] +
            decoding.origin[axis];
   };
-  const bool legacy = decoding.legacy_convention;
-  float yaw = std::atan2(at(BoxMap::kRot, 0), at(BoxMap::kRot, 1));
+  const bool legacy = decoding.convention == BoxConvention::kV0;
+  const int sine = decoding.convention == BoxConvention::kOpenPcdet ? 1 : 0;
+  const float heat = at(BoxMap::kHeatmap, class_in_task);
+  float yaw = std::atan2(at(BoxMap::kRot, sine), at(BoxMap::kRot, 1 - sine));
   if (legacy) yaw = yaw > kPi / 2 ? 3 * kPi / 2 - yaw : -kPi / 2 - yaw;
   return {position(0),
           position(1),
@@ -81,9 +84,9 @@ BEV_HOST_DEVICE Box DecodeBox(const BoxDecoding& decoding, const BoxTask& task,
           size(legacy ? 0 : 1),
           size(2),
           yaw,
-          at(BoxMap::kVel, 0),
-          at(BoxMap::kVel, 1),
-          1 / (1 + std::exp(-at(BoxMap::kHeatmap, class_in_task))),
+          at(BoxMap::kVel, 0) * decoding.velocity_scale,
+          at(BoxMap::kVel, 1) * decoding.velocity_scale,
+          decoding.heatmap_is_scores ? heat : 1 / (1 + std::exp(-heat)),
           static_cast<float>(task.first_class + class_in_task)};
 }
 
@@ -102,6 +105,12 @@ BEV_HOST_DEVICE inline int MostForNms(const BoxDecoding& decoding, const BoxTask
 BEV_HOST_DEVICE inline bool IsReported(const BoxDecoding& decoding, const BoxTask& task,
                                        const Box& box) {
   return task.circle_nms || Contains(decoding.after_nms, box);
+}
+
+// The row of the output. Until here z is as the head gives it, since that is what the ranges limit.
+BEV_HOST_DEVICE inline Box AsReported(const BoxDecoding& decoding, Box box) {
+  if (decoding.height_is_of_top) box.z -= box.height / 2;
+  return box;
 }
 
 }  // namespace bevserve

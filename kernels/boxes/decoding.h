@@ -51,6 +51,13 @@ struct BoxTask {
   float threshold = 0;  // for circle NMS the squared distance, and else the IoU
 };
 
+// How the maps give a box's sides and its yaw.
+enum class BoxConvention : uint8_t {
+  kV1,         // mmdet3d's: length first, and then the sine before the cosine
+  kV0,         // mmdet3d's before 1.0: width first, and yaw clockwise from -y
+  kOpenPcdet,  // as kV1, with the cosine before the sine
+};
+
 struct BoxDecoding {
   int task_count = 0;
   std::array<BoxTask, BoxLimits::kTasks> tasks{};
@@ -62,8 +69,10 @@ struct BoxDecoding {
   std::array<float, 2> origin{};     // x and y of the maps' corner
   std::array<float, 2> cell_size{};  // likewise
   bool log_sizes = true;
-  // The maps are in the convention of mmdet3d before 1.0: width first, and yaw clockwise from -y.
-  bool legacy_convention = false;
+  BoxConvention convention = BoxConvention::kV1;
+  bool height_is_of_top = false;   // or else of the centre
+  bool heatmap_is_scores = false;  // or else logits
+  float velocity_scale = 1;
 
   int max_num = 0;  // how many of a task's best cells become candidates
   float score_threshold = 0;

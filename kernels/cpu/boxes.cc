@@ -23,12 +23,12 @@ std::vector<Box> FindCandidates(const BoxDecoding& decoding, const BoxTask& task
   std::vector<float> logits(int64_t{task.classes} * decoding.cells());
   const TaskMaps::View& heatmap = maps[BoxMap::kHeatmap];
   ToFloat(heatmap.data, heatmap.dtype, std::ssize(logits), logits.data());
-  const float least_logit = LeastLogit(decoding);
+  const float least_heat = LeastHeat(decoding);
   std::vector<uint64_t> keys;
   keys.reserve(logits.size());
   for (int i = 0; i < std::ssize(logits); ++i) {
     if (!std::isfinite(logits[i])) report.non_finite = 1;
-    if (logits[i] >= least_logit) keys.push_back(CandidateKey::Of(logits[i], i));
+    if (logits[i] >= least_heat) keys.push_back(CandidateKey::Of(logits[i], i));
   }
   const int64_t best = std::min<int64_t>(std::ssize(keys), decoding.max_num);
   std::ranges::partial_sort(keys, keys.begin() + best, std::greater());
@@ -58,7 +58,7 @@ BoxReport DecodeBoxes(const BoxDecoding& decoding, const BoxMaps& maps, Box* box
           }))
         continue;
       kept.push_back(footprint);
-      if (IsReported(decoding, task, box)) boxes[report.count++] = box;
+      if (IsReported(decoding, task, box)) boxes[report.count++] = AsReported(decoding, box);
     }
   }
   std::fill(boxes + report.count, boxes + decoding.most_boxes(), Box{});

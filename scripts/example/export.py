@@ -43,7 +43,7 @@ def export(detector: Detector, name: str, half: bool, folder: Path) -> dict[str,
     half = half and name != "onnx"
     dtype = torch.float16 if half else torch.float32
     channels = detector.encoder.depth_net.out_channels - DEPTHS
-    entry: dict[str, Any] = {"name": name, "preset": "bevdet-r50"}
+    entry: dict[str, Any] = {"name": name, "preset": "bevdet-r50", "colour_order": "bgr"}
     for role, original, shape in (
         ("encoder", detector.encoder, (6, 3, HEIGHT, WIDTH)),
         ("head", detector.head, (1, channels, CELLS, CELLS)),

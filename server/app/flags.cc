@@ -71,8 +71,9 @@ void AddTracingFlags(CLI::App& app, TracingOptions& tracing) {
                  "Sends traces to this collector, by OTLP over HTTP")
       ->envname("BEVSERVE_OTLP_ENDPOINT")
       ->check(is_url);
-  app.add_option("--trace-ratio", tracing.ratio,
-                 "The share of frames to trace, where their call has no traceparent")
+  app.add_option(
+         "--trace-ratio", tracing.ratio,
+         "The share of frames to trace, where their call has no traceparent; the default is all")
       ->check(CLI::Range(0.0, 1.0));
 }
 
@@ -106,7 +107,8 @@ void AddRpcFlags(CLI::App& app, RpcOptions& rpc) {
   app.add_option("--grace-seconds", rpc.grace_seconds, "The time that open calls get at shutdown")
       ->check(CLI::Range(0.0, kDay));
   app.add_option("--max-connection-age-seconds", rpc.connection_age_seconds,
-                 "Makes clients reconnect, and so find new replicas; 0 is never")
+                 "Makes clients reconnect, and so find new replicas, unless they would lose by it; "
+                 "0 is never")
       ->check(CLI::Range(0.0, kDay));
 
   // An unset variable in a script must not turn a protection off.

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <utility>
 
+#include "kernels/quote.h"
 #include "kernels/status_macros.h"
 #include "server/model/load.h"
 #include "server/model/models_file.h"
@@ -46,15 +47,26 @@ FileStamps StampsOf(const std::vector<std::filesystem::path>& files) {
 std::vector<std::filesystem::path> FilesOf(const std::filesystem::path& config,
                                            const std::vector<Model>& models) {
   std::vector<std::filesystem::path> files{config};
-  const auto add = [&](const NetworkSettings& network) {
-    std::ranges::move(FilesOfNetwork(network.path), std::back_inserter(files));
-  };
   for (const Model& model : models) {
-    if (model.settings.encoder == Encoder::kNetwork) add(model.settings.encoder_network);
-    if (model.settings.grid_network) add(*model.settings.grid_network);
-    if (model.settings.head) add(*model.settings.head);
+    for (const NetworkSettings* network : model.settings.networks()) {
+      std::ranges::move(FilesOfNetwork(network->path), std::back_inserter(files));
+      std::ranges::copy(network->libraries, std::back_inserter(files));
+    }
   }
   return files;
+}
+
+void AddLibraries(const Model& model, OperatorLibraries& libraries) {
+  for (const NetworkSettings* network : model.settings.networks()) {
+    for (size_t i = 0; i < network->libraries.size(); ++i)
+      libraries.emplace(network->libraries[i], network->library_hashes[i]);
+  }
+}
+
+OperatorLibraries LibrariesOf(const std::vector<ModelHandle>& models) {
+  OperatorLibraries libraries;
+  for (const ModelHandle& model : models) AddLibraries(*model, libraries);
+  return libraries;
 }
 
 bool IsSame(const Model& a, const Model& b) { return a.hash == b.hash && a.entry == b.entry; }
@@ -72,6 +84,7 @@ Reloader::Reloader(Options options, ModelRegistry& registry, Pipeline& pipeline,
       pipeline_(pipeline),
       metrics_(metrics),
       files_{options_.config},
+      libraries_(LibrariesOf(registry.models())),
       ticker_(kTick, [this] { Tick(); }) {}
 
 void Reloader::Tick() {
@@ -121,6 +134,7 @@ absl::StatusOr<bool> Reloader::LoadAndSwap() {
   const FileStamps stamps = StampsOf(files_);
   if (stamps == before) last_read_ = stamps;
 
+  BEV_RETURN_IF_ERROR(AdmitLibraries(wanted));
   const std::vector<ModelHandle> old = registry_.models();
   std::vector<ModelHandle> models;
   std::vector<ModelHandle> loaded;
@@ -134,13 +148,25 @@ absl::StatusOr<bool> Reloader::LoadAndSwap() {
     loaded.push_back(models.emplace_back(std::make_shared<const Model>(std::move(model))));
   }
   if (models == old) return false;
-  // A file that was replaced after it was hashed would be served under the old one's hash.
-  BEV_ASSIGN_OR_RETURN(const std::vector<Model> now, ReadModelsFile(options_.config));
-  if (!std::ranges::equal(now, models, [](const Model& a, const auto& b) { return IsSame(a, *b); }))
-    return absl::AbortedError("the files changed while they were being loaded");
   for (const ModelHandle& model : loaded) metrics_.AddModel(*model);
   registry_.Replace(std::move(models));
   return true;
+}
+
+// A library cannot be unloaded, so its old code would run under the new hash. Under another name it
+// would register its operators a second time, which ends the process.
+absl::Status Reloader::AdmitLibraries(const std::vector<Model>& models) {
+  OperatorLibraries wanted;
+  for (const Model& model : models) AddLibraries(model, wanted);
+  if (libraries_.empty()) libraries_ = wanted;
+  for (const auto& library : wanted) {
+    if (libraries_.contains(library)) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("libraries: ", Printable(library.first.string()),
+                     " is new or has changed, and operators that are loaded cannot be replaced; "
+                     "restart the server"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Reloader::Load(Model& model) const {

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "server/core/ticker.h"
@@ -17,6 +19,9 @@ void BlockSighup();
 
 // What a file was like, as far as can be told without reading it.
 using FileStamps = std::vector<std::string>;
+
+// Each one's path and hash.
+using OperatorLibraries = std::set<std::pair<std::filesystem::path, std::string>>;
 
 // Reads the configuration again on SIGHUP, or when its files change. It loads the models that
 // differ beside the old ones, swaps them all at once, and frees each old one after its last frame.
@@ -37,6 +42,7 @@ class Reloader {
   bool FilesHaveSettled();
   void Reload(bool was_asked);
   absl::StatusOr<bool> LoadAndSwap();
+  absl::Status AdmitLibraries(const std::vector<Model>& models);
   absl::Status Load(Model& model) const;
   void FreeUnused();
 
@@ -45,6 +51,7 @@ class Reloader {
   Pipeline& pipeline_;
   Metrics& metrics_;
   std::vector<std::filesystem::path> files_;  // that the last readable configuration named
+  OperatorLibraries libraries_;               // that the process may have loaded
   FileStamps last_seen_;
   std::optional<FileStamps> last_read_;  // empty if the next look must read them, changed or not
   Clock::time_point last_look_ = Clock::now();

@@ -104,7 +104,7 @@ absl::Status Serve(const Flags& flags) {
                options.slots_per_lane);
   metrics = std::make_unique<Metrics>(
       registry.models(), *pipeline, flags.backend == "auto" && pipeline->backends()[0]->is_host());
-  if (!flags.tracing.endpoint.empty()) tracer = Tracer::Start(flags.tracing, *metrics);
+  tracer = Tracer::Start(flags.tracing, *metrics);
   std::unique_ptr<RpcServer> rpc;  // outlives the probes, which use it once `started` is set
   std::atomic<bool> started = false;
   const auto ready = [&] { return started && !stop.requested() && rpc->accepts_connections(); };

@@ -13,17 +13,18 @@
 #include "kernels/geometry/image.h"
 #include "kernels/geometry/resample.h"
 #include "kernels/status_macros.h"
+#include "server/codec/exif.h"
 
 namespace bevserve {
 
 // Called every few rows while a file is decoded. An error stops the decoder, which returns it.
 using DecodeProgress = absl::FunctionRef<absl::Status()>;
 
-struct DecodeReport {
-  // The image was complete before its data ended, and the rest was not padding. That is what a
-  // repeated packet, or a file spliced to the next, looks like.
-  bool leftover_data = false;
-};
+inline bool IsPng(std::string_view file) { return file.starts_with("\x89PNG"); }
+
+// Decodes a whole JPEG or PNG file, and applies any orientation. `size` is the upright picture's.
+absl::Status DecodeUpright(std::string_view file, ImageSize size, FileOptions options, uint8_t* rgb,
+                           DecodeProgress progress = absl::OkStatus);
 
 struct JpegHeader {
   // The format of the file's own planes, or kRgb if no format gives libjpeg's pixels from them.
@@ -38,11 +39,11 @@ absl::StatusOr<JpegHeader> ReadJpegHeader(std::string_view file, ImageSize size)
 // stride, or the DecodedView() of the header's planar format. Bytes outside BytesOfRows() may or
 // may not be written. The other rows are only entropy-decoded, so damage anywhere in the file is
 // found.
-absl::StatusOr<DecodeReport> DecodeJpeg(std::string_view file, const ImageView& layout, Window rows,
-                                        uint8_t* pixels, DecodeProgress progress = absl::OkStatus);
+absl::Status DecodeJpeg(std::string_view file, const ImageView& layout, Window rows,
+                        uint8_t* pixels, DecodeProgress progress = absl::OkStatus);
 
-inline absl::StatusOr<DecodeReport> DecodeJpeg(std::string_view file, ImageSize size, uint8_t* rgb,
-                                               DecodeProgress progress = absl::OkStatus) {
+inline absl::Status DecodeJpeg(std::string_view file, ImageSize size, uint8_t* rgb,
+                               DecodeProgress progress = absl::OkStatus) {
   return DecodeJpeg(file, ImageView{nullptr, size, int64_t{size.width} * 3}, {0, size.height}, rgb,
                     progress);
 }
@@ -63,9 +64,9 @@ inline bool IsOrdinaryJpeg(std::string_view file, ImageSize size) {
 // A colour JPEG file of one grey level, for tests of a decoder.
 std::string MakeGreyJpeg(ImageSize size, uint8_t level);
 
-// Drops alpha, and keeps the high byte of 16-bit values.
-absl::StatusOr<DecodeReport> DecodePng(std::string_view file, ImageSize size, uint8_t* rgb,
-                                       DecodeProgress progress = absl::OkStatus);
+// Drops alpha, and keeps the highest eight of a 16-bit value's `bit_depth` bits.
+absl::Status DecodePng(std::string_view file, ImageSize size, int bit_depth, uint8_t* rgb,
+                       DecodeProgress progress = absl::OkStatus);
 
 inline absl::Status WrongImageSize(int64_t width, int64_t height, ImageSize expected) {
   return Invalid("the image is ", width, "x", height, ", but its calibration calls for ",

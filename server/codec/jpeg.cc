@@ -88,8 +88,8 @@ absl::StatusOr<JpegHeader> ReadJpegHeader(std::string_view file, ImageSize size)
   return header;
 }
 
-absl::StatusOr<DecodeReport> DecodeJpeg(std::string_view file, const ImageView& layout, Window rows,
-                                        uint8_t* pixels, DecodeProgress progress) {
+absl::Status DecodeJpeg(std::string_view file, const ImageView& layout, Window rows,
+                        uint8_t* pixels, DecodeProgress progress) {
   const bool planar = layout.format != PixelFormat::kRgb;
   JpegReader reader(file, progress);
   BEV_RETURN_IF_ERROR(reader.Open(layout.size, [&](jpeg_decompress_struct& info) {
@@ -113,7 +113,10 @@ absl::StatusOr<DecodeReport> DecodeJpeg(std::string_view file, const ImageView& 
   if (reader.lacks_end_marker() && !IsWholeJpeg(file, layout.size)) return JpegEndsEarly();
   // libjpeg adds the padding of earlier restart intervals to its count, so it can point at good
   // data. Walking the scan settles that.
-  return DecodeReport{.leftover_data = reader.skipped_data() && !IsWholeJpeg(file, layout.size)};
+  if (!reader.skipped_data() || IsWholeJpeg(file, layout.size)) return absl::OkStatus();
+  return Invalid(
+      "the JPEG has data left over that is not padding, so its pixels are wrong; was a "
+      "packet repeated, or were two frames joined?");
 }
 
 int64_t MostJpegScratchBytes(ImageSize size, int64_t file_bytes) {

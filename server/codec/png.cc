@@ -1,5 +1,6 @@
 #include <png.h>
 
+#include <bit>
 #include <csetjmp>
 #include <cstdlib>
 #include <cstring>
@@ -16,8 +17,9 @@ namespace {
 // Its simplified API would avoid that, but it applies gamma and alpha, which Pillow does not.
 class PngReader {
  public:
-  explicit PngReader(std::string_view file)
+  PngReader(std::string_view file, int bit_depth)
       : unread_(file),
+        stated_depth_(bit_depth),
         png_(png_create_read_struct_2(PNG_LIBPNG_VER_STRING, this, OnError, OnWarning, this,
                                       OnAllocate, OnFree)),
         info_(png_create_info_struct(png_)) {}
@@ -41,7 +43,11 @@ class PngReader {
     // After the last row libpng inflates whatever is left, which can be a thousand times its size.
     const size_t most_for_a_row = 2 * png_get_rowbytes(png_, info_) + kSlackBytes;
     png_set_expand(png_);
-    png_set_strip_16(png_);
+    if (png_get_bit_depth(png_, info_) == 16) {
+      png_set_read_user_transform_fn(png_, OnWideRow);
+      png_set_user_transform_info(png_, this, /*user_transform_depth=*/8,
+                                  /*user_transform_channels=*/3);
+    }
     png_set_strip_alpha(png_);
     png_set_gray_to_rgb(png_);
     const int passes = png_set_interlace_handling(png_);
@@ -55,7 +61,7 @@ class PngReader {
     }
     allowance_ = kNoLimit;
     png_read_end(png_, nullptr);
-    return absl::OkStatus();
+    return CheckBitDepth();
   }
 
  private:
@@ -64,6 +70,31 @@ class PngReader {
 
   static absl::Status NoMemory() {
     return absl::ResourceExhaustedError("no host memory for the PNG decoder");
+  }
+
+  // Cameras leave 10, 12 or 14 bits at the low end of a 16-bit value, where they would read as
+  // black.
+  absl::Status CheckBitDepth() const {
+    constexpr int kWidestSensor = 14;
+    const auto used = static_cast<int>(std::bit_width(bits_seen_));
+    if (stated_depth_ != 0 && used > stated_depth_)
+      return Invalid("bit_depth is ", stated_depth_, ", but the PNG's values take ", used, " bits");
+    if (stated_depth_ != 0 || used == 0 || used > kWidestSensor) return absl::OkStatus();
+    return Invalid("the PNG has 16 bits, but its values take only ", used,
+                   "; give bit_depth: the camera's, such as 12, or 16 if the picture is that dark");
+  }
+
+  // Narrows a row of big-endian RGB values to bytes, in place.
+  static void OnWideRow(png_structp png, png_row_infop row, png_bytep bytes) {
+    PngReader& self = *static_cast<PngReader*>(png_get_user_transform_ptr(png));
+    const int shift = self.stated_depth_ == 0 ? 8 : self.stated_depth_ - 8;
+    unsigned seen = 0;
+    for (size_t i = 0; i < size_t{row->width} * 3; ++i) {
+      const unsigned value = png_get_uint_16(bytes + 2 * i);
+      seen |= value;
+      bytes[i] = static_cast<png_byte>(value >> shift);
+    }
+    self.bits_seen_ |= seen;
   }
 
   static png_voidp OnAllocate(png_structp png, png_alloc_size_t bytes) {
@@ -91,6 +122,8 @@ class PngReader {
   }
 
   std::string_view unread_;
+  int stated_depth_;
+  unsigned bits_seen_ = 0;       // in any 16-bit value
   size_t allowance_ = kNoLimit;  // the bytes that libpng may read in its current call
   bool out_of_memory_ = false;
   std::string message_;
@@ -100,10 +133,9 @@ class PngReader {
 
 }  // namespace
 
-absl::StatusOr<DecodeReport> DecodePng(std::string_view file, ImageSize size, uint8_t* rgb,
-                                       DecodeProgress progress) {
-  BEV_RETURN_IF_ERROR(PngReader(file).Decode(size, rgb, progress));
-  return DecodeReport();
+absl::Status DecodePng(std::string_view file, ImageSize size, int bit_depth, uint8_t* rgb,
+                       DecodeProgress progress) {
+  return PngReader(file, bit_depth).Decode(size, rgb, progress);
 }
 
 }  // namespace bevserve

@@ -14,7 +14,7 @@ namespace bevserve {
 enum class Failure : uint8_t {
   kBusy,         // there is no room now, and the same request may succeed later
   kDeviceLost,   // the GPU has failed or hung, and only a new process can use it
-  kSuspectJpeg,  // a file that the device decoded is not flawless, so the host must decode it
+  kSuspectJpeg,  // the device's pixels of a file cannot be trusted, so the host must decode it
   kNoGpu,        // none is visible, or there is no driver recent enough
 };
 

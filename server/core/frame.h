@@ -37,6 +37,7 @@ struct ImageInput {
   ImageEncoding encoding = ImageEncoding::kRaw;
   SourceImage decoded;  // what the payload must turn out to be; `pixels` is null
   Payload payload;
+  FileOptions file;
 };
 
 // What a frame brings for a network beside its images or its grid. It is converted as it is staged.
@@ -82,6 +83,11 @@ constexpr bool NeedsHead(OutputKind kind) {
   return kind == OutputKind::kHead || kind == OutputKind::kBoxes || kind == OutputKind::kMap;
 }
 
+// Whether it has a row for each camera.
+constexpr bool IsByCamera(OutputKind kind) {
+  return kind == OutputKind::kInput || kind == OutputKind::kDepth || kind == OutputKind::kFeatures;
+}
+
 struct Output {
   OutputKind kind = OutputKind::kGrid;
   TensorSpec spec;               // for a packed grid, what it is packed from; for boxes, the most
@@ -103,6 +109,10 @@ struct GridFormat {
 struct Frame {
   ModelHandle model;
   Rig rig;  // with ego motion folded in
+  // Set if the encoder gets the cameras in another order than the request's. For each of the
+  // request's cameras, it has the index in `rig`.
+  std::vector<int> request_order;
+  int missing_cameras = 0;  // that the model lists
   Projection projection;
   std::variant<TensorInputs, ImageInputs> inputs;
   int channels = 0;  // of the features
@@ -112,8 +122,9 @@ struct Frame {
   std::vector<ExtraTensor> extras;
 
   bool joins_grids = false;  // its call asks for the joined grid, or for what the head makes of it
-  bool keeps_history = false;  // it is part of a sequence, so the next three count
+  bool keeps_history = false;  // it is part of a sequence, so the next four count
   bool history_only = false;   // it has no outputs
+  bool key_frame = false;
   int64_t timestamp_ns = 0;
   Affine3 ego_to_world;
 
@@ -127,6 +138,12 @@ struct Frame {
   // It must have one of this name.
   const ExtraTensor& extra(std::string_view name) const;
   bool runs_head() const;
+  // The most cameras that a frame of its sequence can have.
+  int most_cameras() const { return projection.shape.cameras + missing_cameras; }
+  // The index in `rig` of one of the request's cameras.
+  size_t IndexInRig(size_t index_in_request) const {
+    return request_order.empty() ? index_in_request : request_order[index_in_request];
+  }
 
   int64_t payload_bytes() const;  // as received
   int64_t reply_bytes() const;

@@ -13,7 +13,9 @@ enum class Alignment : uint8_t { kPool, kWarp };
 // A model's `history`. docs/history.md says what each means.
 struct HistorySettings {
   int frames = 0;
-  double spacing_seconds = 0;  // 0 for consecutive frames
+  double spacing_seconds = 0;      // 0 for consecutive frames
+  int key_frame_step = 1;          // how many key frames that spacing was in training
+  bool spacing_is_stated = false;  // if only as null
   Alignment align = Alignment::kPool;
   bool newest_first = true;
   bool missing_is_current = true;  // or else zeros
@@ -33,6 +35,7 @@ struct HistoryReport {
 
   std::vector<std::optional<Frame>> places;  // newest first, and empty where one was missing
   int frames_to_rebuild = 0;
+  double velocity_scale = 1;
 };
 
 }  // namespace bevserve

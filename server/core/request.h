@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "kernels/geometry/rig.h"
+#include "server/core/file_options.h"
 #include "server/core/shared_bytes.h"
 
 namespace bevserve {
@@ -59,6 +60,7 @@ struct InputTensor {
   int64_t row_stride = 0;
   RequestedYuvMatrix yuv_matrix = RequestedYuvMatrix::kUnspecified;
   bool full_range = false;
+  FileOptions file;
   absl::Cord data;
   std::optional<SharedBytes> shared;  // in place of `data`
 
@@ -103,6 +105,8 @@ struct Request {
   std::optional<SharedBytes> reply_to;
   int64_t timestamp_ns = 0;
   bool history_only = false;
+  bool key_frame = false;
+  bool stands_alone = false;  // no frame can come before or after it, and it asks for no reset
 };
 
 inline Payload InputTensor::payload() const {

@@ -50,7 +50,7 @@ class Planner {
 //
 // Where a file's data ends early, a GPU's engines report nothing, and leave whatever was in the
 // rest of the image. So nothing made from the pixels may leave the server until the host has
-// checked the file.
+// checked the file. Some engines are reported to skip a whole image too, and report success.
 class JpegDecoder {
  public:
   struct Job {
@@ -62,8 +62,9 @@ class JpegDecoder {
   virtual ~JpegDecoder() = default;
 
   virtual bool Accepts(std::string_view file) = 0;
-  // The files must outlive the work. Returns false if the host has to decode them after all.
-  virtual bool TryDecodeAsync(std::span<const Job> jobs, Stream& stream) = 0;
+  // The files must outlive the work, which sets the pinned `unwritten` to 1 if it skips an image.
+  // Returns false if the host has to decode them after all.
+  virtual bool TryDecodeAsync(std::span<const Job> jobs, Stream& stream, int32_t* unwritten) = 0;
 };
 
 // The device memory that a kernel needs beside its inputs and outputs.
@@ -119,6 +120,11 @@ class Backend {
 
   // The memory is usable in the stream's order.
   virtual absl::StatusOr<DeviceBlock> AllocateAsync(int64_t bytes, Stream& stream) = 0;
+  // The same, for a block that later frames will use. Once it is dropped, any model can have its
+  // memory, which is not so of a thread's heap.
+  virtual absl::StatusOr<DeviceBlock> AllocateLastingAsync(int64_t bytes, Stream& stream) {
+    return AllocateAsync(bytes, stream);
+  }
   virtual absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) = 0;
   // Makes other memory as quick as a HostBuffer, for as long as the result lasts.
   virtual absl::StatusOr<HostBuffer> Pin(std::span<std::byte> /*memory*/) {

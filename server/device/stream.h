@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/boxes/decoding.h"
 #include "kernels/class_map.h"
@@ -44,11 +45,15 @@ struct FrameFlags {
   PoolFlags pool;
   BoxReport boxes;
   // Whether each holds NaN or infinity.
+  int32_t points = 0;
   int32_t extras = 0;
   int32_t depth = 0;
   int32_t features = 0;
   int32_t head_inputs = 0;
-  int32_t head = 0;
+  int32_t scores = 0;        // that a class map is made from
+  int32_t head_outputs = 0;  // that the client asked for
+  // Whether the JPEG engines left an image as it was.
+  int32_t image_unwritten = 0;
 };
 
 // Work that a device does in order. On a GPU each call only enqueues, and its arguments' memory
@@ -87,8 +92,10 @@ class Stream {
   virtual absl::Status PoolAsync(const BackendPlan& plan, const EncodedView& inputs, GridView grid,
                                  void* scratch, FrameFlags& flags) = 0;
   virtual absl::Status JoinGridsAsync(const JoinJob& job, PoolFlags* flags) = 0;
+  // The CPU can take seconds over this, so it gives up if `progress` fails.
   virtual absl::Status DrawDepthAsync(const DepthImageJob& job, PointCloud cloud, void* images,
-                                      void* scratch) = 0;
+                                      void* scratch,
+                                      absl::FunctionRef<absl::Status()> progress) = 0;
   virtual absl::Status ReduceScoresAsync(const ScoreReduction& reduction, const void* scores,
                                          uint8_t* result) = 0;
   virtual absl::Status DecodeBoxesAsync(const BoxDecoding& decoding, const BoxMaps& maps,

@@ -53,6 +53,12 @@ Budget::Charge Budget::Charge::Split(int64_t amount) {
   return part;
 }
 
+void Budget::Charge::Merge(Charge other) {
+  other.amount_ += amount();
+  amount_ = 0;
+  *this = std::move(other);
+}
+
 void Budget::Charge::Release() {
   const std::shared_ptr<Accounts> accounts = std::exchange(accounts_, nullptr);
   if (!accounts) return;

@@ -36,7 +36,10 @@ class Budget {
 
     // Moves `amount` of this charge into a new one.
     Charge Split(int64_t amount);
+    // Takes over another charge of the same budget and sender.
+    void Merge(Charge other);
     void Release();
+    int64_t amount() const { return accounts_ ? amount_ : 0; }
 
    private:
     friend class Budget;

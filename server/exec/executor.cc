@@ -3,12 +3,12 @@
 //   a slot's thread        Run: allocate, load, plan, and enqueue the first segment on the lane
 //   a network's batcher    merges the frame with others, and enqueues the network
 //   that network's worker  Resume: enqueue the next segment behind the batch
-//   a history's worker     TakeTurn: once the frame before has had its turn, choose the earlier
+//   a history's worker     TakeTurn: once the frame before has finished, choose the earlier
 //                          frames and enqueue the next segment
 //
 // Whichever thread enqueues the last segment then enqueues the reply, once every check has passed,
-// and waits for it in Finish. The host waits nowhere between segments: events order them on the
-// device.
+// and waits for it in Finish. Only then does the frame join its history, so one that fails leaves
+// no trace. The host waits nowhere between segments: events order them on the device.
 #include "server/exec/executor.h"
 
 #include <algorithm>
@@ -16,6 +16,7 @@
 
 #include "server/core/failure.h"
 #include "server/core/trace_range.h"
+#include "server/exec/check_flags.h"
 #include "server/exec/make_result.h"
 #include "server/model/build_program.h"
 #include "server/model/model.h"
@@ -31,18 +32,28 @@ absl::Status EnterStage(RunningFrame& running, Stage stage, Stream& stream) {
   return stream.Record(running.event(StartOf(stage)));
 }
 
-// Nothing that a frame has computed may outlast it until this has passed.
-absl::Status AwaitChecks(RunningFrame& running) {
-  const std::unique_ptr<JpegChecks> checks = std::move(running.loaded.checks);
-  if (!checks || checks->AwaitAllWhole()) return absl::OkStatus();
-  return Fail(Failure::kSuspectJpeg, "a JPEG file that the GPU decoded is not flawless");
+absl::Status NoteProgress(RunningFrame& running) {
+  running.heartbeat.Beat();
+  return running.admitted.job.CheckWanted();
 }
 
-absl::Status EnqueueStep(const RunningFrame& running, const Step& step, Stream& stream) {
+// Waits for the JPEG check. A reply in shared memory is visible at once, so for one of those it
+// also waits for the kernels' flags, which are otherwise read after the download.
+absl::Status AwaitChecks(RunningFrame& running) {
+  const std::unique_ptr<JpegChecks> checks = std::move(running.loaded.checks);
+  if (checks && !checks->AwaitAllWhole())
+    return Fail(Failure::kSuspectJpeg, "a JPEG file that the GPU decoded is not flawless");
+  if (!running.frame().shared_reply) return absl::OkStatus();
+  BEV_RETURN_IF_ERROR(running.event(Moment::kDownloading).WaitEagerly());
+  return CheckFlags(running.frame(), running.events->flags());
+}
+
+absl::Status EnqueueStep(RunningFrame& running, const Step& step, Stream& stream) {
   const auto range = TraceRange(step.stage);
   return step.enqueue_async({running.frame(), stream, running.memory, *running.events,
                              running.loaded, *running.plan, running.new_plan != nullptr,
-                             running.history.earlier});
+                             running.history.earlier, running.history.choice.velocity_scale,
+                             [&] { return NoteProgress(running); }});
 }
 
 void PrepareCall(RunningFrame& running, const NetworkCall& call) {
@@ -182,10 +193,7 @@ absl::Status Executor::Load(RunningFrame& running, bool alone) {
     running.memory.staging = running.staging.get();
     return absl::OkStatus();
   };
-  const auto note_progress = [&] {
-    running.heartbeat.Beat();
-    return running.admitted.job.CheckWanted();
-  };
+  const auto note_progress = [&] { return NoteProgress(running); };
   Slot& slot = running.slot;
   JpegDecoder* decoder = running.admitted.job.decode_on_host ? nullptr : slot.jpeg_decoder.get();
   running.loading_began = SecondsSince(running.admitted.job.received);
@@ -218,19 +226,18 @@ absl::Status Executor::FindOrBuildPlan(RunningFrame& running) {
   return stream.Record(running.event(Moment::kPlanned));
 }
 
-absl::Status Executor::EnqueueSegment(RunningFrame& running, Stream& stream) {
+absl::Status Executor::EnqueueSegment(RunningFrame& running, Stream& stream) const {
   const Segment& segment = running.segment();
   for (const Step& step : segment.steps) {
+    // The CPU does each step's work here. A GPU would finish sooner than it could be stopped.
+    if (context_.backend.is_host()) BEV_RETURN_IF_ERROR(NoteProgress(running));
     BEV_RETURN_IF_ERROR(EnterStage(running, step.stage, stream));
     BEV_RETURN_IF_ERROR(EnqueueStep(running, step, stream));
   }
   if (segment.is_last()) BEV_RETURN_IF_ERROR(EnterStage(running, Stage::kDownload, stream));
   if (segment.network_call)
     BEV_RETURN_IF_ERROR(EnterStage(running, segment.network_call->stage, stream));
-  if (!segment.is_last()) BEV_RETURN_IF_ERROR(stream.Record(running.event(Moment::kSegmentEnded)));
-  if (!segment.ends_turn) return absl::OkStatus();
-  BEV_RETURN_IF_ERROR(AwaitChecks(running));
-  return HistoryStation::EndTurn(running, stream);
+  return segment.is_last() ? absl::OkStatus() : stream.Record(running.event(Moment::kSegmentEnded));
 }
 
 absl::Status Executor::EnqueueReply(RunningFrame& running, Stream& stream) {
@@ -313,7 +320,7 @@ void Executor::TakeTurn(HistoryStation& station, std::unique_ptr<RunningFrame> r
 }
 
 absl::Status Executor::EnqueueNextSegment(RunningFrame& running, Stream& stream,
-                                          const Event& after) {
+                                          const Event& after) const {
   ++running.segment_index;
   BEV_RETURN_IF_ERROR(stream.OrderAfter(after));
   BEV_RETURN_IF_ERROR(EnqueueSegment(running, stream));
@@ -325,7 +332,9 @@ void Executor::Finish(std::unique_ptr<RunningFrame> running) {
   Attempt(*running, [&]() -> absl::Status {
     BEV_RETURN_IF_ERROR(running->event(Moment::kDownloaded).WaitEagerly());
     if (running->new_plan) plans_.Offer(std::move(running->plan_key), running->plan);
+    BEV_RETURN_IF_ERROR(CheckFlags(running->frame(), running->events->flags()));
     result = MakeResult(*running, context_.backend, *epoch_);
+    if (result.ok() && running->history.kept) HistoryStation::Keep(*running, *result);
     return result.status();
   });
   if (!running->status.ok()) result = Recover(*running);

@@ -71,13 +71,13 @@ class Executor {
   absl::Status Allocate(RunningFrame& running);
   absl::Status Load(RunningFrame& running, bool alone);
   absl::Status FindOrBuildPlan(RunningFrame& running);
-  static absl::Status EnqueueSegment(RunningFrame& running, Stream& stream);
+  absl::Status EnqueueSegment(RunningFrame& running, Stream& stream) const;
   static absl::Status EnqueueReply(RunningFrame& running, Stream& stream);
   void SendOnward(Frames frames);
   void AwaitTurn(HistoryStation& station, std::unique_ptr<RunningFrame> running);
   void Resume(Stream& stream, Batcher::Batch batch, const absl::Status& status);
   void TakeTurn(HistoryStation& station, std::unique_ptr<RunningFrame> running);
-  static absl::Status EnqueueNextSegment(RunningFrame& running, Stream& stream, const Event& after);
+  absl::Status EnqueueNextSegment(RunningFrame& running, Stream& stream, const Event& after) const;
   void Finish(std::unique_ptr<RunningFrame> running);
   AdmittedJob Release(std::unique_ptr<RunningFrame> running);
   static absl::Status Recover(const RunningFrame& running);

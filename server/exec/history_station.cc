@@ -1,12 +1,23 @@
 #include "server/exec/history_station.h"
 
-#include "absl/strings/str_cat.h"
+#include <algorithm>
+
+#include "kernels/limits.h"
+#include "server/model/model.h"
 
 namespace bevserve {
 namespace {
 
 // Validation has found each of these maps invertible.
 Affine3 Inverted(const Affine3& map) { return Inverse(map).value_or(Affine3()); }
+
+// The most host memory that a kept frame of this sequence takes, with its rig and its projection.
+int64_t CalibrationBytes(const Frame& frame) {
+  constexpr int64_t kForEachCamera =
+      sizeof(Camera) + sizeof(CameraProjection) + kMaxCameraNameBytes;
+  return int64_t{sizeof(KeptFrame)} + kForEachCamera * frame.most_cameras() +
+         int64_t{sizeof(double)} * frame.projection.shape.depths;
+}
 
 }  // namespace
 
@@ -22,39 +33,29 @@ absl::StatusOr<std::unique_ptr<HistoryStation>> HistoryStation::Create(Backend& 
 absl::Status HistoryStation::BeginTurn(RunningFrame& running) {
   const Frame& frame = running.frame();
   const Turn& turn = *running.admitted.job.turn;
+  const HistoryNeeds& needs = running.program.history;
   FrameHistory& history = running.history;
-  FrameFacts facts{turn.position(), frame.timestamp_ns, frame.ego_to_world, frame.rig,
-                   running.program.history.kept_format};
-  history.choice = turn.history().Choose(facts);
-  BEV_RETURN_IF_ERROR(AllocateKept(running, std::move(facts)));
+  FrameFacts facts{.position = turn.position(),
+                   .timestamp_ns = frame.timestamp_ns,
+                   .key_frame = frame.key_frame,
+                   .ego_to_world = frame.ego_to_world,
+                   .rig = frame.rig,
+                   .may_lack_cameras = frame.model->settings.allows_missing_cameras(),
+                   .kept_format = needs.kept_format,
+                   .kept_bytes = needs.kept_bytes + CalibrationBytes(frame)};
+  BEV_ASSIGN_OR_RETURN(history.choice, turn.history().Choose(facts, budget_));
+  history.kept = std::make_shared<KeptFrame>(std::move(facts), frame.projection);
+  BEV_ASSIGN_OR_RETURN(history.kept->block,
+                       backend_.AllocateLastingAsync(needs.kept_bytes, *stream_));
+  running.memory.kept = history.kept->block.get();
 
   running.Use(*plans_);
   for (const std::shared_ptr<const KeptFrame>& kept : history.choice.places) {
     EarlierFrame& earlier = history.earlier.emplace_back();
     if (!kept) continue;
-    BEV_RETURN_IF_ERROR(stream_->OrderAfter(*kept->written));
     BEV_ASSIGN_OR_RETURN(earlier, Align(running, *kept));
   }
   return plans_->Record(running.event(Moment::kEarlierFramesPlanned));
-}
-
-absl::Status HistoryStation::AllocateKept(RunningFrame& running, FrameFacts facts) {
-  const int64_t bytes = running.program.history.kept_bytes;
-  std::optional<Budget::Charge> charge =
-      budget_.TryCharge(running.admitted.job.turn->sequence().sender(), bytes);
-  if (!charge) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "there is no room to keep this frame's ", bytes,
-        " bytes: the server's --history-mib, or this client's share of it, is full at ",
-        budget_.used(), " bytes in all"));
-  }
-  auto kept =
-      std::make_shared<KeptFrame>(std::move(facts), running.frame().projection, *std::move(charge));
-  BEV_ASSIGN_OR_RETURN(kept->block, backend_.AllocateAsync(bytes, *stream_));
-  BEV_ASSIGN_OR_RETURN(kept->written, backend_.CreateEvent());
-  running.memory.kept = kept->block.get();
-  running.history.kept = std::move(kept);
-  return absl::OkStatus();
 }
 
 absl::StatusOr<EarlierFrame> HistoryStation::Align(RunningFrame& running, const KeptFrame& kept) {
@@ -69,12 +70,17 @@ absl::StatusOr<EarlierFrame> HistoryStation::Align(RunningFrame& running, const 
                        .memory = {.kept = kept.block.get()},
                        .grid_now_to_then = Inverted(grid_then_to_now)};
   Projection projection = kept.projection;
-  for (size_t i = 0; i < projection.cameras.size(); ++i) {
-    Affine3& camera_to_grid = projection.cameras[i].camera_to_grid;
-    camera_to_grid = grid_then_to_now * camera_to_grid;
-    earlier.cameras_now_to_then.push_back(Inverted(camera_to_grid) *
-                                          now.projection.cameras[i].camera_to_grid);
+  for (CameraProjection& camera : projection.cameras)
+    camera.camera_to_grid = grid_then_to_now * camera.camera_to_grid;
+  earlier.cameras.resize(now.rig.cameras.size());
+  for (size_t i = 0; i < now.rig.cameras.size(); ++i) {
+    const auto same = std::ranges::find(then.rig.cameras, now.rig.cameras[i].name, &Camera::name);
+    if (same == then.rig.cameras.end()) continue;
+    const auto row = static_cast<int>(same - then.rig.cameras.begin());
+    earlier.cameras[i] = {row, Inverted(projection.cameras[row].camera_to_grid) *
+                                   now.projection.cameras[i].camera_to_grid};
   }
+
   const std::optional<PoolKernel> kernel = running.program.history.pool_kernel;
   if (!kernel) return earlier;
   BEV_ASSIGN_OR_RETURN(const std::shared_ptr<Planner> planner, BorrowPlanner());
@@ -99,13 +105,16 @@ absl::StatusOr<std::shared_ptr<Planner>> HistoryStation::BorrowPlanner() {
   });
 }
 
-absl::Status HistoryStation::EndTurn(RunningFrame& running, Stream& stream) {
-  FrameHistory& history = running.history;
-  std::unique_ptr<Turn>& turn = running.admitted.job.turn;
-  BEV_RETURN_IF_ERROR(stream.Record(*history.kept->written));
-  history.frames_to_rebuild = turn->history().Add(history.kept, history.choice);
-  turn.reset();
-  return absl::OkStatus();
+void HistoryStation::Keep(const RunningFrame& running, FrameResult& result) {
+  const History::Choice& choice = running.history.choice;
+  HistoryReport& report = result.history.emplace(HistoryReport{
+      .frames_to_rebuild = running.admitted.job.turn->history().Add(running.history.kept, choice),
+      .velocity_scale = choice.velocity_scale});
+  for (const std::shared_ptr<const KeptFrame>& kept : choice.places) {
+    report.places.emplace_back();
+    if (kept) report.places.back() = {kept->facts.position, kept->facts.timestamp_ns};
+  }
+  result.warnings.insert(result.warnings.end(), choice.warnings.begin(), choice.warnings.end());
 }
 
 }  // namespace bevserve

@@ -12,7 +12,7 @@ namespace bevserve {
 // their sequences. Thread-safe.
 class HistoryStation {
  public:
-  // Kept frames are charged to `budget`.
+  // Sequences are charged to `budget`.
   static absl::StatusOr<std::unique_ptr<HistoryStation>> Create(Backend& backend,
                                                                 cpu::ThreadPool& threads,
                                                                 Budget& budget);
@@ -21,18 +21,16 @@ class HistoryStation {
   Worker& worker() { return worker_; }
   Stream& stream() { return *stream_; }
 
-  // On the worker, once the frame's turn is due. Chooses its earlier frames, orders stream() after
-  // them, starts their plans, and allocates what this frame will keep.
+  // On the worker, once the frame's turn is due. Chooses its earlier frames, starts their plans,
+  // and allocates what this frame will keep.
   absl::Status BeginTurn(RunningFrame& running);
 
-  // Adds the frame to its history, and lets the next one go ahead. What it keeps is complete in the
-  // order of `stream`.
-  static absl::Status EndTurn(RunningFrame& running, Stream& stream);
+  // Adds a frame that has succeeded to its history, and reports on that in its result.
+  static void Keep(const RunningFrame& running, FrameResult& result);
 
  private:
   HistoryStation(Backend& backend, Budget& budget) : backend_(backend), budget_(budget) {}
 
-  absl::Status AllocateKept(RunningFrame& running, FrameFacts facts);
   absl::StatusOr<EarlierFrame> Align(RunningFrame& running, const KeptFrame& kept);
   absl::StatusOr<std::shared_ptr<Planner>> BorrowPlanner();
 

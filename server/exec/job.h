@@ -31,7 +31,7 @@ struct Job {
   // Called exactly once if the job is admitted, on one of the pipeline's threads. It must not
   // block.
   Done done;
-  // Set if the frame keeps history, until it has had its turn.
+  // Set if the frame keeps history, until it has finished.
   std::unique_ptr<Turn> turn;
 
   // Pipeline::Prepare() sets these.

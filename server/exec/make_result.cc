@@ -50,16 +50,6 @@ void SetStarts(const RunningFrame& running, FrameResult& result) {
   }
 }
 
-void ReportHistory(const FrameHistory& history, FrameResult& result) {
-  HistoryReport& report =
-      result.history.emplace(HistoryReport{.frames_to_rebuild = history.frames_to_rebuild});
-  for (const std::shared_ptr<const KeptFrame>& kept : history.choice.places) {
-    report.places.emplace_back();
-    if (kept) report.places.back() = {kept->facts.position, kept->facts.timestamp_ns};
-  }
-  std::ranges::copy(history.choice.warnings, std::back_inserter(result.warnings));
-}
-
 }  // namespace
 
 absl::StatusOr<FrameResult> MakeResult(RunningFrame& running, const Backend& backend,
@@ -80,15 +70,13 @@ absl::StatusOr<FrameResult> MakeResult(RunningFrame& running, const Backend& bac
     result.times[Stage::kUpload] = result.times[Stage::kDownload] = std::nullopt;
 
   const std::vector<int64_t>& points = running.plan->points_per_camera;
-  for (size_t i = 0; i < points.size(); ++i) {
+  for (size_t sent = 0; sent < points.size(); ++sent) {
+    const size_t i = frame.IndexInRig(sent);
     const Camera& camera = frame.rig.cameras[i];
     result.cameras.push_back(
         {camera.name, points[i], PreprocessingFor(frame.model->view, camera).image_to_input});
   }
-  result.warnings.insert(result.warnings.end(), running.loaded.warnings.begin(),
-                         running.loaded.warnings.end());
   AddWarnings(frame, points, running.events->flags(), result.warnings);
-  if (frame.keeps_history) ReportHistory(running.history, result);
 
   const absl::Cord reply =
       frame.shared_reply ? absl::Cord() : std::move(running.admitted.output).IntoCord();

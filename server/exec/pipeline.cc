@@ -200,7 +200,11 @@ void Pipeline::WatchForHangs() {
 void Pipeline::GiveBackMemory() {
   for (BufferCache* buffers : {&staging_buffers_, &outputs_->buffers()})
     buffers->Trim(kKeptBytes, Clock::now() - kKeptFor);
-  if (heap_grew_.exchange(false)) malloc_trim(0);
+  // Small kept frames are on the heap of their model's thread, where no other model would use them.
+  int64_t history_bytes = 0;
+  for (const Device& device : devices_) history_bytes += device.executor->history_bytes();
+  const bool history_fell = std::exchange(last_history_bytes_, history_bytes) > history_bytes;
+  if (heap_grew_.exchange(false) || (history_fell && backends_[0]->is_host())) malloc_trim(0);
 }
 
 void Pipeline::Abandon(const absl::Status& cause) {

@@ -109,8 +109,9 @@ class Pipeline {
   InFlight in_flight_;
   std::atomic<bool> heap_grew_ = false;
   std::optional<Ticker> watchdog_;
-  std::optional<Ticker> trimmer_;
   std::vector<Device> devices_;
+  int64_t last_history_bytes_ = 0;  // only the trimmer uses it
+  std::optional<Ticker> trimmer_;
   std::vector<std::thread> slot_threads_;
 };
 

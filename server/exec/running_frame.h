@@ -17,7 +17,6 @@ struct FrameHistory {
   std::vector<EarlierFrame> earlier;  // for each of the choice's places
   std::vector<std::shared_ptr<Planner>> planners;
   std::shared_ptr<KeptFrame> kept;
-  int frames_to_rebuild = 0;
 };
 
 // All that a frame owns between the queue and its answer. It passes from thread to thread, and is a

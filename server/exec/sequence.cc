@@ -18,8 +18,7 @@ History& Turn::history() const { return sequence_->history_; }
 
 Sequence::Sequence(ModelHandle model, Sender sender, int64_t earlier_frames)
     : model_(std::move(model)),
-      sender_(std::move(sender)),
-      history_(model_->settings.history.value_or(HistorySettings())),
+      history_(model_->settings.history.value_or(HistorySettings()), std::move(sender)),
       due_(earlier_frames) {
   ++instances;
   if (earlier_frames > 0) history_.Reset("the model was reloaded");

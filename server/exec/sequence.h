@@ -15,7 +15,7 @@ namespace bevserve {
 class Sequence;
 
 // One frame's place in its sequence. It is due once every earlier turn has ended. It ends when it
-// is destroyed, so a frame that fails or is dropped holds nothing up.
+// is destroyed, which is once its frame has succeeded, failed or been dropped.
 class Turn {
  public:
   Turn(std::shared_ptr<Sequence> sequence, int64_t position)
@@ -56,7 +56,6 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
 
   bool has_open_turn() const;
   const ModelHandle& model() const { return model_; }
-  const Sender& sender() const { return sender_; }
 
   // The device that has its history, once a frame has started. Only the queue uses this, under its
   // own lock.
@@ -78,8 +77,7 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
   static inline std::atomic<int64_t> instances = 0;
 
   const ModelHandle model_;  // kept frames are freed on a stream that goes with it
-  const Sender sender_;
-  History history_;  // belongs to the turn that is due
+  History history_;          // belongs to the turn that is due
   mutable Mutex mutex_;
   int64_t due_ ABSL_GUARDED_BY(mutex_);
   std::deque<Place> places_ ABSL_GUARDED_BY(mutex_);  // from `due_` on

@@ -19,19 +19,6 @@ std::string WhyOutside(const Camera& camera) {
                       " m from the origin; is it in millimetres?");
 }
 
-std::string NonFinitePlaces(const FrameFlags& flags) {
-  std::string places;
-  for (const auto& [flag, place] : {std::pair{flags.extras, "the encoder's other inputs"},
-                                    {flags.depth, "depth"},
-                                    {flags.features, "features"},
-                                    {flags.pool.non_finite, "the grid"},
-                                    {flags.head_inputs, "the head's other inputs"},
-                                    {flags.head | flags.boxes.non_finite, "the head's outputs"}}) {
-    if (flag != 0) absl::StrAppend(&places, places.empty() ? "" : ", ", place);
-  }
-  return places;
-}
-
 }  // namespace
 
 void AddWarnings(const Frame& frame, const std::vector<int64_t>& points_per_camera,
@@ -53,13 +40,10 @@ void AddWarnings(const Frame& frame, const std::vector<int64_t>& points_per_came
            "ego_to_grid");
     }
   }
-  if (const std::string places = NonFinitePlaces(flags); !places.empty()) {
-    warnings.push_back({WarningKind::kNonFinite, "there is NaN or infinity in " + places});
-  }
-  if (flags.pool.overflow != 0) {
-    warnings.push_back({WarningKind::kOverflow,
-                        "a sum passed 65504 and is infinite in fp16; ask for the grid in fp32"});
-  }
+  if (flags.points != 0)
+    warnings.push_back({WarningKind::kNonFinite, "points with NaN or infinity were left out"});
+  if (flags.head_outputs != 0)
+    warnings.push_back({WarningKind::kNonFinite, "there is NaN or infinity in the head's outputs"});
 }
 
 }  // namespace bevserve

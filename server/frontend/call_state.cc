@@ -32,11 +32,11 @@ CallState::CallState(const ServerParts& parts, const grpc::CallbackServerContext
     : parts_(parts),
       method_(method),
       sender_(std::move(sender)),
+      credentials_(HeaderOf(context, "authorization")),
       deadline_(ToSteady(context.deadline())) {
   parts_.metrics.CountOpenCall(method_, 1);
   if (parts_.tracer != nullptr)
-    trace_ = {std::string(HeaderOf(context, "traceparent")),
-              std::string(HeaderOf(context, "tracestate"))};
+    trace_ = TraceContext::From(HeaderOf(context, "traceparent"), HeaderOf(context, "tracestate"));
 }
 
 absl::StatusOr<ModelHandle> CallState::FindModel(std::string_view name, std::string_view hash) {

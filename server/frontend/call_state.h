@@ -44,6 +44,8 @@ class CallState {
 
   const ServerParts& parts() const { return parts_; }
   const Sender& sender() const { return sender_; }
+  // The call's `authorization` header, which is a secret.
+  const std::string& credentials() const { return credentials_; }
 
   // Restarts the clock that Close() reads, now that the whole request is here.
   void RestartClock() { started_ = Clock::now(); }
@@ -52,6 +54,7 @@ class CallState {
   const ServerParts parts_;  // a copy, since a cancelled call's jobs can outlast the server
   const Method method_;
   const Sender sender_;
+  const std::string credentials_;
   Clock::time_point started_ = Clock::now();
   const Clock::time_point deadline_;
   const std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);

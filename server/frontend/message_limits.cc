@@ -46,8 +46,11 @@ class Walk {
                      " frames, cameras and tensors in all");
     }
     if (field->message_type() == nullptr) {
-      // A list of floats takes no more room once it is parsed.
-      if (is_bytes || field->type() == FieldDescriptor::TYPE_FLOAT) payload_bytes_ += length;
+      // Floats take no more room once they are parsed, and nor do the unsigned numbers that the
+      // Open Inference Protocol sends pixels as, which are read into bytes.
+      if (is_bytes || field->type() == FieldDescriptor::TYPE_FLOAT ||
+          field->type() == FieldDescriptor::TYPE_UINT32)
+        payload_bytes_ += length;
       return input_.Skip(length) ? absl::OkStatus() : Malformed(type);
     }
     const auto outer = input_.PushLimit(length);

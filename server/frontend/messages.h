@@ -37,7 +37,8 @@ inline absl::Status ParseWithinLimits(grpc::ByteBuffer& bytes,
       BEV_RETURN_IF_ERROR(CheckMessageLimits(reader, type));
     }
     if (parse()) return absl::OkStatus();
-    return Invalid("the request is not a valid ", type.full_name(), "; is its text UTF-8?");
+    return Invalid("the request is not a valid ", type.full_name(),
+                   "; is its text UTF-8, and each number within its type?");
   });
   bytes.Clear();
   return status;

@@ -29,7 +29,7 @@ int OpenCalls::AbortStalled(double seconds) {
 void OpenCalls::DrainOlderThan(double seconds) {
   const MutexLock lock(mutex_);
   for (WatchedCall* call : calls_) {
-    if (SecondsSince(call->opened_) > seconds) call->Drain();
+    if (SecondsSince(call->opened_) > seconds) call->DrainIfMovable();
   }
 }
 

@@ -15,6 +15,8 @@ class WatchedCall {
 
   // Asks a stream to answer what it has received, and then to end.
   virtual void Drain() {}
+  // The same, if its client would lose nothing by that.
+  virtual void DrainIfMovable() {}
   // As Protocol::ReleaseRetiredModels().
   virtual void ReleaseRetiredModels() {}
   // Ends the call because of its client.

@@ -54,6 +54,8 @@ class Protocol {
   // Whether a stream's newer frame replaces one that still waits.
   virtual bool is_live() const { return false; }
 
+  // Whether a stream's client would lose nothing by going on with a new stream.
+  virtual bool may_be_moved() const { return false; }
   // Lets go of any model that is no longer offered, and of its history, so that an idle stream does
   // not keep them in memory.
   virtual void ReleaseRetiredModels(const CallState& /*call*/) {}

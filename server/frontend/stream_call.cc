@@ -134,6 +134,11 @@ class StreamCall final : public Reactor,
         "the server is closing this stream; send unanswered frames to a new one"));
   }
 
+  void DrainIfMovable() override {
+    if (const MutexLock lock(mutex_); !protocol_->may_be_moved()) return;
+    Drain();
+  }
+
   void ReleaseRetiredModels() override {
     const MutexLock lock(mutex_);
     protocol_->ReleaseRetiredModels(state_);

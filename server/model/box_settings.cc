@@ -178,8 +178,9 @@ absl::StatusOr<BoxDecoding> WithTestConfig(BoxDecoding d, const YAML::Node& node
 }  // namespace
 
 absl::StatusOr<BoxSettings> ParseBoxes(const YAML::Node& node) {
-  BEV_ASSIGN_OR_RETURN(const Mapping boxes,
-                       Mapping::Read(node, {"tasks", "coder", "test_cfg", "convention"}));
+  BEV_ASSIGN_OR_RETURN(
+      const Mapping boxes,
+      Mapping::Read(node, {"tasks", "coder", "test_cfg", "convention", "z", "heatmap", "grid"}));
   BoxSettings settings;
   BoxDecoding& d = settings.decoding;
   BEV_RETURN_IF_ERROR(boxes.Take("tasks", ParseTasks, settings, /*required=*/true));
@@ -187,8 +188,22 @@ absl::StatusOr<BoxSettings> ParseBoxes(const YAML::Node& node) {
   BEV_RETURN_IF_ERROR(boxes.Take("coder", parse_coder, d, /*required=*/true));
   const auto parse_config = [&](const YAML::Node& value) { return WithTestConfig(d, value); };
   BEV_RETURN_IF_ERROR(boxes.Take("test_cfg", parse_config, d, /*required=*/true));
-  BEV_RETURN_IF_ERROR(
-      boxes.Take("convention", Either("v1", false, "v0", true), d.legacy_convention));
+  constexpr std::array<std::string_view, 3> kConventions{"v1", "v0",
+                                                         "openpcdet"};  // by BoxConvention
+  for (const absl::Status& status : {
+           boxes.Take("convention", OneOf<BoxConvention>(kConventions), d.convention),
+           boxes.Take("z", Either("centre", false, "top", true), d.height_is_of_top),
+           boxes.Take("heatmap", Either("logits", false, "scores", true), d.heatmap_is_scores),
+           boxes.Take("grid", ParseOutputRanges, settings.ranges),
+       }) {
+    BEV_RETURN_IF_ERROR(status);
+  }
+  if (d.convention == BoxConvention::kV0 && !boxes.Has("z")) {
+    return Invalid(
+        "z is missing, and heads of `convention: v0` differ in it: give top for one from "
+        "MIT's BEVFusion, which learns the top of each box, and otherwise centre");
+  }
+  settings.heatmap_is_stated = boxes.Has("heatmap");
   return settings;
 }
 
@@ -198,16 +213,20 @@ std::string CanonicalText(const BoxSettings& settings) {
     return std::format("{} {} {} {} {} {}", r.low[0], r.low[1], r.low[2], r.high[0], r.high[1],
                        r.high[2]);
   };
-  std::string text = std::format(
-      "origin {} {} cell {} {} log {} legacy {} max {} {} {} score {} ranges {} {}", d.origin[0],
-      d.origin[1], d.cell_size[0], d.cell_size[1], d.log_sizes, d.legacy_convention, d.max_num,
-      d.pre_max_size, d.post_max_size, d.score_threshold, range(d.before_nms), range(d.after_nms));
+  std::string text =
+      std::format("origin {} {} cell {} {} log {} legacy {} max {} {} {} score {} ranges {} {}",
+                  d.origin[0], d.origin[1], d.cell_size[0], d.cell_size[1], d.log_sizes,
+                  d.convention == BoxConvention::kV0, d.max_num, d.pre_max_size, d.post_max_size,
+                  d.score_threshold, range(d.before_nms), range(d.after_nms));
   for (int t = 0; t < d.task_count; ++t) {
     const BoxTask& task = d.tasks[t];
     text += std::format("\ntask {} {}", task.circle_nms ? "circle" : "rotate", task.threshold);
     for (int c = task.first_class; c < task.first_class + task.classes; ++c)
       text += std::format("\nclass {} {}", d.nms_scales[c], settings.classes[c]);
   }
+  if (d.convention == BoxConvention::kOpenPcdet) text += "\nopenpcdet";
+  if (d.height_is_of_top) text += "\nz top";
+  if (d.heatmap_is_scores) text += "\nheatmap scores";
   return text;
 }
 

@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/boxes/decoding.h"
+#include "server/model/map_settings.h"
 
 namespace YAML {  // NOLINT(readability-identifier-naming): yaml-cpp's
 class Node;
@@ -16,6 +17,8 @@ namespace bevserve {
 struct BoxSettings {
   std::vector<std::string> classes;  // of all the tasks, in order
   BoxDecoding decoding;              // without the maps' size and axes, which the head gives
+  bool heatmap_is_stated = false;
+  OutputRanges ranges;  // that the maps cover
 };
 
 absl::StatusOr<BoxSettings> ParseBoxes(const YAML::Node& node);

@@ -44,9 +44,8 @@ class FrameSteps {
     const Output* grid_output = frame_.FindOutput(OutputKind::kGrid);
     const bool pools_for_joining =
         frame_.history_only ? Aligns(Alignment::kWarp) : frame_.joins_grids;
-    const PlanUse plan_use = model_.settings.fixed_rig ? PlanUse::kRepeatedly : PlanUse::kOnce;
     const Encoded inputs =
-        SetUpPoolInputs(program_, encoded, plan_use,
+        SetUpPoolInputs(program_, encoded, HowPlansAreUsed(),
                         grid_output != nullptr || pools_for_joining || Aligns(Alignment::kPool));
     const Grids answered = grid_output == nullptr ? Grids() : PoolOutput(inputs, *grid_output);
     GridsToJoin parts{pools_for_joining ? PoolForJoining(inputs, answered) : Grids(), history_};
@@ -57,13 +56,10 @@ class FrameSteps {
       const Encoded kept = SetUpKeepEncoded(program_, inputs);
       if (pools_for_joining) SetUpEarlierPools(program_, kept, parts.grids);
     }
-    if (!Aligns(Alignment::kWarp)) EndTurn();
+    if (frame_.keeps_history && !Aligns(Alignment::kWarp)) program_.AwaitTurn();
     if (pools_for_joining && model_.grid_network)
       parts.grids = SetUpGridNetwork(program_, *model_.grid_network, device_, parts.grids);
-    if (Aligns(Alignment::kWarp)) {
-      parts.kept = SetUpKeepGrid(program_, parts.grids);
-      EndTurn();
-    }
+    if (Aligns(Alignment::kWarp)) parts.kept = SetUpKeepGrid(program_, parts.grids);
 
     if (const Output* joined = frame_.FindOutput(OutputKind::kJoinedGrid))
       SetUpJoin(program_, parts, {.channels = parts.grids.form.channels}, joined);
@@ -79,10 +75,11 @@ class FrameSteps {
     return history_ != nullptr && history_->align == alignment;
   }
 
-  void EndTurn() {
-    if (!frame_.keeps_history) return;
-    program_.AwaitTurn();
-    program_.EndTurn();
+  // Which kernel suits a fixed rig depends on its cameras, and kept tensors must keep their form.
+  PlanUse HowPlansAreUsed() const {
+    const bool rig_may_change =
+        Aligns(Alignment::kPool) && model_.settings.allows_missing_cameras();
+    return model_.settings.fixed_rig && !rig_may_change ? PlanUse::kRepeatedly : PlanUse::kOnce;
   }
 
   Encoded Encode() {
@@ -125,10 +122,9 @@ class FrameSteps {
       case InputSource::kEarlier:
         break;
     }
-    const int64_t bytes = row.bytes() * frame_.projection.shape.cameras;
     Buffer& kept = outputs[model_.encoder->earlier_outputs.at(index)];
-    if (!kept) kept = program_.ReserveKept(bytes, input.output);
-    return SetUpEarlierOutput(program_, kept, bytes);
+    if (!kept) kept = program_.ReserveKept(row.bytes() * frame_.most_cameras(), input.output);
+    return SetUpEarlierOutput(program_, kept, row.bytes());
   }
 
   Grids PoolOutput(const Encoded& inputs, const Output& output) {

@@ -15,9 +15,7 @@ constexpr int64_t kMostClasses = 256;  // what a byte can tell apart
 absl::StatusOr<MapAxis> DescribeAxis(char letter, int64_t extent, const MapSettings& settings,
                                      const Grid& grid) {
   if (letter == 'c') return MapAxis{"class"};
-  const Axis axis = std::array{grid.x, grid.y, grid.z}[letter - 'x'];
-  const Range range =
-      settings.ranges[letter - 'x'].value_or(Range{axis.low, axis.low + axis.cells * axis.step});
+  const Range range = RangeOf(settings.ranges, grid, letter - 'x');
   MapAxis described{{letter}, range.low, (range.high - range.low) / static_cast<double>(extent)};
   if (range.step == 0 || std::abs(range.step / described.cell_size - 1) < 1e-6) return described;
   return Invalid("grid: ", described.name, "_range: its step is ", range.step,
@@ -41,7 +39,8 @@ ScoreReduction ReductionOf(const MapSettings& settings, const std::vector<int64_
 }  // namespace
 
 absl::StatusOr<HeadMap> FindHeadMap(const MapSettings& settings, const Grid& grid,
-                                    const std::vector<TensorSpec>& outputs) {
+                                    const std::vector<TensorSpec>& outputs,
+                                    const SampleOutputs& sample) {
   const auto source = std::ranges::find(outputs, settings.from, &TensorSpec::name);
   if (source == outputs.end()) return MissingHeadOutput(Printable(settings.from), outputs);
   std::vector<int64_t> shape = source->shape;
@@ -70,6 +69,12 @@ absl::StatusOr<HeadMap> FindHeadMap(const MapSettings& settings, const Grid& gri
   if (!dtype)
     return Invalid("from: ", source->name, " is ", source->ToString(), "; it must be fp32 or fp16");
   reduction.dtype = *dtype;
+  if (!reduction.is_argmax && !settings.threshold_is_stated &&
+      LookLikeProbabilities(sample[map.output])) {
+    return Invalid("threshold is missing: ", source->name,
+                   " holds only values in 0..1, so the "
+                   "default of 0, which is for logits, would set every cell; give one such as 0.5");
+  }
   if (reduction.is_argmax) {
     if (reduction.classes > kMostClasses)
       return Invalid("from: ", source->name, " has ", reduction.classes, " classes; the most is ",

@@ -25,12 +25,19 @@ absl::StatusOr<double> ParseSeconds(const YAML::Node& node) {
 absl::StatusOr<HistorySettings> ParseHistory(const YAML::Node& node) {
   BEV_ASSIGN_OR_RETURN(const Mapping entry,
                        Mapping::Read(node, {"frames", "spacing_seconds", "align", "order",
-                                            "missing", "max_gap_seconds"}));
+                                            "missing", "max_gap_seconds", "key_frame_step"}));
   HistorySettings s;
   std::optional<double> max_gap;
+  const auto parse_spacing = [](const YAML::Node& value) {
+    return value.IsNull() ? 0.0 : ParseSeconds(value);
+  };
+  const auto parse_step = [](const YAML::Node& value) {
+    return ParseCount(value, kMaxJoinedGrids);
+  };
   for (const absl::Status& status : {
            entry.Take("frames", ParseFrames, s.frames, /*required=*/true),
-           entry.Take("spacing_seconds", ParseSeconds, s.spacing_seconds),
+           entry.Take("spacing_seconds", parse_spacing, s.spacing_seconds),
+           entry.Take("key_frame_step", parse_step, s.key_frame_step),
            entry.Take("align", Either("pool", Alignment::kPool, "warp", Alignment::kWarp), s.align),
            entry.Take("order", Either("newest_first", true, "oldest_first", false), s.newest_first),
            entry.Take("missing", Either("current", true, "zeros", false), s.missing_is_current),
@@ -40,15 +47,19 @@ absl::StatusOr<HistorySettings> ParseHistory(const YAML::Node& node) {
   }
   if (max_gap && s.spacing_seconds > 0)
     return Invalid("max_gap_seconds: it is for consecutive frames, and these have spacing_seconds");
+  if (s.key_frame_step > 1 && s.spacing_seconds == 0)
+    return Invalid("key_frame_step: it needs spacing_seconds");
+  s.spacing_is_stated = entry.Has("spacing_seconds");
   s.max_gap_seconds = max_gap.value_or(s.max_gap_seconds);
   return s;
 }
 
 std::string CanonicalText(const HistorySettings& s) {
-  return std::format("{} {} {} {} {} {}", s.frames, s.spacing_seconds,
+  return std::format("{} {} {} {} {} {}{}", s.frames, s.spacing_seconds,
                      s.align == Alignment::kPool ? "pool" : "warp",
                      s.newest_first ? "newest_first" : "oldest_first",
-                     s.missing_is_current ? "current" : "zeros", s.max_gap_seconds);
+                     s.missing_is_current ? "current" : "zeros", s.max_gap_seconds,
+                     s.key_frame_step == 1 ? "" : std::format(" step {}", s.key_frame_step));
 }
 
 }  // namespace bevserve

@@ -1,6 +1,7 @@
 #include "server/model/load_encoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "kernels/limits.h"
@@ -84,6 +85,36 @@ absl::Status FindDepthAndFeatures(const Model& model, const std::vector<TensorSp
                  wanted(absl::StrCat(depths)), " and features ", wanted(c));
 }
 
+// A second softmax would spread each pixel over all depths, and none would leave negative weights.
+absl::Status CheckDepthValues(const Model& model, const EncoderPart& part,
+                              const SampleOutputs& sample) {
+  constexpr double kSumTolerance = 0.02;  // for the rounding of many bins in fp16
+  const NetworkSettings& settings = model.settings.encoder_network;
+  const int64_t bins = std::ssize(model.view.depths);
+  std::vector<float> depths;  // a pixel's after another's
+  bool sum_to_one = true;
+  for (int64_t pixel = 0; pixel < model.view.feature_size().pixels(); ++pixel) {
+    double sum = 0;
+    for (int64_t bin = 0; bin < bins; ++bin)
+      sum += depths.emplace_back(
+          sample[part.output][bin * part.strides.plane + pixel * part.strides.pixel]);
+    sum_to_one &= std::abs(sum - 1) < kSumTolerance;
+  }
+  if (!settings.depth_is_logits) {
+    if (std::ranges::none_of(depths, [](float weight) { return weight < 0; }))
+      return absl::OkStatus();
+    return Invalid(
+        "depth: it is `probabilities`, but the encoder returns negative values; give logits");
+  }
+  const auto [least, most] = std::ranges::minmax(depths);
+  if (least == most || !LookLikeProbabilities(depths) || (settings.depth_is_stated && !sum_to_one))
+    return absl::OkStatus();
+  return Invalid("depth: the encoder's depths ",
+                 sum_to_one ? "already sum to 1" : "are all in 0..1",
+                 ", and the server would take a softmax of them; give `depth: probabilities`",
+                 sum_to_one ? "" : ", or `depth: logits` if they need one yet");
+}
+
 // Noise from black to white, as the model normalises them.
 SyntheticInput SyntheticImage(const ModelSettings& settings) {
   SyntheticInput image{.low = 0, .high = 0};
@@ -108,8 +139,9 @@ absl::StatusOr<std::shared_ptr<EncoderNetwork>> LoadEncoder(const Model& model,
     if (extra.source == InputSource::kPoints) wanted.back().shape = {1, 1, size.height, size.width};
   }
   auto encoder = std::make_shared<EncoderNetwork>();
-  BEV_ASSIGN_OR_RETURN(encoder->copies,
+  BEV_ASSIGN_OR_RETURN(OpenedNetwork opened,
                        OpenNetwork(settings, wanted, settings.batch_sizes, context));
+  encoder->copies = std::move(opened.copies);
   encoder->normalisation = {model.settings.colour_order == ColourOrder::kBgr, model.settings.mean,
                             model.settings.deviation,
                             encoder->copies[0]->inputs()[0].dtype().value_or(DType::kFloat32),
@@ -118,6 +150,7 @@ absl::StatusOr<std::shared_ptr<EncoderNetwork>> LoadEncoder(const Model& model,
   BEV_ASSIGN_OR_RETURN(const auto outputs, NamedOutputs(*encoder->copies[0], settings));
   BEV_RETURN_IF_ERROR(FindEarlierOutputs(settings, outputs, *encoder));
   BEV_RETURN_IF_ERROR(FindDepthAndFeatures(model, outputs, *encoder));
+  BEV_RETURN_IF_ERROR(CheckDepthValues(model, encoder->depth, opened.sample));
   return encoder;
 }
 

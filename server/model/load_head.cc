@@ -28,9 +28,9 @@ GridForm FormOf(const NetworkSettings& settings, const TensorSpec& spec, int cha
 
 // Unless the user chose the batch sizes, a GPU has `better_sizes` if they pass the batch check.
 // Otherwise the network takes one grid at a time.
-absl::StatusOr<Copies> OpenForGrids(const Model& model, const NetworkSettings& settings,
-                                    int64_t channels, const std::vector<int>& better_sizes,
-                                    LoadingContext context) {
+absl::StatusOr<OpenedNetwork> OpenForGrids(const Model& model, const NetworkSettings& settings,
+                                           int64_t channels, const std::vector<int>& better_sizes,
+                                           LoadingContext context) {
   if (channels == 0)
     return Invalid("a model with a ", context.role, " and no encoder needs `channels`");
   std::vector<WantedInput> wanted{{"",
@@ -42,14 +42,15 @@ absl::StatusOr<Copies> OpenForGrids(const Model& model, const NetworkSettings& s
     return OpenNetwork(settings, wanted, settings.batch_sizes, context);
   const bool on_gpu = !context.backends[0]->is_host() && settings.provider != "cpu";
   if (on_gpu && !better_sizes.empty()) {
-    absl::StatusOr<Copies> copies = OpenNetwork(settings, wanted, better_sizes, context);
+    absl::StatusOr<OpenedNetwork> opened = OpenNetwork(settings, wanted, better_sizes, context);
     const auto was_checked = [](const TensorSpec& output) { return output.dtype().has_value(); };
-    if (copies.ok() && std::ranges::all_of(copies->front()->outputs(), was_checked)) return copies;
+    if (opened.ok() && std::ranges::all_of(opened->copies[0]->outputs(), was_checked))
+      return opened;
     spdlog::info(
         "model {}: the {} will take one grid at a time, since it cannot be shown to be right in "
         "batches ({}); `batch: 1` skips this test",
         model.name, context.role,
-        copies.ok() ? "an output is not floating-point" : Printable(copies.status().message()));
+        opened.ok() ? "an output is not floating-point" : Printable(opened.status().message()));
   }
   return OpenNetwork(settings, wanted, {1}, context);
 }
@@ -87,8 +88,9 @@ absl::StatusOr<std::shared_ptr<GridNetwork>> LoadGridNetwork(const Model& model,
     better_sizes = {1, history->frames + 1};
 
   auto network = std::make_shared<GridNetwork>();
-  BEV_ASSIGN_OR_RETURN(network->copies,
+  BEV_ASSIGN_OR_RETURN(OpenedNetwork opened,
                        OpenForGrids(model, settings, model.channels(), better_sizes, context));
+  network->copies = std::move(opened.copies);
   network->has_chosen_batch_sizes = !settings.batch_sizes.empty();
   network->input = FormOf(settings, network->copies[0]->inputs()[0], model.channels());
 
@@ -117,8 +119,10 @@ absl::StatusOr<std::shared_ptr<HeadNetwork>> LoadHead(const Model& model,
 
   auto head = std::make_shared<HeadNetwork>();
   BEV_ASSIGN_OR_RETURN(
-      head->copies, OpenForGrids(model, settings, int64_t{channels} * (model.earlier_grids() + 1),
-                                 better_sizes, context));
+      OpenedNetwork opened,
+      OpenForGrids(model, settings, int64_t{channels} * (model.earlier_grids() + 1), better_sizes,
+                   context));
+  head->copies = std::move(opened.copies);
   head->has_chosen_batch_sizes = !settings.batch_sizes.empty();
   head->input = FormOf(settings, head->copies[0]->inputs()[0], channels);
   BEV_ASSIGN_OR_RETURN(head->outputs, NamedOutputs(*head->copies[0], settings));
@@ -126,13 +130,14 @@ absl::StatusOr<std::shared_ptr<HeadNetwork>> LoadHead(const Model& model,
 
   const Grid& grid = model.view.grid;
   if (const std::optional<BoxSettings>& boxes = model.settings.boxes) {
-    BEV_ASSIGN_OR_RETURN(BoxHead maps,
-                         Within("boxes: ", FindBoxMaps(*boxes, grid.axes, head->outputs)));
+    BEV_ASSIGN_OR_RETURN(
+        BoxHead maps, Within("boxes: ", FindBoxMaps(model, *boxes, head->outputs, opened.sample)));
     head->boxes = std::make_unique<BoxHead>(std::move(maps));
   }
   for (const MapSettings& map : model.settings.maps) {
-    BEV_ASSIGN_OR_RETURN(head->maps.emplace_back(),
-                         Within("maps: " + map.name + ": ", FindHeadMap(map, grid, head->outputs)));
+    BEV_ASSIGN_OR_RETURN(
+        head->maps.emplace_back(),
+        Within("maps: " + map.name + ": ", FindHeadMap(map, grid, head->outputs, opened.sample)));
   }
   return head;
 }

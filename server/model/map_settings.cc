@@ -9,8 +9,6 @@
 namespace bevserve {
 namespace {
 
-using Ranges = decltype(MapSettings::ranges);
-
 absl::StatusOr<std::string> ParseAxes(const YAML::Node& node) {
   std::string axes = absl::AsciiStrToLower(node.Scalar());
   const auto is_plain = [&](char axis) {
@@ -28,16 +26,21 @@ absl::StatusOr<Range> ParseExtent(const YAML::Node& node) {
   return Range{values[0], values[1], values.size() == 3 ? values[2] : 0};
 }
 
-absl::StatusOr<Ranges> ParseRanges(const YAML::Node& node) {
+}  // namespace
+
+absl::StatusOr<OutputRanges> ParseOutputRanges(const YAML::Node& node) {
   const std::vector<std::string_view> keys{"x_range", "y_range", "z_range"};
   BEV_ASSIGN_OR_RETURN(const Mapping grid, Mapping::Read(node, keys));
-  Ranges ranges;
+  OutputRanges ranges;
   for (size_t i = 0; i < keys.size(); ++i)
     BEV_RETURN_IF_ERROR(grid.Take(keys[i], ParseExtent, ranges[i]));
   return ranges;
 }
 
-}  // namespace
+Range RangeOf(const OutputRanges& ranges, const Grid& grid, size_t axis) {
+  const Axis cells = std::array{grid.x, grid.y, grid.z}[axis];
+  return ranges[axis].value_or(Range{cells.low, cells.low + cells.cells * cells.step});
+}
 
 absl::StatusOr<MapSettings> ParseMap(const YAML::Node& node) {
   BEV_ASSIGN_OR_RETURN(const Mapping entry, Mapping::Read(node, {"name", "from", "axes", "reduce",
@@ -54,7 +57,7 @@ absl::StatusOr<MapSettings> ParseMap(const YAML::Node& node) {
            entry.Take("threshold", ParseNumber, threshold),
            entry.Take("classes", ListOf(ParseText), s.classes),
            Within("classes: ", CheckLabels(s.classes)),
-           entry.Take("grid", ParseRanges, s.ranges),
+           entry.Take("grid", ParseOutputRanges, s.ranges),
        }) {
     BEV_RETURN_IF_ERROR(status);
   }
@@ -63,6 +66,7 @@ absl::StatusOr<MapSettings> ParseMap(const YAML::Node& node) {
   if (threshold && s.reduce != Reduce::kThreshold)
     return Invalid("threshold: it needs `reduce: threshold`");
   s.threshold = threshold.value_or(0);
+  s.threshold_is_stated = threshold.has_value();
   if (s.reduce == Reduce::kArgmax && !absl::StrContains(s.axes, 'c'))
     return Invalid("axes: an arg-max needs a class axis, c");
   return s;

@@ -16,6 +16,15 @@ namespace bevserve {
 
 enum class Reduce : uint8_t { kNone, kArgmax, kThreshold };
 
+// A `grid`: where an output's cells are, if not where the model's are. It has x, y and z, each with
+// a step of 0 if none was given.
+using OutputRanges = std::array<std::optional<Range>, 3>;
+
+absl::StatusOr<OutputRanges> ParseOutputRanges(const YAML::Node& node);
+
+// `axis` is 0 for x.
+Range RangeOf(const OutputRanges& ranges, const Grid& grid, size_t axis);
+
 // An entry of a model's `maps`.
 struct MapSettings {
   std::string name;
@@ -23,8 +32,9 @@ struct MapSettings {
   std::string axes;  // of that output, each of x, y, z and c at most once
   Reduce reduce = Reduce::kNone;
   double threshold = 0;
+  bool threshold_is_stated = false;
   std::vector<std::string> classes;
-  std::array<std::optional<Range>, 3> ranges;  // x, y and z, with a step of 0 if none was given
+  OutputRanges ranges;
 };
 
 absl::StatusOr<MapSettings> ParseMap(const YAML::Node& node);

@@ -53,6 +53,20 @@ std::string WithOptionalKeys(std::string text, const ModelSettings& s) {
   return text;
 }
 
+// torchvision's are for values in 0..1. A mean of 0 and a deviation of 1 leave 0..255 as it is.
+absl::Status CheckNormalisation(const ModelSettings& s) {
+  const auto refuse = [](const char* key, std::array<float, 3> values) {
+    for (float& value : values) value *= 255;
+    return Invalid(key,
+                   ": it seems to be for pixels in 0..1, but the server's are in 0..255; give [",
+                   absl::StrJoin(values, ", "), "]");
+  };
+  absl::Status status;
+  if (std::ranges::max(s.deviation) < 1) status = refuse("deviation", s.deviation);
+  if (std::ranges::min(s.mean) <= 0 || std::ranges::max(s.mean) >= 1) return status;
+  return Invalid(refuse("mean", s.mean).message(), status.ok() ? "" : ". ", status.message());
+}
+
 absl::Status CheckEncoder(const ModelSettings& s) {
   for (size_t plane = 0; plane < 3; ++plane) {
     if (!std::isfinite(s.mean[plane] / s.deviation[plane]) || !(s.deviation[plane] > 0)) {
@@ -96,6 +110,14 @@ absl::Status ResolveStereo(ModelSettings& s) {
 
 }  // namespace
 
+std::vector<const NetworkSettings*> ModelSettings::networks() const {
+  std::vector<const NetworkSettings*> all;
+  if (encoder == Encoder::kNetwork) all.push_back(&encoder_network);
+  if (grid_network) all.push_back(&*grid_network);
+  if (head) all.push_back(&*head);
+  return all;
+}
+
 absl::Status CheckName(std::string_view name) {
   const bool plain = std::ranges::all_of(
       name, [](char c) { return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-'; });
@@ -123,11 +145,12 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
   if (const double least = settings.depth_threshold.value_or(0); !(least >= 0 && least <= 1))
     return Invalid("depth_threshold: ", least, " must be from 0 to 1, as a depth's weight is");
   BEV_RETURN_IF_ERROR(CheckEncoder(settings));
+  BEV_RETURN_IF_ERROR(CheckNormalisation(settings));
   BEV_RETURN_IF_ERROR(CheckInputNames(settings));
   BEV_RETURN_IF_ERROR(ResolveStereo(settings));
   if (settings.boxes && !settings.head) return Invalid("boxes: they need a `head`");
   if (!settings.maps.empty() && !settings.head) return Invalid("maps: they need a `head`");
-  if (settings.strict_cameras && settings.cameras.empty())
+  if (settings.strict_cameras.value_or(false) && settings.cameras.empty())
     return Invalid("strict_cameras: it needs `cameras`");
   return Model{std::move(name), settings, std::move(view),
                Sha256(WithOptionalKeys(CanonicalText(settings), settings))};

@@ -35,6 +35,7 @@ struct ModelSettings {
   std::optional<double> resize_scale;
   double bottom_margin = 0;
   ColourOrder colour_order = ColourOrder::kRgb;
+  std::string code_base;  // empty if it is not known
   std::array<float, 3> mean = Normalisation().mean;
   std::array<float, 3> deviation = Normalisation().deviation;
   Encoder encoder = Encoder::kNone;
@@ -46,7 +47,7 @@ struct ModelSettings {
   std::optional<BoxSettings> boxes;
   std::vector<MapSettings> maps;
   std::vector<std::string> cameras;  // empty if any will do
-  bool strict_cameras = false;
+  std::optional<bool> strict_cameras;
   int stride = 0;
   Range depth;
   DepthSpacing depth_spacing = DepthSpacing::kLinear;
@@ -59,6 +60,10 @@ struct ModelSettings {
   Splat splat = Splat::kNearest;
   std::optional<double> depth_threshold;
   bool fixed_rig = false;  // its frames repeat their calibration, so plans are used again
+
+  // Those of the encoder, the grid network and the head that it has.
+  std::vector<const NetworkSettings*> networks() const;
+  bool allows_missing_cameras() const { return !cameras.empty() && !strict_cameras.value_or(true); }
 };
 
 struct Model {

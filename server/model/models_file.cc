@@ -55,6 +55,13 @@ absl::StatusOr<std::vector<std::string>> ParseCameras(const YAML::Node& node) {
   return names;
 }
 
+absl::StatusOr<std::string> ParseCodeBase(const YAML::Node& node) {
+  constexpr std::array<std::string_view, 5> kNames{"bevdet", "flashocc", "bevfusion", "bevdepth",
+                                                   "lss"};
+  BEV_ASSIGN_OR_RETURN(const size_t index, OneOf<size_t>(kNames)(node));
+  return std::string(kNames[index]);
+}
+
 absl::StatusOr<ModelSettings> WithEncoder(ModelSettings s, const YAML::Node& node,
                                           const Folder& folder) {
   if (node.IsMap()) {
@@ -122,6 +129,7 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& f
                       s.splat),
            entry.Take("depth_threshold", ParseNumberOrNull, s.depth_threshold),
            entry.Take("fixed_rig", ParseBool, s.fixed_rig),
+           entry.Take("code_base", ParseCodeBase, s.code_base),
        }) {
     BEV_RETURN_IF_ERROR(status);
   }
@@ -144,7 +152,8 @@ absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model
                                                                  "grid_network",  "history",
                                                                  "boxes",         "maps",
                                                                  "splat",         "depth_threshold",
-                                                                 "fixed_rig",     "depth_along"}));
+                                                                 "fixed_rig",     "depth_along",
+                                                                 "code_base"}));
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseText, name, /*required=*/true));
   const auto parse_preset = [&](const YAML::Node& value) -> absl::StatusOr<const Model*> {
     BEV_ASSIGN_OR_RETURN(const std::string text, ParseText(value));
@@ -154,6 +163,13 @@ absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model
   BEV_RETURN_IF_ERROR(entry.Take("preset", parse_preset, preset));
   ModelSettings settings = preset == nullptr ? ModelSettings() : preset->settings;
   BEV_RETURN_IF_ERROR(TakeSettings(entry, preset != nullptr, folder, settings));
+  // A preset's shape suits many networks, and most of those were trained on RGB.
+  if (settings.encoder == Encoder::kNetwork && settings.colour_order == ColourOrder::kBgr &&
+      !entry.Has("colour_order")) {
+    return Invalid(
+        "colour_order is missing: give bgr if the encoder was trained with this preset's "
+        "code base, whose loader swaps red and blue, and otherwise most likely rgb");
+  }
   return MakeModel(name, settings);
 }
 

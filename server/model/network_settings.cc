@@ -61,19 +61,13 @@ absl::StatusOr<std::vector<int64_t>> ParseShape(const YAML::Node& node) {
 constexpr std::array<std::string_view, 6> kSourceNames{"request", "calibration",   "points",
                                                        "earlier", "camera_motion", "has_earlier"};
 
-absl::StatusOr<InputSource> ParseSource(const YAML::Node& node) {
-  const auto* found = std::ranges::find(kSourceNames, absl::AsciiStrToLower(node.Scalar()));
-  if (found != kSourceNames.end()) return static_cast<InputSource>(found - kSourceNames.begin());
-  return Invalid("got ", Describe(node), "; give one of ", absl::StrJoin(kSourceNames, ", "));
-}
-
 absl::StatusOr<ExtraInput> ParseInput(const YAML::Node& node) {
   using enum InputSource;
   BEV_ASSIGN_OR_RETURN(const Mapping entry,
                        Mapping::Read(node, {"name", "from", "shape", "dtype", "output"}));
   ExtraInput input;
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseName, input.name, /*required=*/true));
-  BEV_RETURN_IF_ERROR(entry.Take("from", ParseSource, input.source));
+  BEV_RETURN_IF_ERROR(entry.Take("from", OneOf<InputSource>(kSourceNames), input.source));
   const bool needs_shape = input.source == kRequest || input.source == kEarlier;
   BEV_RETURN_IF_ERROR(entry.Take("shape", ParseShape, input.shape, needs_shape));
   BEV_RETURN_IF_ERROR(entry.Take("dtype", ParseDType, input.dtype));
@@ -143,6 +137,7 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
        }) {
     BEV_RETURN_IF_ERROR(status);
   }
+  s.depth_is_stated = entry.Has("depth");
   if (!s.engine_cache.empty() && s.provider != "tensorrt") {
     return Invalid("engine_cache: only `provider: tensorrt` has one");
   }

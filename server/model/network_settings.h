@@ -57,6 +57,7 @@ struct NetworkSettings {
   // For an encoder.
   Layout output_layout = Layout::kChannelsFirst;
   bool depth_is_logits = true;
+  bool depth_is_stated = false;
 
   // Whether it takes the depth image of a frame's `points`.
   bool takes_points() const {

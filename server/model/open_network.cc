@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "kernels/quote.h"
+#include "server/model/network_hash.h"
 #include "server/runtime/batch_check.h"
 #include "spdlog/spdlog.h"
 
@@ -61,19 +62,22 @@ std::vector<int> DeclaredBatchSizes(const std::vector<TensorSpec>& declared) {
 absl::StatusOr<std::unique_ptr<Network>> CreateChecked(BatchRunner runner,
                                                        const std::vector<WantedInput>& wanted,
                                                        const std::vector<int>& batch_sizes,
-                                                       LoadingContext context) {
+                                                       LoadingContext context,
+                                                       SampleOutputs& sample) {
   std::vector<SyntheticInput> synthetic(wanted.size());
   std::ranges::transform(wanted, synthetic.begin(), &WantedInput::synthetic);
   BEV_ASSIGN_OR_RETURN(CheckedBatchSizes checked, ChooseBatchSizes(runner, synthetic, batch_sizes));
   for (const std::string& warning : checked.warnings)
     spdlog::warn("model {}: {}: {}", context.model_name, context.role, warning);
+  sample = std::move(checked.sample);
   return Network::Create(std::move(runner), std::move(checked.sizes));
 }
 
+// The first device sets `sample`.
 absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkSettings& settings,
                                                 const std::vector<WantedInput>& wanted,
                                                 std::vector<int> batch_sizes,
-                                                LoadingContext context) {
+                                                LoadingContext context, SampleOutputs& sample) {
   BEV_RETURN_IF_ERROR(backend.BindThread());
   const std::string provider = settings.provider.empty() ? backend.name() : settings.provider;
   const bool on_host = provider == "cpu";
@@ -84,12 +88,15 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
                                               backend.CreateWorkspace(on_host, priority)));
   std::vector<const char*> libraries(settings.libraries.size() + 1);
   std::ranges::transform(settings.libraries, libraries.begin(), &std::filesystem::path::c_str);
+  const std::set<std::string> weight_files = ExternalWeightFiles(settings.path);
+  std::vector<const char*> weights(weight_files.size() + 1);
+  std::ranges::transform(weight_files, weights.begin(), &std::string::c_str);
   BEV_ASSIGN_OR_RETURN(
       auto session,
       OpenSession(context.plugin_folder,
                   {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
                    workspace->runtime_stream(), workspace->runtime_device(),
-                   settings.cuda_graphs ? 1 : 0, libraries.data()}));
+                   settings.cuda_graphs ? 1 : 0, libraries.data(), weights.data()}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);
@@ -105,7 +112,18 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
       BatchRunner runner,
       BatchRunner::Create(std::move(workspace), std::move(session), std::move(inputs),
                           RowsForBatchCheck(batch_sizes, on_host)));
-  return CreateChecked(std::move(runner), wanted, batch_sizes, context);
+  return CreateChecked(std::move(runner), wanted, batch_sizes, context, sample);
+}
+
+// A file that was replaced after it was hashed would be served under the old one's hash.
+absl::Status CheckFilesUnchanged(const NetworkSettings& settings) {
+  const auto has = [](const std::filesystem::path& path, const std::string& hash) {
+    return HashNetwork(path).value_or("") == hash;
+  };
+  if (has(settings.path, settings.file_hash) &&
+      std::ranges::equal(settings.libraries, settings.library_hashes, has))
+    return absl::OkStatus();
+  return absl::AbortedError("the files changed while they were being loaded");
 }
 
 }  // namespace
@@ -120,16 +138,17 @@ WantedInput WantedFor(const ExtraInput& input) {
   return wanted;
 }
 
-absl::StatusOr<Copies> OpenNetwork(const NetworkSettings& settings,
-                                   const std::vector<WantedInput>& wanted,
-                                   std::vector<int> batch_sizes, LoadingContext context) {
-  Copies copies;
+absl::StatusOr<OpenedNetwork> OpenNetwork(const NetworkSettings& settings,
+                                          const std::vector<WantedInput>& wanted,
+                                          std::vector<int> batch_sizes, LoadingContext context) {
+  OpenedNetwork opened;
   for (const std::unique_ptr<Backend>& backend : context.backends) {
-    BEV_ASSIGN_OR_RETURN(copies.emplace_back(),
-                         OpenOn(*backend, settings, wanted, batch_sizes, context));
-    batch_sizes = copies.front()->batch_sizes();
+    BEV_ASSIGN_OR_RETURN(opened.copies.emplace_back(),
+                         OpenOn(*backend, settings, wanted, batch_sizes, context, opened.sample));
+    batch_sizes = opened.copies.front()->batch_sizes();
   }
-  return copies;
+  BEV_RETURN_IF_ERROR(CheckFilesUnchanged(settings));
+  return opened;
 }
 
 absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
@@ -139,7 +158,17 @@ absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
     return Invalid("it returns ", Names(outputs), ", but `outputs` has ", settings.outputs.size(),
                    " names");
   }
-  for (size_t i = 0; i < settings.outputs.size(); ++i) outputs[i].name = settings.outputs[i];
+  if (std::ranges::is_permutation(outputs, settings.outputs, {}, &TensorSpec::name)) return outputs;
+  for (size_t i = 0; i < settings.outputs.size(); ++i) {
+    const std::string& name = settings.outputs[i];
+    if (name != outputs[i].name &&
+        std::ranges::count(network.outputs(), name, &TensorSpec::name) > 0) {
+      return Invalid("outputs: they are renamed in order, which would give the name ", name,
+                     " to another output than the file's own; it returns ",
+                     Names(network.outputs()));
+    }
+    outputs[i].name = name;
+  }
   return outputs;
 }
 

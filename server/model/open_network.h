@@ -8,6 +8,7 @@
 #include "server/device/backend.h"
 #include "server/model/network_settings.h"
 #include "server/runtime/model_networks.h"
+#include "server/runtime/sample_outputs.h"
 #include "server/runtime/synthetic_input.h"
 
 namespace bevserve {
@@ -30,13 +31,19 @@ struct WantedInput {
 // For the input that an entry of `inputs` describes.
 WantedInput WantedFor(const ExtraInput& input);
 
+struct OpenedNetwork {
+  Copies copies;
+  SampleOutputs sample;
+};
+
 // Opens the network on each device, checks it against the inputs, and warms it up. With no
 // `batch_sizes`, the batch check chooses them.
-absl::StatusOr<Copies> OpenNetwork(const NetworkSettings& settings,
-                                   const std::vector<WantedInput>& wanted,
-                                   std::vector<int> batch_sizes, LoadingContext context);
+absl::StatusOr<OpenedNetwork> OpenNetwork(const NetworkSettings& settings,
+                                          const std::vector<WantedInput>& wanted,
+                                          std::vector<int> batch_sizes, LoadingContext context);
 
-// The network's outputs, under the names that its `outputs` gives.
+// The network's outputs, under the names that its `outputs` gives. A list of the file's own names
+// changes nothing, whatever its order.
 absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
                                                      const NetworkSettings& settings);
 

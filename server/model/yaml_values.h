@@ -48,6 +48,8 @@ class Mapping {
     return mapping;
   }
 
+  bool Has(std::string_view key) const { return values_.contains(key); }
+
   // Stores parse(value) in `target`. An absent key leaves it alone, or is an error if `required`.
   template <typename T, typename Parse>
   absl::Status Take(std::string_view key, Parse parse, T& target, bool required = false) const {
@@ -90,6 +92,16 @@ auto Either(std::string_view first_word, Enum first, std::string_view second_wor
     if (word == first_word) return first;
     if (word == second_word) return second;
     return Invalid("got ", Describe(node), "; give ", first_word, " or ", second_word);
+  };
+}
+
+// Gives the word's place among `words`, as an Enum.
+template <typename Enum, size_t N>
+auto OneOf(const std::array<std::string_view, N>& words) {
+  return [words](const YAML::Node& node) -> absl::StatusOr<Enum> {
+    const auto* found = std::ranges::find(words, absl::AsciiStrToLower(node.Scalar()));
+    if (found != words.end()) return static_cast<Enum>(found - words.begin());
+    return Invalid("got ", Describe(node), "; give one of ", absl::StrJoin(words, ", "));
   };
 }
 

@@ -35,17 +35,19 @@ struct Tolerances {
   double times_response = 4;
   // ...up to this many times the usual tolerance.
   double most_widening = 10;
+  // Two runs of the same batch differ only if a kernel sums in no fixed order, so by this share of
+  // the usual tolerance at most.
+  double share_for_repeats = 0.1;
 };
 constexpr Tolerances kTolerances;
 
 constexpr std::string_view kUseOneSize =
-    "Give `batch` one number, the size that it was exported at, such as `batch: 6`, or 1 for a "
-    "head; frames then "
-    "never share a run. Or export it in eval mode, with no size fixed by tracing";
+    "Export it in eval mode, with no size fixed by tracing. Or give `batch` one number, the size "
+    "that it was exported at, such as `batch: 6`, or 1 for a head; frames then never share a run";
 
 using Values = std::vector<float>;
-using RowOutputs = std::vector<Values>;                 // for each of the network's outputs
-using RowInputs = std::vector<std::vector<std::byte>>;  // for each of its inputs
+using RowOutputs = SampleOutputs;
+using RowInputs = std::vector<std::vector<std::byte>>;  // for each of the network's inputs
 
 // Values that are NaN in both, or the same infinity, are left out. Any other that is not finite
 // makes the error infinite.
@@ -82,13 +84,26 @@ class BatchCheck {
   BatchCheck(BatchRunner& runner, std::span<const SyntheticInput> inputs)
       : runner_(runner), inputs_(inputs) {}
 
+  // Fails unless both runs agree. The size must have been probed.
+  absl::StatusOr<std::vector<RowOutputs>> RunTwice(int size) {
+    const std::vector<const RowInputs*> batch = SyntheticBatch(size);
+    BEV_ASSIGN_OR_RETURN(std::vector<RowOutputs> first, Run(batch));
+    BEV_ASSIGN_OR_RETURN(const std::vector<RowOutputs> second, Run(batch));
+    for (size_t i = 0; i < first[0].size(); ++i) {
+      const double error = RelativeError(first[0][i], second[0][i]);
+      if (error <= kTolerances.share_for_repeats * UsualTolerance()) continue;
+      return Invalid("two runs on the same input differ ", DescribeError(error),
+                     ", as they do with dropout on; call eval() on the model, and export it again");
+    }
+    return first;
+  }
+
   // Runs a size that has been probed.
   absl::Status Try(int size) {
-    std::vector<const RowInputs*> batch(size);
-    for (int row = 0; row < size; ++row) batch[row] = &SyntheticRow(row);
+    std::vector<const RowInputs*> batch = SyntheticBatch(size);
     Trial trial;
     trial.size = size;
-    BEV_ASSIGN_OR_RETURN(trial.outputs, Run(batch));
+    BEV_ASSIGN_OR_RETURN(trial.outputs, trials_.empty() ? RunTwice(size) : Run(batch));
     if (tolerances_.empty()) BEV_RETURN_IF_ERROR(MeasureTolerances(batch, trial.outputs[0]));
     if (!InspectValues(trial.outputs)) {
       trial.fault = absl::StrCat(
@@ -144,7 +159,8 @@ class BatchCheck {
   const std::vector<Trial>& trials() const { return trials_; }
 
   CheckedBatchSizes Accept(std::vector<int> sizes) const {
-    CheckedBatchSizes checked{std::move(sizes), {}};
+    const Trial& served = *std::ranges::find(trials_, sizes.front(), &Trial::size);
+    CheckedBatchSizes checked{std::move(sizes), {}, served.outputs[0]};
     if (saw_nan_) {
       checked.warnings.emplace_back(
           "its output for a test sample has NaN in it, which the batch check had to leave out");
@@ -165,9 +181,18 @@ class BatchCheck {
     return row;
   }
 
-  const RowInputs& SyntheticRow(size_t index) {
-    while (rows_.size() <= index) rows_.push_back(MakeRow(rows_.size(), false));
-    return rows_[index];
+  std::vector<const RowInputs*> SyntheticBatch(size_t size) {
+    while (rows_.size() < size) rows_.push_back(MakeRow(rows_.size(), false));
+    std::vector<const RowInputs*> batch(size);
+    for (size_t row = 0; row < size; ++row) batch[row] = &rows_[row];
+    return batch;
+  }
+
+  double UsualTolerance() const {
+    const auto is_fp16 = [](const TensorSpec& spec) { return spec.element == kBevFloat16; };
+    const bool reduced = !runner_.on_host() || std::ranges::any_of(runner_.inputs(), is_fp16) ||
+                         std::ranges::any_of(runner_.outputs(), is_fp16);
+    return reduced ? kTolerances.reduced_precision : kTolerances.fp32_on_cpu;
   }
 
   // A null row is padding. An output that is not fp32 or fp16, which no encoder may have, is empty.
@@ -206,10 +231,7 @@ class BatchCheck {
 
   // Runs `batch` again, with rounding noise in the image that gave `first_row`.
   absl::Status MeasureTolerances(std::vector<const RowInputs*> batch, const RowOutputs& first_row) {
-    const auto is_fp16 = [](const TensorSpec& spec) { return spec.element == kBevFloat16; };
-    const bool reduced = !runner_.on_host() || std::ranges::any_of(runner_.inputs(), is_fp16) ||
-                         std::ranges::any_of(runner_.outputs(), is_fp16);
-    const double usual = reduced ? kTolerances.reduced_precision : kTolerances.fp32_on_cpu;
+    const double usual = UsualTolerance();
     const RowInputs noisy = MakeRow(0, true);
     batch[0] = &noisy;
     BEV_ASSIGN_OR_RETURN(const std::vector<RowOutputs> outputs, Run(batch));
@@ -325,8 +347,12 @@ absl::StatusOr<CheckedBatchSizes> ChooseBatchSizes(BatchRunner& runner,
                                                    std::span<const SyntheticInput> inputs,
                                                    std::span<const int> requested) {
   const std::set<int, std::greater<>> sizes(requested.begin(), requested.end());
-  if (sizes.size() == 1) return CheckedBatchSizes{{requested[0]}, {}};
   BatchCheck check(runner, inputs);
+  if (sizes.size() == 1) {
+    BEV_RETURN_IF_ERROR(runner.Probe(requested[0]));
+    BEV_ASSIGN_OR_RETURN(std::vector<RowOutputs> outputs, check.RunTwice(requested[0]));
+    return CheckedBatchSizes{{requested[0]}, {}, std::move(outputs[0])};
+  }
   return sizes.empty() ? CheckDefaults(runner, check) : CheckList(runner, check, sizes);
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "server/runtime/operator_library.h"
 
 namespace bevserve {
 namespace {
@@ -105,13 +106,8 @@ absl::StatusOr<std::unique_ptr<Session>> OpenSession(const std::filesystem::path
                                                      const BevOpenOptions& options) {
   BEV_ASSIGN_OR_RETURN(const BevRuntime* runtime, LoadPlugin(plugin_folder, options.path));
   // After the plug-in, so that they find its runtime loaded and register their operators there.
-  for (const char* const* path = options.libraries; *path != nullptr; ++path) {
-    if (dlopen(*path, RTLD_NOW | RTLD_LOCAL) == nullptr) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("libraries: ", Printable(*path), " does not load (", Printable(dlerror()),
-                       "); was it built for this version of the runtime?"));
-    }
-  }
+  for (const char* const* path = options.libraries; *path != nullptr; ++path)
+    BEV_RETURN_IF_ERROR(Within("libraries: ", LoadOperatorLibrary(*path)));
   void* network = nullptr;
   BEV_RETURN_IF_ERROR(ToStatus(runtime->open(&options, &network)));
   return std::make_unique<PluginSession>(*runtime, network);

@@ -26,7 +26,9 @@ void SetUpBoxes(ProgramBuilder& program, const HeadNetwork& head,
                                    head.outputs[*i].dtype().value_or(DType::kFloat32)};
       }
     }
-    return step.stream.DecodeBoxesAsync(head.boxes->decoding, maps, step.memory.At<Box>(boxes),
+    BoxDecoding decoding = head.boxes->decoding;
+    decoding.velocity_scale = static_cast<float>(step.velocity_scale);
+    return step.stream.DecodeBoxesAsync(decoding, maps, step.memory.At<Box>(boxes),
                                         &step.events.flags().boxes, step.memory.At(scratch));
   });
 }

@@ -28,7 +28,7 @@ std::vector<Buffer> SetUpHead(ProgramBuilder& program, const HeadNetwork& head, 
                           .inputs = std::move(inputs),
                           .outputs = outputs});
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (wanted[i]) SetUpFiniteCheck(program, wanted[i], head.outputs[i], &FrameFlags::head);
+    if (wanted[i]) SetUpFiniteCheck(program, wanted[i], head.outputs[i], &FrameFlags::head_outputs);
   }
   return outputs;
 }

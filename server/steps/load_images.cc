@@ -7,6 +7,7 @@
 
 #include "kernels/geometry/resample.h"
 #include "server/codec/decode.h"
+#include "server/core/failure.h"
 #include "server/steps/staging.h"
 
 namespace bevserve {
@@ -53,6 +54,7 @@ class ImageLoading {
     std::string_view file;  // empty for raw pixels
     ImageView host_layout;  // what the host would stage
     bool on_device = false;
+    bool is_turned = false;  // by its EXIF orientation, which only the host applies
   };
 
   std::string Label(size_t camera) const {
@@ -76,7 +78,13 @@ class ImageLoading {
     file =
         image.payload.is_shared ? absl::Cord(std::string(image.payload.data)) : image.payload.data;
     camera.file = file.Flatten();
-    if (image.encoding == ImageEncoding::kPng) return absl::OkStatus();
+    if (IsPng(camera.file) != (image.encoding == ImageEncoding::kPng))
+      return Invalid("it is not a ", IsPng(camera.file) ? "JPEG" : "PNG",
+                     " file, as its encoding says");
+    BEV_ASSIGN_OR_RETURN(const Orientation orientation,
+                         Orientation::Choose(camera.file, image.file.orientation));
+    camera.is_turned = !orientation.is_upright();
+    if (image.encoding == ImageEncoding::kPng || camera.is_turned) return absl::OkStatus();
     const ImageSize size = image.decoded.view.size;
     BEV_ASSIGN_OR_RETURN(const JpegHeader header, ReadJpegHeader(camera.file, size));
     // A GPU converts the colours as it resizes, but on the CPU libjpeg does that more quickly.
@@ -103,7 +111,8 @@ class ImageLoading {
     }
     if (jobs.empty()) return true;
     loaded_.checks = std::make_unique<JpegChecks>(context_.threads, jobs);
-    return context_.jpeg_decoder->TryDecodeAsync(jobs, context_.stream);
+    return context_.jpeg_decoder->TryDecodeAsync(jobs, context_.stream,
+                                                 &context_.events.flags().image_unwritten);
   }
 
   absl::Status StageOnHost() {
@@ -119,39 +128,30 @@ class ImageLoading {
     places_.extras.Stage(context_);
     if (staged.empty()) return absl::OkStatus();
 
-    std::vector<absl::StatusOr<DecodeReport>> reports(cameras_.size(), DecodeReport());
-    context_.threads.ParallelFor(std::ssize(staged),
-                                 [&](int64_t i) { reports[staged[i]] = StageImage(staged[i]); });
-    for (size_t i = 0; i < reports.size(); ++i) {
-      BEV_RETURN_IF_ERROR(Blame(i, reports[i].status()));
-      if (!reports[i]->leftover_data) continue;
-      loaded_.warnings.push_back(
-          {WarningKind::kLeftoverJpegData,
-           Label(i) + "the JPEG has data left over, so its pixels are probably wrong; was a packet "
-                      "repeated, or two frames joined?",
-           context_.frame.rig.cameras[i].name});
-    }
+    std::vector<absl::Status> outcomes(cameras_.size());
+    context_.threads.ParallelFor(std::ssize(staged), [&](int64_t i) {
+      outcomes[staged[i]] = CatchOutOfMemory([&] { return StageImage(staged[i]); });
+    });
+    for (size_t i = 0; i < outcomes.size(); ++i) BEV_RETURN_IF_ERROR(Blame(i, outcomes[i]));
     return absl::OkStatus();
   }
 
   // Writes at least the rows that the resize will read.
-  absl::StatusOr<DecodeReport> StageImage(size_t index) const {
+  absl::Status StageImage(size_t index) const {
+    const ImageInput& input = inputs_.images[index];
     const SourceImage& image = loaded_.images[index];
+    const Camera& camera = cameras_[index];
     const Buffer room = places_.images[index].host;
     auto* pixels = context_.memory.At<uint8_t>(room);
-    switch (inputs_.images[index].encoding) {
-      case ImageEncoding::kJpeg:
-        return DecodeJpeg(cameras_[index].file, image.view, RowsRead(image, input_size()), pixels,
-                          context_.note_progress);
-      case ImageEncoding::kPng:
-        return DecodePng(cameras_[index].file, image.view.size, pixels, context_.note_progress);
-      case ImageEncoding::kRaw:
-        break;
-    }
+    if (input.encoding == ImageEncoding::kPng || camera.is_turned)
+      return DecodeUpright(camera.file, image.view.size, input.file, pixels,
+                           context_.note_progress);
+    if (input.encoding == ImageEncoding::kJpeg)
+      return DecodeJpeg(camera.file, image.view, RowsRead(image, input_size()), pixels,
+                        context_.note_progress);
     for (const auto [offset, size] : BytesRead(image, input_size()))
-      CopyToArray(inputs_.images[index].payload.data.Subcord(offset, size),
-                  context_.memory.At(room + offset));
-    return DecodeReport();
+      CopyToArray(input.payload.data.Subcord(offset, size), context_.memory.At(room + offset));
+    return absl::OkStatus();
   }
 
   absl::Status UploadAll() {
@@ -179,10 +179,14 @@ class ImageLoading {
 // Beside the pixels. Any JPEG may turn out to be progressive, and to need the host.
 int64_t MostScratchBytes(const ImageInput& image) {
   if (image.encoding == ImageEncoding::kRaw) return 0;
-  const int64_t file =
-      image.payload.size();  // it is made contiguous, or copied out of shared memory
-  if (image.encoding == ImageEncoding::kPng) return file + kMostPngScratchBytes;
-  return file + MostJpegScratchBytes(image.decoded.view.size, file);
+  // It is made contiguous, or copied out of shared memory.
+  const int64_t file = image.payload.size();
+  const ImageSize size = image.decoded.view.size;
+  const int64_t before_turning =
+      image.file.orientation == OrientationChoice::kApply ? 3 * size.pixels() : 0;
+  return file + before_turning +
+         (image.encoding == ImageEncoding::kPng ? kMostPngScratchBytes
+                                                : MostJpegScratchBytes(size, file));
 }
 
 }  // namespace

@@ -8,7 +8,9 @@ namespace bevserve {
 Encoded SetUpPoolInputs(ProgramBuilder& program, const Encoded& encoded, PlanUse use,
                         bool will_pool) {
   const Frame& frame = program.frame();
-  program.PlanFrame(program.backend().ChoosePoolKernel(frame.projection, encoded.form, use));
+  // The kernel decides the form of what a frame keeps, so a missing camera must not change it.
+  program.PlanFrame(
+      program.backend().ChoosePoolKernel(program.WidestProjection(), encoded.form, use));
   program.AddStep([](const StepContext& step) {
     return step.plan_is_new ? step.stream.OrderAfter(step.events[Moment::kPlanned])
                             : absl::OkStatus();

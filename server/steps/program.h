@@ -62,7 +62,6 @@ struct Loaded {
   std::vector<SourceImage> images;     // on the device, in whichever format their decoder gave
   std::vector<absl::Cord> files;       // that the device may still be reading
   std::unique_ptr<JpegChecks> checks;  // of the files that the device took, if any
-  std::vector<Warning> warnings;
   int jpegs_on_device = 0;
   int jpegs_on_host = 0;
 };
@@ -84,7 +83,7 @@ struct LoadContext {
 
 // A program's first step, and the only one that works on the host. It checks and decodes the
 // inputs, records Moment::kUploading, and enqueues their upload. Once it has returned OK, only
-// Loaded::checks can still find fault with them.
+// Loaded::checks and the frame's flags can still find fault with them.
 using Loader = absl::AnyInvocable<absl::Status(const LoadContext&) const>;
 
 // One place in a frame's history.
@@ -92,7 +91,12 @@ struct EarlierFrame {
   bool is_missing = true;  // if so, the rest are unset
   FrameMemory memory;      // only Space::kKept, which has the same layout as the current frame's
   Affine3 grid_now_to_then;
-  std::vector<Affine3> cameras_now_to_then;
+  struct Camera {
+    int row = 0;  // in that frame's tensors
+    Affine3 now_to_then;
+  };
+  // For each of the current frame's cameras, and empty for one that the earlier frame lacked.
+  std::vector<std::optional<Camera>> cameras;
   // For its cameras as seen from the current grid. Ready at Moment::kEarlierFramesPlanned.
   std::shared_ptr<const BackendPlan> plan;
 };
@@ -104,8 +108,10 @@ struct StepContext {
   const FrameEvents& events;
   const Loaded& loaded;
   const BackendPlan& plan;
-  bool plan_is_new;                       // and so ready only at Moment::kPlanned
-  std::span<const EarlierFrame> earlier;  // newest first, from the frame's turn on
+  bool plan_is_new;                                 // and so ready only at Moment::kPlanned
+  std::span<const EarlierFrame> earlier;            // newest first, from the frame's turn on
+  double velocity_scale;                            // likewise; see HistoryReport
+  absl::FunctionRef<absl::Status()> note_progress;  // as in LoadContext
 };
 
 // Some kernels or copies. Enqueuing them neither allocates nor waits.
@@ -132,7 +138,6 @@ struct Segment {
   std::vector<Step> steps;
   std::optional<NetworkCall> network_call;
   bool awaits_turn = false;
-  bool ends_turn = false;  // its steps complete Space::kKept, so the next frame may go ahead
 
   bool is_last() const { return !network_call && !awaits_turn; }
 };
@@ -157,7 +162,7 @@ struct Program {
   HistoryNeeds history;
 
   int64_t block_bytes = 0;   // of Space::kDevice
-  int64_t device_bytes = 0;  // that, the plan, and what kernels take for themselves
+  int64_t device_bytes = 0;  // that, Space::kKept, the plans, and what kernels take for themselves
   int64_t host_bytes = 0;    // the most that loading can take
 };
 

@@ -25,7 +25,8 @@ Buffer ProgramBuilder::ReserveOutput(const Output* output, int64_t bytes) {
   if (output == nullptr) return Reserve(bytes);
   // The CPU can compute into the reply, unless the client could see it there before every check has
   // passed.
-  if (backend_.is_host() && !frame_.shared_reply && !output->packing)
+  const bool is_reordered = IsByCamera(output->kind) && !frame_.request_order.empty();
+  if (backend_.is_host() && !frame_.shared_reply && !output->packing && !is_reordered)
     return {Buffer::Space::kReply, output->offset};
   return pending_outputs_.emplace_back(output, Reserve(output->spec.bytes())).buffer;
 }
@@ -54,7 +55,14 @@ void ProgramBuilder::PlanFrame(PoolKernel kernel) {
 
 void ProgramBuilder::PlanEarlierFrames(PoolKernel kernel, int places) {
   program_.history.pool_kernel = kernel;
-  program_.device_bytes += places * backend_.PlanBytes(frame_.projection, kernel);
+  program_.device_bytes += places * backend_.PlanBytes(WidestProjection(), kernel);
+}
+
+Projection ProgramBuilder::WidestProjection() const {
+  Projection widest = frame_.projection;
+  widest.shape.cameras = frame_.most_cameras();
+  widest.cameras.resize(widest.shape.cameras, frame_.projection.cameras.front());
+  return widest;
 }
 
 void ProgramBuilder::SetLoader(Loader load, bool host_works_first) {
@@ -83,7 +91,7 @@ void ProgramBuilder::AwaitTurn() {
 }
 
 Program ProgramBuilder::Finish() && {
-  program_.device_bytes += program_.block_bytes;
+  program_.device_bytes += program_.block_bytes + program_.history.kept_bytes;
   program_.host_bytes += SizeClass(staging_bytes_);
   return std::move(program_);
 }

@@ -36,7 +36,8 @@ class ProgramBuilder {
   Buffer ReserveOutput(const Output* output, int64_t bytes = 0);
   // With `in_place`, the host's side is that shared payload, and takes no staging memory.
   InputPlace ReserveInput(int64_t bytes, const Payload* in_place = nullptr);
-  // Device memory for later frames to read. `format` tells it from others of the same size.
+  // Device memory for later frames to read. `format` tells it from others of the same size. What
+  // has a row for each camera needs room for Frame::most_cameras(), so that all frames lie alike.
   Buffer ReserveKept(int64_t bytes, std::string_view format);
   // Asks for StepContext::plan.
   void PlanFrame(PoolKernel kernel);
@@ -45,6 +46,8 @@ class ProgramBuilder {
   // Host memory that loading takes for itself.
   void ChargeHost(int64_t bytes) { program_.host_bytes += bytes; }
 
+  // The frame's projection, with stand-ins for its missing cameras. No earlier frame's is larger.
+  Projection WidestProjection() const;
   PoolKernel pool_kernel() const { return program_.pool_kernel; }
   int64_t staging_bytes() const { return staging_bytes_; }
   const std::vector<PendingOutput>& pending_outputs() const { return pending_outputs_; }
@@ -58,8 +61,6 @@ class ProgramBuilder {
   // The steps that follow may use Space::kKept and the earlier frames. The first call ends the
   // segment.
   void AwaitTurn();
-  // After the last step that writes Space::kKept.
-  void EndTurn() { program_.segments.back().ends_turn = true; }
 
   Program Finish() &&;
 

@@ -8,10 +8,11 @@ namespace bevserve {
 Encoded SetUpKeepEncoded(ProgramBuilder& program, const Encoded& inputs) {
   program.AwaitTurn();
   const FrustumShape& frustum = program.frame().projection.shape;
+  const int64_t rays = int64_t{program.frame().most_cameras()} * frustum.pixels();
   const auto keep = [&](Buffer& buffer, StridedView& form, int planes, Layout layout,
                         std::string_view what) {
-    const Buffer room = program.ReserveKept(SizeOf(form.dtype) * frustum.rays() * planes,
-                                            absl::StrCat(planes, what));
+    const Buffer room =
+        program.ReserveKept(SizeOf(form.dtype) * rays * planes, absl::StrCat(planes, what));
     SetUpExtract(program, buffer, form, {frustum.cameras, planes, frustum.pixels()}, layout, room);
   };
   Encoded kept = inputs;
@@ -24,7 +25,7 @@ Encoded SetUpKeepEncoded(ProgramBuilder& program, const Encoded& inputs) {
 }
 
 void SetUpEarlierPools(ProgramBuilder& program, const Encoded& kept, const Grids& grids) {
-  const Projection& projection = program.frame().projection;
+  const Projection projection = program.WidestProjection();
   const PoolKernel kernel =
       program.backend().ChoosePoolKernel(projection, kept.form, PlanUse::kOnce);
   program.PlanEarlierFrames(kernel, grids.count - 1);

@@ -5,10 +5,17 @@
 namespace bevserve {
 namespace {
 
-// `row(earlier, camera)` gives an array of floats.
+using EarlierCamera = std::optional<EarlierFrame::Camera>;
+
+EarlierCamera FindEarlierCamera(const StepContext& step, int camera) {
+  const EarlierFrame& earlier = step.earlier.front();
+  return earlier.is_missing ? std::nullopt : earlier.cameras[camera];
+}
+
+// `row` takes an EarlierCamera, and gives an array of floats.
 template <typename Row>
 Buffer SetUpRows(ProgramBuilder& program, DType dtype, Row row) {
-  constexpr int64_t kWidth = std::tuple_size_v<decltype(row(EarlierFrame(), 0))>;
+  constexpr int64_t kWidth = std::tuple_size_v<decltype(row(EarlierCamera()))>;
   const int cameras = program.frame().projection.shape.cameras;
   const int64_t row_bytes = kWidth * SizeOf(dtype);
   const Buffer input = program.Reserve(cameras * row_bytes);
@@ -16,7 +23,7 @@ Buffer SetUpRows(ProgramBuilder& program, DType dtype, Row row) {
   program.AddStep([=](const StepContext& step) {
     std::vector<std::byte> bytes(cameras * row_bytes);
     for (int i = 0; i < cameras; ++i)
-      cpu::FromFloat(row(step.earlier.front(), i).data(), kWidth, dtype, &bytes[i * row_bytes]);
+      cpu::FromFloat(row(FindEarlierCamera(step, i)).data(), kWidth, dtype, &bytes[i * row_bytes]);
     return step.stream.WriteAsync(step.memory.At(input), bytes);
   });
   return input;
@@ -24,20 +31,27 @@ Buffer SetUpRows(ProgramBuilder& program, DType dtype, Row row) {
 
 }  // namespace
 
-Buffer SetUpEarlierOutput(ProgramBuilder& program, Buffer kept, int64_t bytes) {
-  const Buffer input = program.Reserve(bytes);
+Buffer SetUpEarlierOutput(ProgramBuilder& program, Buffer kept, int64_t row_bytes) {
+  const int cameras = program.frame().projection.shape.cameras;
+  const Buffer input = program.Reserve(cameras * row_bytes);
   program.AwaitTurn();
   program.AddStep([=](const StepContext& step) {
-    const EarlierFrame& earlier = step.earlier.front();
-    if (earlier.is_missing) return step.stream.ZeroAsync(step.memory.At(input), bytes);
-    return step.stream.CopyAsync(step.memory.At(input), earlier.memory.At(kept), bytes);
+    const FrameMemory& earlier = step.earlier.front().memory;
+    for (int i = 0; i < cameras; ++i) {
+      std::byte* const row = step.memory.At(input + i * row_bytes);
+      const EarlierCamera then = FindEarlierCamera(step, i);
+      BEV_RETURN_IF_ERROR(
+          then ? step.stream.CopyAsync(row, earlier.At(kept + then->row * row_bytes), row_bytes)
+               : step.stream.ZeroAsync(row, row_bytes));
+    }
+    return absl::OkStatus();
   });
   return input;
 }
 
 Buffer SetUpCameraMotion(ProgramBuilder& program, DType dtype) {
-  return SetUpRows(program, dtype, [](const EarlierFrame& earlier, int camera) {
-    const Affine3 motion = earlier.is_missing ? Affine3() : earlier.cameras_now_to_then[camera];
+  return SetUpRows(program, dtype, [](const EarlierCamera& then) {
+    const Affine3 motion = then ? then->now_to_then : Affine3();
     std::array<float, 16> matrix{};
     for (size_t i = 0; i < 12; ++i) matrix[i] = static_cast<float>(motion.m[i / 4][i % 4]);
     matrix.back() = 1;
@@ -46,9 +60,8 @@ Buffer SetUpCameraMotion(ProgramBuilder& program, DType dtype) {
 }
 
 Buffer SetUpHasEarlier(ProgramBuilder& program, DType dtype) {
-  return SetUpRows(program, dtype, [](const EarlierFrame& earlier, int /*camera*/) {
-    return std::array{earlier.is_missing ? 0.F : 1.F};
-  });
+  return SetUpRows(program, dtype,
+                   [](const EarlierCamera& then) { return std::array{then ? 1.F : 0.F}; });
 }
 
 }  // namespace bevserve

@@ -7,12 +7,12 @@
 namespace bevserve {
 
 // What the earlier frame left at `kept`, or zeros.
-Buffer SetUpEarlierOutput(ProgramBuilder& program, Buffer kept, int64_t bytes);
+Buffer SetUpEarlierOutput(ProgramBuilder& program, Buffer kept, int64_t row_bytes);
 
 // The 4x4 transform from each camera now to itself then, or the identity.
 Buffer SetUpCameraMotion(ProgramBuilder& program, DType dtype);
 
-// 1, or 0 if there is no earlier frame.
+// 1, or 0 if there is no earlier frame, or it lacked that camera.
 Buffer SetUpHasEarlier(ProgramBuilder& program, DType dtype);
 
 }  // namespace bevserve

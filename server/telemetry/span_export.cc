@@ -11,7 +11,6 @@
 #include <atomic>
 #include <utility>
 
-#include "absl/strings/strip.h"
 #include "kernels/quote.h"
 
 namespace bevserve {
@@ -28,6 +27,9 @@ constexpr int64_t kMostQueued = 1 << 15;
 constexpr size_t kLargestBatch = 2048;
 constexpr std::chrono::milliseconds kBatchDelay{500};
 constexpr std::chrono::seconds kExportTimeout{2};
+// OTLP asks for another try after 429, 502, 503 and 504. These all fit in the timeout.
+constexpr uint32_t kMostAttempts = 4;
+constexpr std::chrono::milliseconds kFirstBackoff{200};
 
 // The OTLP exporter returns success whatever happens. All that tells of a failure is an error that
 // it logs on the exporting thread.
@@ -49,13 +51,14 @@ struct Backlog {
 
 class CountingExporter final : public sdk::SpanExporter {
  public:
-  CountingExporter(const std::string& endpoint, std::shared_ptr<Backlog> backlog, Metrics& metrics)
+  CountingExporter(const std::string& url, std::shared_ptr<Backlog> backlog, Metrics& metrics)
       : backlog_(std::move(backlog)), metrics_(metrics) {
-    otel::exporter::otlp::OtlpHttpExporterOptions
-        options;  // with the OTEL_EXPORTER_OTLP_ variables
-    options.url = absl::StrCat(absl::StripSuffix(endpoint, "/"), "/v1/traces");
+    // It starts from the OTEL_EXPORTER_OTLP_ variables.
+    otel::exporter::otlp::OtlpHttpExporterOptions options;
+    options.url = url;
     options.timeout = kExportTimeout;
-    options.retry_policy_max_attempts = 0;
+    options.retry_policy_max_attempts = kMostAttempts;
+    options.retry_policy_initial_backoff = kFirstBackoff;
     exporter_ = otel::exporter::otlp::OtlpHttpExporterFactory::Create(options);
   }
 
@@ -95,9 +98,8 @@ class CountingExporter final : public sdk::SpanExporter {
 // The SDK's own processor does not say what it drops, and empties its whole queue as it shuts down.
 class CountingProcessor final : public sdk::BatchSpanProcessor {
  public:
-  CountingProcessor(const std::string& endpoint, std::shared_ptr<Backlog> backlog, Metrics& metrics)
-      : BatchSpanProcessor(std::make_unique<CountingExporter>(endpoint, backlog, metrics),
-                           Options()),
+  CountingProcessor(const std::string& url, std::shared_ptr<Backlog> backlog, Metrics& metrics)
+      : BatchSpanProcessor(std::make_unique<CountingExporter>(url, backlog, metrics), Options()),
         backlog_(std::move(backlog)),
         metrics_(metrics) {}
 
@@ -127,10 +129,10 @@ class CountingProcessor final : public sdk::BatchSpanProcessor {
 
 }  // namespace
 
-std::unique_ptr<sdk::SpanProcessor> MakeSpanExport(const std::string& endpoint, Metrics& metrics) {
+std::unique_ptr<sdk::SpanProcessor> MakeSpanExport(const std::string& url, Metrics& metrics) {
   sdk_log::GlobalLogHandler::SetLogHandler(
       std::shared_ptr<sdk_log::LogHandler>(std::make_shared<DebugLog>()));
-  return std::make_unique<CountingProcessor>(endpoint, std::make_shared<Backlog>(), metrics);
+  return std::make_unique<CountingProcessor>(url, std::make_shared<Backlog>(), metrics);
 }
 
 }  // namespace bevserve

@@ -11,6 +11,8 @@
 #include <optional>
 #include <utility>
 
+#include <ranges>
+
 #include "kernels/quote.h"
 #include "server/core/build_info.h"
 #include "server/core/worker.h"
@@ -26,6 +28,8 @@ using Text = otel::nostd::string_view;
 
 // Frames whose stages' spans are still to be made.
 constexpr int kMostPending = 4096;
+// Of one span. A frame can have two warnings for each camera.
+constexpr int kMostEvents = 8;
 constexpr std::chrono::seconds kLastFlush{1};
 
 Text ToText(std::string_view text) { return {text.data(), text.size()}; }
@@ -66,6 +70,12 @@ otel::sdk::resource::Resource DescribeProcess() {
       .Merge(resource::OTELResourceDetector().Detect());
 }
 
+std::unique_ptr<sdk::Sampler> MakeSampler(Sampling sampling) {
+  std::unique_ptr<sdk::Sampler> root = sdk::TraceIdRatioBasedSamplerFactory::Create(sampling.ratio);
+  if (!sampling.follows_parent) return root;
+  return sdk::ParentBasedSamplerFactory::Create(std::move(root));
+}
+
 Clock::duration Lasting(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }
@@ -99,18 +109,16 @@ void Describe(const Tracer::AnsweredFrame& frame, otel::trace::Span& span) {
   if (!result.ok())
     return span.SetStatus(otel::trace::StatusCode::kError, Printable(result.status().message()));
   span.SetAttribute("bevserve.plan_cached", result->plan_cached);
-  for (const Warning& warning : result->warnings)
+  for (const Warning& warning : result->warnings | std::views::take(kMostEvents))
     span.AddEvent(ToText(kWarningNames[static_cast<size_t>(warning.kind)]),
                   {{"message", warning.message}});
 }
 
 class SdkTracer final : public Tracer {
  public:
-  SdkTracer(const TracingOptions& options, Metrics& metrics)
+  SdkTracer(const std::string& url, Sampling sampling, Metrics& metrics)
       : metrics_(metrics),
-        provider_(MakeSpanExport(options.endpoint, metrics), DescribeProcess(),
-                  sdk::ParentBasedSamplerFactory::Create(
-                      sdk::TraceIdRatioBasedSamplerFactory::Create(options.ratio))),
+        provider_(MakeSpanExport(url, metrics), DescribeProcess(), MakeSampler(sampling)),
         tracer_(provider_.GetTracer("bevserve", ToText(Version()))) {}
 
   ~SdkTracer() override {
@@ -162,10 +170,21 @@ class SdkTracer final : public Tracer {
 
 }  // namespace
 
+TraceContext TraceContext::From(std::string_view traceparent, std::string_view tracestate) {
+  constexpr size_t kMostStateBytes = 512;
+  if (tracestate.size() > kMostStateBytes) {
+    const size_t end = tracestate.rfind(',', kMostStateBytes);  // of the last whole entry
+    tracestate = tracestate.substr(0, end == std::string_view::npos ? 0 : end);
+  }
+  return {std::string(traceparent), std::string(tracestate)};
+}
+
 std::string TraceContext::TraceId() const { return IdOf(ParentOf(*this)); }
 
 std::unique_ptr<Tracer> Tracer::Start(const TracingOptions& options, Metrics& metrics) {
-  return std::make_unique<SdkTracer>(options, metrics);
+  const std::string url = TracesUrl(options);
+  if (url.empty()) return nullptr;
+  return std::make_unique<SdkTracer>(url, ChooseSampling(options), metrics);
 }
 
 }  // namespace bevserve

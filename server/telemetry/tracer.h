@@ -7,16 +7,15 @@
 #include "absl/status/statusor.h"
 #include "server/core/result.h"
 #include "server/telemetry/metrics.h"
+#include "server/telemetry/tracing_options.h"
 
 namespace bevserve {
 
-struct TracingOptions {
-  std::string endpoint;  // a collector's OTLP/HTTP address; empty turns tracing off
-  double ratio = 1;      // of the frames whose calls bring no trace context
-};
-
 // A call's W3C Trace Context headers. Either may be empty.
 struct TraceContext {
+  // Every queued span holds the state, so it keeps only the 512 bytes that the standard asks for.
+  static TraceContext From(std::string_view traceparent, std::string_view tracestate);
+
   std::string traceparent;
   std::string tracestate;
 
@@ -36,7 +35,8 @@ class Tracer {
     const absl::StatusOr<FrameResult>& result;
   };
 
-  // `metrics` must outlive it. It waits up to a second for the last spans when it is destroyed.
+  // Null if tracing is off. `metrics` must outlive it. It waits up to a second for the last spans
+  // when it is destroyed.
   static std::unique_ptr<Tracer> Start(const TracingOptions& options, Metrics& metrics);
   virtual ~Tracer() = default;
 

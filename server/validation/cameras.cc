@@ -34,6 +34,7 @@ absl::Status CheckCameras(const ModelSettings& settings, Frame& frame) {
         {WarningKind::kMissingCamera,
          absl::StrCat("the model expects the camera ", Quote(name), ", which this frame lacks"),
          name});
+    ++frame.missing_cameras;
   }
   for (const Camera& camera : frame.rig.cameras) {
     if (std::ranges::count(settings.cameras, camera.name) > 0) continue;
@@ -41,16 +42,36 @@ absl::Status CheckCameras(const ModelSettings& settings, Frame& frame) {
         {WarningKind::kUnexpectedCamera,
          absl::StrCat("the model does not expect the camera ", Quote(camera.name)), camera.name});
   }
-  if (!settings.strict_cameras || frame.warnings.empty()) return absl::OkStatus();
-  return Invalid("cameras: ",
-                 absl::StrJoin(frame.warnings, "; ", [](std::string* out, const Warning& warning) {
-                   out->append(warning.message);
-                 }));
+  if (settings.allows_missing_cameras() || frame.warnings.empty()) return absl::OkStatus();
+  return Invalid(
+      "cameras: ",
+      absl::StrJoin(frame.warnings, "; ",
+                    [](std::string* out, const Warning& warning) { out->append(warning.message); }),
+      "; a model with `strict_cameras: false` would answer all the same");
+}
+
+// An encoder may tell its cameras apart by their rows. Those that are not listed go last.
+void PutInListedOrder(const std::vector<std::string>& listed, Frame& frame) {
+  std::vector<Camera>& cameras = frame.rig.cameras;
+  const auto rank = [&](const Camera& camera) { return std::ranges::find(listed, camera.name); };
+  if (std::ranges::is_sorted(cameras, {}, rank)) return;
+  const std::vector<Camera> as_sent = cameras;
+  std::ranges::stable_sort(cameras, {}, rank);
+  for (const Camera& camera : as_sent) {
+    frame.request_order.push_back(
+        static_cast<int>(std::ranges::find(cameras, camera.name, &Camera::name) - cameras.begin()));
+  }
+}
+
+absl::Status CheckRigid(const Affine3& pose) {
+  if (IsRotation(pose)) return absl::OkStatus();
+  return Invalid("it scales, shears or mirrors; a vehicle's pose is a rotation and a translation");
 }
 
 // Folds each camera's ego pose into its camera_to_ego. Poses of `dropped` cameras are passed over.
 absl::Status ApplyEgoMotion(const EgoMotion& motion, Rig& rig,
                             const std::vector<std::string>& dropped) {
+  BEV_RETURN_IF_ERROR(Within("reference_to_world: ", CheckRigid(motion.reference_to_world)));
   const Affine3 world_to_reference = Inverse(motion.reference_to_world).value_or(Affine3());
   std::vector<bool> moved(rig.cameras.size());
   for (size_t i = 0; i < motion.cameras.size(); ++i) {
@@ -62,6 +83,7 @@ absl::Status ApplyEgoMotion(const EgoMotion& motion, Rig& rig,
     moved[index] = true;
     BEV_ASSIGN_OR_RETURN(const Affine3 ego_to_world,
                          Within(label + "ego_to_world: ", pose.ego_to_world));
+    BEV_RETURN_IF_ERROR(Within(label + "ego_to_world: ", CheckRigid(ego_to_world)));
     Affine3& camera_to_ego = rig.cameras[index].camera_to_ego;
     camera_to_ego = world_to_reference * ego_to_world * camera_to_ego;
   }
@@ -87,6 +109,9 @@ absl::Status ReadCameras(const Request& request, Frame& frame) {
   if (const ModelSettings& settings = request.model->settings; !settings.cameras.empty()) {
     dropped = DropSilentCameras(request, frame.rig);
     BEV_RETURN_IF_ERROR(CheckCameras(settings, frame));
+    if (settings.encoder == Encoder::kNetwork &&
+        std::ranges::count(request.inputs, kImageName, &InputTensor::name) > 0)
+      PutInListedOrder(settings.cameras, frame);
   }
   if (!request.ego_motion) return absl::OkStatus();
   return Within("ego_motion.", ApplyEgoMotion(*request.ego_motion, frame.rig, dropped));

@@ -23,6 +23,17 @@ absl::StatusOr<ExtraTensor> ReadPoints(const InputTensor& tensor) {
   return ExtraTensor{tensor.name, shape, tensor.payload()};
 }
 
+// `rows` has one for each camera, in the request's order. They are not copied.
+absl::Cord InRigOrder(const absl::Cord& rows, const Frame& frame) {
+  std::vector<absl::Cord> sorted(frame.rig.cameras.size());
+  const size_t bytes = rows.size() / sorted.size();
+  for (size_t i = 0; i < sorted.size(); ++i)
+    sorted[frame.IndexInRig(i)] = rows.Subcord(i * bytes, bytes);
+  absl::Cord joined;
+  for (const absl::Cord& row : sorted) joined.Append(row);
+  return joined;
+}
+
 absl::StatusOr<ExtraTensor> ReadExtra(const InputTensor& tensor, const Frame& frame) {
   const Model& model = *frame.model;
   if (tensor.name == kPointsName && model.settings.encoder_network.takes_points())
@@ -37,6 +48,8 @@ absl::StatusOr<ExtraTensor> ReadExtra(const InputTensor& tensor, const Frame& fr
                     .wanted = spec.dtype().value_or(DType::kFloat32)};
   BEV_ASSIGN_OR_RETURN(extra.sent,
                        CheckArray(tensor, extra.shape, by_camera ? "[N,...]" : "[1,...]"));
+  if (by_camera && !frame.request_order.empty())
+    extra.payload.data = InRigOrder(extra.payload.data, frame);
   return extra;
 }
 

@@ -44,6 +44,15 @@ absl::StatusOr<YuvCoding> ReadYuvCoding(const InputTensor& tensor, PixelFormat f
   return YuvCoding{.is_bt709 = tensor.yuv_matrix == kBt709, .is_full_range = tensor.full_range};
 }
 
+absl::Status CheckFileOptions(FileOptions file) {
+  if (file.bit_depth != 0 && (file.bit_depth < 8 || file.bit_depth > 16))
+    return Invalid("bit_depth: got ", file.bit_depth, "; give 8 to 16");
+  if (file.orientation < OrientationChoice::kUnspecified ||
+      file.orientation > OrientationChoice::kIgnore)
+    return Invalid("exif_orientation: got ", file.orientation, "; give APPLY or IGNORE");
+  return absl::OkStatus();
+}
+
 absl::Status CheckImageShape(const InputTensor& tensor, ImageSize size, int channels) {
   if (tensor.layout != RequestedLayout::kUnspecified &&
       tensor.layout != RequestedLayout::kChannelsLast) {
@@ -89,6 +98,7 @@ absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocess
   const bool raw = encoding == ImageEncoding::kRaw;
   const ImageSize size = steps.expected;
   BEV_RETURN_IF_ERROR(CheckImageShape(tensor, size, raw ? BytesPerPixel(format) : 0));
+  BEV_RETURN_IF_ERROR(CheckFileOptions(tensor.file));
   if (tensor.bytes() == 0) return Invalid("data: it is empty");
   if (steps.crop.resized.pixels() == 0) {
     return Invalid("camera: this model's resize leaves nothing of ", size.width, "x", size.height,
@@ -99,7 +109,7 @@ absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocess
   if (raw) {
     BEV_ASSIGN_OR_RETURN(view.row_stride, CheckRawBytes(tensor, view));
   }
-  return ImageInput{encoding, {view, steps.crop}, tensor.payload()};
+  return ImageInput{encoding, {view, steps.crop}, tensor.payload(), tensor.file};
 }
 
 }  // namespace bevserve

@@ -69,7 +69,14 @@ absl::Status ReadPlaceInSequence(const Request& request, Frame& frame) {
   }
   if (!request.ego_motion)
     return Invalid("ego_motion: the model has history, so each frame needs its pose");
+  if (request.stands_alone) {
+    return Invalid(
+        "the model has history, and a frame that is sent alone would have none, so its "
+        "velocities would be wrong; send the frames on a stream or in a sequence, or set "
+        "reset_history if this one starts a scene");
+  }
   frame.history_only = request.history_only;
+  frame.key_frame = request.key_frame;
   frame.timestamp_ns = request.timestamp_ns;
   frame.ego_to_world = request.ego_motion->reference_to_world;
   return absl::OkStatus();

@@ -10,6 +10,7 @@ from scripts.example.export import save
 DEPTHS, CHANNELS, HEIGHT, WIDTH, STRIDE = 10, 6, 64, 96, 16
 VIEW = {
     "preset": "bevdet-r50",
+    "colour_order": "bgr",
     "input_size": [HEIGHT, WIDTH],
     "fit": "cover",
     "depth": [1, 21, 2],

@@ -105,8 +105,17 @@ TEST_P(BoxesTest, DecodesACellUnderEitherAxesAndConvention) {
   const auto is = [](const std::vector<float>& row) { return Pointwise(FloatNear(1e-5F), row); };
   EXPECT_THAT(Numbers(Decode(head).at(0)), is({-3, -11, -1, 4, 2, 1, 2, 6, 7, 0.5, 2}));
   head.decoding.axes = Axes::kXY;
-  head.decoding.legacy_convention = true;
+  head.decoding.convention = BoxConvention::kV0;
   EXPECT_THAT(Numbers(Decode(head).at(0)), is({-5, -7, -1, 2, 4, 1, 1.5F * kPi - 2, 6, 7, 0.5, 2}));
+  head.decoding.convention = BoxConvention::kOpenPcdet;
+  head.decoding.height_is_of_top = true;
+  head.decoding.after_nms.low[2] = -1.2F;  // the ranges limit z as the head gives it
+  head.decoding.velocity_scale = 0.5;
+  head.decoding.heatmap_is_scores = true;
+  head.Set(BoxMap::kHeatmap, kCell, {0.09F, 0.3F}, 1);
+  const std::vector<Box> boxes = Decode(head);
+  ASSERT_EQ(boxes.size(), 1);
+  EXPECT_THAT(Numbers(boxes[0]), is({-5, -7, -1.5, 4, 2, 1, kPi / 2 - 2, 3, 3.5, 0.3F, 2}));
 }
 
 TEST_P(BoxesTest, CircleNmsComparesTheSquaredDistanceAndASuppressedBoxSuppressesNothing) {

@@ -21,7 +21,7 @@ class DepthImageTest : public MemoryFixture {
       void* scratch = Uninitialised(gpu::DepthScratchBytes(job));
       Must(gpu::DrawDepthAsync(job, cloud, images, scratch, nullptr));
     } else {
-      cpu::DrawDepth(job, cloud, images, threads_);
+      Must(cpu::DrawDepth(job, cloud, images, threads_));
     }
     return Widen(Read(images, bytes), job.dtype);
   }

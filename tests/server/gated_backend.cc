@@ -14,7 +14,9 @@ class TrustingDecoder final : public JpegDecoder {
   explicit TrustingDecoder(Gate& gate) : gate_(gate) {}
 
   bool Accepts(std::string_view /*file*/) override { return true; }
-  bool TryDecodeAsync(std::span<const Job> /*jobs*/, Stream& /*stream*/) override {
+  bool TryDecodeAsync(std::span<const Job> /*jobs*/, Stream& /*stream*/,
+                      int32_t* unwritten) override {
+    *unwritten = gate_.skips_jpegs() ? 1 : 0;
     return !gate_.refuses_jpegs();
   }
 

@@ -28,6 +28,9 @@ class Gate {
   // Slots that are made from now on take every JPEG and report success, until told to refuse them.
   void TrustJpegs() { trusts_jpegs_ = true; }
   bool trusts_jpegs() const { return trusts_jpegs_; }
+  // They then find that they left an image unwritten.
+  void SkipJpegs() { skips_jpegs_ = true; }
+  bool skips_jpegs() const { return skips_jpegs_; }
   void RefuseJpegs() { refuses_jpegs_ = true; }
   bool refuses_jpegs() const { return refuses_jpegs_; }
 
@@ -65,6 +68,7 @@ class Gate {
   std::atomic<int> runs_ = 0;
   std::atomic<bool> corrupt_ = false;
   std::atomic<bool> trusts_jpegs_ = false;
+  std::atomic<bool> skips_jpegs_ = false;
   std::atomic<bool> refuses_jpegs_ = false;
 };
 

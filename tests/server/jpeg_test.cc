@@ -10,6 +10,7 @@
 // It needs <cstdio> first.
 #include <jpeglib.h>
 
+#include "absl/strings/match.h"
 #include "server/codec/decode.h"
 #include "server/codec/jpeg_encoder.h"
 #include "tests/support/scenes.h"
@@ -82,7 +83,7 @@ void ExpectRowsOfWholeImage(std::string_view file, ImageView layout, Window rows
   std::vector<Rgb> expected(layout.size.pixels());
   Must(DecodeJpeg(file, layout.size, reinterpret_cast<uint8_t*>(expected.data())));
   std::vector<uint8_t> decoded(layout.bytes(), kPoison);
-  EXPECT_FALSE(Must(DecodeJpeg(file, layout, rows, decoded.data())).leftover_data);
+  Must(DecodeJpeg(file, layout, rows, decoded.data()));
   std::vector<uint8_t> kept(layout.bytes(), kPoison);
   for (const auto [offset, size] : BytesOfRows(layout, rows))
     std::copy_n(&decoded[offset], size, &kept[offset]);
@@ -141,7 +142,7 @@ TEST(JpegTest, AnotherSizeOrOtherPlanesAreRefused) {
   std::vector<uint8_t> pixels(MostDecodedBytes(kSize));
   for (const ImageView& layout : {DecodedView(kSize, PixelFormat::kJpeg444),
                                   ImageView{nullptr, kSize, 40, PixelFormat::kJpeg420}}) {
-    EXPECT_TRUE(absl::IsInvalidArgument(DecodeJpeg(file, layout, {0, 30}, pixels.data()).status()));
+    EXPECT_TRUE(absl::IsInvalidArgument(DecodeJpeg(file, layout, {0, 30}, pixels.data())));
   }
 }
 
@@ -155,7 +156,7 @@ TEST(JpegTest, RowsFarFromTheWindowAreSkippedAndStillReportProgress) {
     EXPECT_GT(std::ranges::count(pixels, kPoison), layout.bytes() * 95 / 100);
     int calls = 0;
     const auto stop = [&] { return ++calls < 10 ? absl::OkStatus() : absl::CancelledError(); };
-    EXPECT_EQ(DecodeJpeg(file, layout, {}, pixels.data(), stop).status(), absl::CancelledError());
+    EXPECT_EQ(DecodeJpeg(file, layout, {}, pixels.data(), stop), absl::CancelledError());
   }
 }
 
@@ -173,13 +174,12 @@ TEST(JpegTest, DamageOutsideTheWindowIsReportedAsInAWholeImage) {
     const std::string file = Damage(random, intact, random.Int(0, 3));
     const auto whole = DecodeJpeg(file, kSize, pixels.data());
     refused += static_cast<int>(!whole.ok());
-    leftovers += static_cast<int>(whole.ok() && whole->leftover_data);
+    leftovers += static_cast<int>(absl::StrContains(whole.message(), "left over"));
     const JpegHeader header = ReadJpegHeader(file, kSize).value_or(JpegHeader());
     for (const PixelFormat format : {PixelFormat::kRgb, header.planar_format}) {
       const auto part = DecodeJpeg(file, DecodedView(kSize, format),
                                    RandomRows(random, kSize.height), pixels.data());
-      ASSERT_EQ(part.status(), whole.status()) << i;
-      ASSERT_TRUE(!whole.ok() || part->leftover_data == whole->leftover_data) << i;
+      ASSERT_EQ(part, whole) << i;
     }
   }
   EXPECT_GT(refused, 500);

@@ -188,6 +188,8 @@ TEST_P(PipelineTest, AJpegThatEndsEarlyFailsEvenIfTheDeviceTakesIt) {
                 IsRefused("image of cameras[0]"))
         << lost;
   }
+  gate_.SkipJpegs();
+  EXPECT_EQ(Must(send(file)).jpegs_on_host, 1);
   gate_.RefuseJpegs();
   EXPECT_EQ(Must(send(file)).jpegs_on_host, 1);
 }

@@ -112,6 +112,8 @@ class Backlog:
         ):
             raise error
         request = self._requests.popleft()
+        if request.fault:
+            result.error = ServerError(grpc.StatusCode.INVALID_ARGUMENT, request.fault)
         if result.history:
             result.history = result.history.renumbered(self._rebuild.sequence_in_stream)
             if self._kept is None and self._history_call not in (None, self.call):

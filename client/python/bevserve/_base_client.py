@@ -21,8 +21,9 @@ class BaseClient:
         token: str | None = None,
         token_file: PathLike | None = None,
         trace_context: Callable[[dict[str, str]], object] | None = None,
+        cleartext_token: bool = False,
     ) -> None:
-        self._connection = Connection(self._api, target, tls, token, token_file)
+        self._connection = Connection(self._api, target, tls, token, token_file, cleartext_token)
         self._timeout, self._retries = timeout, retries
         self._trace_context = trace_context
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import grpc
 
 from bevserve._wire import as_field, pb, take_fields
-from bevserve.errors import ServerError, unknown
+from bevserve.errors import ImageError, ServerError, printable, unknown
 from bevserve.frame import EncodedFrame, Frame, FrameFields
 from bevserve.result import Result
 from bevserve.shared import Range, await_gpu_work
@@ -74,6 +74,7 @@ class Request(NamedTuple):
     reply_to: Range | None = None
     headers: tuple[tuple[str, str], ...] = ()
     regions: frozenset[str] = frozenset()
+    fault: str = ""  # why the frame could not be read, if `message` only stands in for it
 
     def when_ready(self) -> bytes:
         """The message, once the client's GPU work on the memory that it uses has ended."""
@@ -97,9 +98,21 @@ def stream_settings(model: str, live: bool, options: OutputOptions) -> bytes:
 
 
 def stream_request(frame: Frame | EncodedFrame, options: OutputOptions) -> Request:
-    encoded = EncodedFrame.of(frame, options.get("dtype"))
+    fault = ""
+    try:
+        encoded = EncodedFrame.of(frame, options.get("dtype"))
+    except (ImageError, OSError) as error:
+        # With no inputs it fails in the server, and so keeps its place among the stream's frames.
+        assert isinstance(frame, Frame)
+        stand_in = Frame(
+            frame.rig,
+            id=frame.id,
+            timestamp_ns=frame.timestamp_ns,
+            reset_history=frame.reset_history,
+        )
+        encoded, fault = EncodedFrame.of(stand_in), printable(error)
     message = b"".join(as_field(pb.InferStreamRequest.FRAME_FIELD_NUMBER, encoded.pieces))
-    return Request(message, encoded.reply_to, regions=encoded.regions)
+    return Request(message, encoded.reply_to, regions=encoded.regions, fault=fault)
 
 
 def _only_result(reply: bytes, number: int) -> Result:

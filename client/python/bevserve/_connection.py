@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import re
 import sys
 import threading
 import time
@@ -21,6 +22,13 @@ from bevserve.shared import Range, may_be_held
 PathLike = str | os.PathLike[str]
 Headers = tuple[tuple[str, str], ...]
 DEFAULT_TARGET = "127.0.0.1:50051"
+
+# As in client/cpp/target.cc. A name that another DNS server resolves is not trusted.
+_ON_THIS_HOST = re.compile(
+    r"unix(-abstract)?:(?!\d+$).*"
+    r"|(dns:(///)?|ipv[46]:)?((localhost|127(\.\d+){3}|\[::1\])(:\d+)?(,|$))+",
+    re.IGNORECASE,
+)
 
 _CHANNEL_OPTIONS = {
     "grpc.max_receive_message_length": -1,
@@ -93,10 +101,18 @@ class Connection:
         tls: Tls | None,
         token: str | None,
         token_file: PathLike | None,
+        cleartext_token: bool,
     ) -> None:
         if tls and (tls.certificate is None) != (tls.key is None):
             raise InputError("tls: give a certificate and its key, or neither")
         self.target = target or os.environ.get("BEVSERVE_SERVER") or DEFAULT_TARGET
+        self._is_local = bool(_ON_THIS_HOST.fullmatch(self.target))
+        has_token = token is not None or token_file is not None
+        if has_token and not (tls or cleartext_token or self._is_local):
+            raise InputError(
+                f"token: without TLS it would go to {self.target!r} in the clear; use TLS, or "
+                "allow that with cleartext_token=True (--cleartext-token)"
+            )
         self._api, self._tls, self._token, self._token_file = api, tls, token, token_file
         self._lock = threading.Lock()  # guards all below
         self._channels: list[Any] = []  # those that were replaced may still carry calls
@@ -106,7 +122,7 @@ class Connection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the settings, and opens channels of its own."""
-        settings = self.target, self._tls, self._token, self._token_file
+        settings = self.target, self._tls, self._token, self._token_file, True  # it was checked
         return _restore_connection, (self._api.__name__, *settings)
 
     def methods(self) -> Methods:
@@ -134,6 +150,8 @@ class Connection:
     def _open(self, pem: list[bytes | None]) -> Methods:
         _fork.add_owner(self)
         options: list[tuple[str, object]] = list(_CHANNEL_OPTIONS.items())
+        if self._is_local:  # a proxy that the environment names would take it to another host
+            options.append(("grpc.enable_http_proxy", 0))
         if self._tls is None:
             channel = self._api.insecure_channel(self.target, options)
         else:

@@ -92,6 +92,20 @@ class Mapping:
             _call("cuMemcpyDtoH_v2", buffer, c_uint64(address), c_size_t(size))
         return data
 
+    def duplicate(self, address: int, size: int) -> int:
+        """The address of a finished copy in new memory, which the caller must free()."""
+        copy = c_uint64()
+        with self._current():
+            _call("cuMemAlloc_v2", byref(copy), c_size_t(max(size, 1)))
+            _call("cuMemcpyDtoD_v2", copy, c_uint64(address), c_size_t(size))
+            _call("cuStreamSynchronize", None)  # a copy within the device does not wait by itself
+        return copy.value
+
+    def free(self, address: int) -> None:
+        self.synchronise(None)  # kernels may still be using it
+        with self._current():
+            _call("cuMemFree_v2", c_uint64(address))
+
     def close(self) -> None:
         self.synchronise(None)  # kernels may still be using it
         with self._current():

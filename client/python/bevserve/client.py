@@ -46,7 +46,8 @@ class Client(BaseClient):
     `timeout` is in seconds, for each call with all its retries; a stream has no deadline. `retries`
     is how many more times to try while no server can be reached, or one is busy or stopping.
     `token_file` is read for each call. `trace_context` adds headers to a dict as each call or
-    stream begins: give `opentelemetry.propagate.inject`.
+    stream begins: give `opentelemetry.propagate.inject`. A token goes to another host only with
+    `tls`, or with `cleartext_token`.
     """
 
     _api = grpc

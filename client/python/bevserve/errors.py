@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A file or an argument that cannot be used. Nothing was sent."""
 
 
+class ImageError(InputError):
+    """One frame's image cannot be read. On a stream, it fails that frame alone."""
+
+
 class ServerError(Exception):
     """A call that failed, or a frame that the server refused."""
 
@@ -28,7 +32,7 @@ def within(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{printable(place)}: {error}") from None
+        raise type(error)(f"{printable(place)}: {error}") from None
 
 
 def printable(text: object) -> str:

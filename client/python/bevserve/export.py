@@ -257,6 +257,8 @@ class _Exporter:
             keys["layout"] = "nczyx"
         if role != "grid_network":
             keys["outputs"] = list(expected)
+        if role == "encoder":
+            keys["depth"] = "logits"
         if role == "encoder" and not batch and not self._takes_any_batch(saved, inputs, outputs):
             batch = len(inputs[0])
         return {**keys, "batch": batch}
@@ -360,6 +362,7 @@ def _center_boxes(
     coder = head.bbox_coder
     return {
         "tasks": tasks,
+        "heatmap": "logits",
         "coder": {
             "pc_range": coder.pc_range[:2],
             "voxel_size": coder.voxel_size[:2],
@@ -388,7 +391,12 @@ def _history(frames: int, step: int, key_frame_seconds: float) -> dict[str, Any]
     """What every temporal model's `history` has. `step` is in key frames."""
     if not key_frame_seconds > 0:
         raise ExportError(f"key_frame_seconds: got {key_frame_seconds}; it must be positive")
-    return {"frames": frames, "spacing_seconds": step * key_frame_seconds, "missing": "current"}
+    return {
+        "frames": frames,
+        "spacing_seconds": step * key_frame_seconds,
+        "key_frame_step": step if step > 1 else None,
+        "missing": "current",
+    }
 
 
 def _check_unaugmented(name: str, matrix: Tensor) -> None:
@@ -638,7 +646,12 @@ def export_bevdet(
     network = _inference_copy(model, _BEVDET_PARTS, "BEVDet or FlashOcc")
     view, sample = network.img_view_transformer, _bevdet_scene_start(network, inputs)
     view.accelerate = False  # or else it would pool with the first calibration that it ever saw
-    entry = {"name": name, **_bevdet_geometry(view, _setting(config, "data_config"))}
+    code_base = "flashocc" if hasattr(network, "occ_head") else "bevdet"
+    entry = {
+        "name": name,
+        "code_base": code_base,
+        **_bevdet_geometry(view, _setting(config, "data_config")),
+    }
     _check_sample(sample[0], sample[4], entry["input_size"])
     history = _bevdet_history(network, config, key_frame_seconds)
 
@@ -717,6 +730,7 @@ def export_lss(
     camera, sample = network.camencode, _first_sample(network, inputs, _LSS_INPUTS)
     entry = {
         "name": name,
+        "code_base": "lss",
         "input_size": _setting(config, "final_dim"),
         "fit": "cover",
         "bottom_margin": np.mean(_setting(config, "bot_pct_lim")),
@@ -747,7 +761,14 @@ def export_lss(
         "head", lambda x: {"logits": network.bevencode(x)}, [grid], {"logits": logits}
     )
     entry["maps"] = [
-        {"name": "map", "from": "logits", "axes": "cxy", "reduce": "threshold", "classes": names}
+        {
+            "name": "map",
+            "from": "logits",
+            "axes": "cxy",
+            "reduce": "threshold",
+            "threshold": 0,
+            "classes": names,
+        }
     ]
     dump = {**_stages(images, encoded, grid), "logits": logits, "map": (logits[0] > 0).byte()}
     return exporter.write(folder, entry, dump)
@@ -842,9 +863,10 @@ def _from_v0(boxes: Tensor) -> Tensor:
 
 
 def _bevfusion_box_rows(result: Mapping[str, Any]) -> Tensor:
-    boxes = result["boxes_3d"].tensor.clone()
-    boxes[:, 2] += boxes[:, 5] / 2
-    return _box_rows(_from_v0(boxes), result["scores_3d"], result["labels_3d"])
+    """Its data set gives a box's centre as its floor. So its heads learn the top, and the floor
+    that they decode is the centre.
+    """
+    return _box_rows(_from_v0(result["boxes_3d"].tensor), result["scores_3d"], result["labels_3d"])
 
 
 def _transfusion_outputs(head: Any, maps: Tensor) -> dict[str, Tensor]:
@@ -858,9 +880,10 @@ def _transfusion_outputs(head: Any, maps: Tensor) -> dict[str, Tensor]:
         + coder.pc_range[axis]
         for axis in (0, 1)
     ]
-    sizes, z = last["dim"].exp().unbind(1), last["height"][:, 0]
+    sizes = last["dim"].exp().unbind(1)
+    z = last["height"][:, 0] - sizes[2] / 2
     kept = scores > (coder.score_threshold or 0)
-    for axis, place in enumerate([*centre, z - sizes[2] / 2]):
+    for axis, place in enumerate([*centre, z]):
         low, high = coder.post_center_range[axis::3]
         kept = kept & (place >= float(low)) & (place <= float(high))
     velocity = last["vel"].unbind(1) if "vel" in last else ()
@@ -946,7 +969,7 @@ def export_bevfusion(
     _check_bevfusion(network)
     camera, sample = network.encoders["camera"], _bevfusion_sample(network, inputs)
     view, images = camera["vtransform"], sample["img"][0]
-    entry = {"name": name, **_bevfusion_geometry(view, config)}
+    entry = {"name": name, "code_base": "bevfusion", **_bevfusion_geometry(view, config)}
     _check_sample(images, sample["img_aug_matrix"], entry["input_size"])
     in_float32 = copy.deepcopy(network.heads)
     seen = _bevfusion_forward(network, sample)
@@ -967,7 +990,7 @@ def export_bevfusion(
         dump["boxes"] = _bevfusion_box_rows(seen["result"])
         head, keys = network.heads["object"], ["nms_scale", *_ROTATED_NMS_FILTERS]
         boxes = _center_boxes(head, config.get("object_classes"), keys)
-        answer["boxes"] = {**boxes, "convention": "v0"}
+        answer["boxes"] = {**boxes, "convention": "v0", "z": "top"}
 
     exporter = _Exporter(network, fp16)
     if "lidar_depth" in seen:
@@ -1059,7 +1082,7 @@ def export_bevdepth(
     view, experiment = network.backbone, vars(config)
     if view.use_da or hasattr(view, "num_ranges"):
         raise ExportError("model: neither use_da nor BEVStereo can be served")
-    entry = {"name": name, **_bevdepth_geometry(experiment)}
+    entry = {"name": name, "code_base": "bevdepth", **_bevdepth_geometry(experiment)}
     history = _bevdepth_history(experiment, key_frame_seconds)
     boxes = _center_boxes(network.head, experiment.get("class_names"), _ROTATED_NMS_FILTERS)
     sweeps, matrices = _bevdepth_scene_start(network, inputs)

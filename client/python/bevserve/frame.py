@@ -10,7 +10,7 @@ from bevserve._arrays import Array, ArrayLike, bytes_of, to_array, to_matrix, wi
 from bevserve._gpu_region import GpuArray
 from bevserve._wire import Buffer, as_field, pb
 from bevserve.errors import InputError, unknown, within
-from bevserve.images import ImageLike, encode_image
+from bevserve.images import ExifOrientation, ImageLike, encode_image
 from bevserve.rig import EgoMotion, Rig, RigLike, to_rig
 from bevserve.shared import Range, find_on_gpu, gpu_range, input_range, reply_range
 
@@ -34,6 +34,9 @@ class Frame:
     reply_to: ArrayLike | None = None  # in SharedMemory or GpuMemory; the outputs are views of it
     points: ArrayLike | None = None  # a lidar's, [P,3] or wider, in the grid's frame
     reset_history: bool = False  # forget the stream's earlier frames, as at the start of a scene
+    key_frame: bool = False  # of a data set: earlier frames are counted back, as in training
+    bit_depth: int | None = None  # how many of a 16-bit image's low bits the cameras use
+    exif_orientation: ExifOrientation | None = None  # needed only for a file that has one
 
 
 class FrameFields(TypedDict, total=False):
@@ -50,6 +53,9 @@ class FrameFields(TypedDict, total=False):
     reply_to: ArrayLike
     points: ArrayLike
     reset_history: bool
+    key_frame: bool
+    bit_depth: int
+    exif_orientation: ExifOrientation
 
 
 # Each is a Tensor message without its data, and the data, which is empty if it is on the GPU.
@@ -98,7 +104,9 @@ def _gpu_dense(name: str, array: GpuArray) -> tuple[Any, Buffer]:
     return pb.Tensor(name=name, dtype=element, shape=shape, shared=gpu_range(array)._asdict()), b""
 
 
-def _images(images: Mapping[str, ImageLike] | Sequence[ImageLike], rig: Rig) -> Tensors:
+def _images(frame: Frame, rig: Rig) -> Tensors:
+    if (images := frame.images) is None:
+        return
     if not isinstance(images, Mapping):
         if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
             raise InputError("images: give one for each camera; load_sample() reads a folder")
@@ -110,7 +118,11 @@ def _images(images: Mapping[str, ImageLike] | Sequence[ImageLike], rig: Rig) -> 
     for name, image in images.items():
         with within(f"images[{rig.camera(name).name!r}]"):
             on_gpu = find_on_gpu(image)
-            header, data = _gpu_image(on_gpu) if on_gpu else encode_image(image)
+            header, data = (
+                _gpu_image(on_gpu)
+                if on_gpu
+                else encode_image(image, frame.bit_depth, frame.exif_orientation)
+            )
         header.name, header.camera = "image", name
         yield header, data
 
@@ -184,7 +196,10 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
     """
     rig = to_rig(frame.rig)
     message = pb.Frame(
-        id=frame.id, timestamp_ns=frame.timestamp_ns, reset_history=bool(frame.reset_history)
+        id=frame.id,
+        timestamp_ns=frame.timestamp_ns,
+        reset_history=bool(frame.reset_history),
+        key_frame=bool(frame.key_frame),
     )
     write_rig(rig, message.rig)
     if frame.ego_motion:
@@ -193,9 +208,8 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
     if frame.reply_to is not None:
         taken.append(reply_range(frame.reply_to))
         message.reply_to.CopyFrom(pb.SharedRange(**taken[0]._asdict()))
-    images = [] if frame.images is None else _images(frame.images, rig)
     pieces: list[Buffer] = [message.SerializeToString()]
-    for header, data in [*images, *_tensors(frame, dtype)]:
+    for header, data in [*_images(frame, rig), *_tensors(frame, dtype)]:
         if shared := input_range(data, taken):
             header.shared.CopyFrom(pb.SharedRange(**shared._asdict()))
         payload: list[Buffer] = []
@@ -212,7 +226,7 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
 class EncodedFrame:
     """A frame whose files have been read and checked. A stream takes these too.
 
-    A Frame that cannot be read ends its stream; encode it first to go on without it.
+    A Frame with a wrong argument ends its stream; encode it first to go on without it.
     """
 
     pieces: list[Buffer]

@@ -11,6 +11,7 @@ class History:
 
     frames: int  # how many are joined to the current one; 0 if only a stereo encoder looks back
     spacing_seconds: float | None  # None if they are consecutive
+    key_frame_step: int = 1  # how many key frames that spacing was in training
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class HistoryReport:
 
     frames: tuple[EarlierFrame | None, ...]  # the newest first; None where one was missing
     frames_to_rebuild: int  # how many of the latest frames that succeeded later ones can depend on
+    velocity_scale: float = (
+        1  # what the boxes' velocities were multiplied by, for the real interval
+    )
 
     def renumbered(self, sequence_of: Callable[[int], int]) -> "HistoryReport":
         frames = (f and replace(f, sequence=sequence_of(f.sequence)) for f in self.frames)
@@ -32,11 +36,11 @@ class HistoryReport:
 
 
 def read_history(message: Any) -> History:
-    return History(message.frames, message.spacing_seconds or None)
+    return History(message.frames, message.spacing_seconds or None, message.key_frame_step)
 
 
 def read_history_report(message: Any) -> HistoryReport:
     frames = (
         None if f.missing else EarlierFrame(f.sequence, f.timestamp_ns) for f in message.frames
     )
-    return HistoryReport(tuple(frames), message.frames_to_rebuild)
+    return HistoryReport(tuple(frames), message.frames_to_rebuild, message.velocity_scale)

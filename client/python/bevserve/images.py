@@ -9,10 +9,14 @@ import numpy as np
 
 from bevserve._arrays import Array, ArrayLike, bytes_of, to_array
 from bevserve._wire import Buffer, pb
-from bevserve.errors import InputError, unknown, within
+from bevserve.errors import ImageError, InputError, unknown, within
 
 PixelFormat = Literal["rgb8", "bgr8", "grey8", "nv12", "yuyv", "uyvy"]
 YuvMatrix = Literal["bt601", "bt709"]
+ExifOrientation = Literal["apply", "ignore"]
+
+_ORIENTATION_TAG = 274
+_WIDEST_SENSOR_BITS = 14  # as in the server's reader of PNG files
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,9 @@ def _file(content: Buffer) -> tuple[Any, Buffer]:
     for magic, encoding in ((b"\xff\xd8", pb.ENCODING_JPEG), (b"\x89PNG", pb.ENCODING_PNG)):
         if content[: len(magic)] == magic:
             return pb.Tensor(encoding=encoding), content
-    raise InputError("it is neither a JPEG nor a PNG; give raw pixels as an array or a RawImage")
+    if not len(content):
+        raise ImageError("it is empty")
+    raise ImageError("it is neither a JPEG nor a PNG; give raw pixels as an array or a RawImage")
 
 
 def _raw(image: RawImage) -> tuple[Any, Buffer]:
@@ -56,10 +62,23 @@ def _raw(image: RawImage) -> tuple[Any, Buffer]:
     return header, bytes_of(pixels)
 
 
-def _pixels(pixels: Array) -> tuple[Any, Buffer]:
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        pixels = (pixels >> 8).astype(np.uint8)
-    if pixels.dtype != np.uint8:
+def _to_bytes(pixels: Array, bit_depth: int | None) -> Array:
+    """Cameras leave 10, 12 or 14 bits at the low end of 16, where they would read as black."""
+    used = int(pixels.max()).bit_length()
+    if bit_depth is None and 0 < used <= _WIDEST_SENSOR_BITS:
+        raise ImageError(
+            f"it has 16 bits, but its values take only {used}; give bit_depth: the camera's, "
+            "such as 12, or 16 if the picture is that dark"
+        )
+    if bit_depth is not None and used > bit_depth:
+        raise ImageError(f"bit_depth is {bit_depth}, but its values take {used} bits")
+    return (pixels >> (bit_depth or 16) - 8).astype(np.uint8)
+
+
+def _pixels(pixels: Array, bit_depth: int | None) -> tuple[Any, Buffer]:
+    if not pixels.size:
+        raise ImageError("it is empty")
+    if pixels.dtype != np.uint8 and (pixels.dtype.kind, pixels.dtype.itemsize) != ("u", 2):
         raise InputError(f"got {pixels.dtype}; give uint8 pixels, which the server normalises")
     if pixels.ndim == 2:
         pixels = pixels[..., None]
@@ -68,20 +87,55 @@ def _pixels(pixels: Array) -> tuple[Any, Buffer]:
     if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4:
         raise InputError("give [H,W], or [H,W,C] or [C,H,W] with up to 4 channels")
     colour = pixels.shape[2] >= 3
-    return _raw(RawImage(pixels[..., : 3 if colour else 1], "rgb8" if colour else "grey8"))
+    pixels = pixels[..., : 3 if colour else 1]
+    if pixels.dtype != np.uint8:
+        pixels = _to_bytes(pixels, bit_depth)
+    return _raw(RawImage(pixels, "rgb8" if colour else "grey8"))
 
 
-def encode_image(image: ImageLike) -> tuple[Any, Buffer]:
-    """A Tensor message without its data, and the data."""
+def _from_pillow(image: Any, exif_orientation: ExifOrientation | None) -> Array:
+    from PIL import ImageOps  # whoever has such an image has Pillow
+
+    orientation = image.getexif().get(_ORIENTATION_TAG)
+    if orientation in range(2, 9) and exif_orientation is None:
+        raise ImageError(
+            f"its EXIF orientation is {orientation}; give exif_orientation: 'apply' if the "
+            "calibration is of the turned picture, or 'ignore' if it is of the stored one"
+        )
+    if exif_orientation == "apply":
+        image = ImageOps.exif_transpose(image)
+    # Pillow's own conversion would clip 16-bit values, and without it a palette would be lost.
+    return (
+        np.asarray(image, np.uint16) if image.mode[0] == "I" else np.asarray(image.convert("RGB"))
+    )
+
+
+def _encode(
+    image: ImageLike, bit_depth: int | None, exif_orientation: ExifOrientation | None
+) -> tuple[Any, Buffer]:
+    if image is None:  # as OpenCV gives for a file or a camera that it cannot read
+        raise ImageError("it is None")
     if isinstance(image, str | os.PathLike):
         with within(image):
             return _file(Path(image).read_bytes())
     if isinstance(image, bytes | bytearray | memoryview):
-        return _file(memoryview(image).cast("B"))
+        return _file(memoryview(image).cast("B") if len(image) else b"")
     if isinstance(image, RawImage):
         return _raw(image)
-    # Pillow's own conversion would clip 16-bit values, and without it a palette would be lost.
-    if hasattr(image, "convert") and not image.mode.startswith("I;16"):
-        image = image.convert("RGB")
-    array = to_array(image)
-    return _file(bytes_of(array)) if array.ndim == 1 else _pixels(array)
+    array = _from_pillow(image, exif_orientation) if hasattr(image, "getexif") else to_array(image)
+    return _file(bytes_of(array)) if array.ndim == 1 else _pixels(array, bit_depth)
+
+
+def encode_image(
+    image: ImageLike, bit_depth: int | None = None, exif_orientation: ExifOrientation | None = None
+) -> tuple[Any, Buffer]:
+    """A Tensor message without its data, and the data."""
+    if bit_depth not in (None, *range(8, 17)):
+        raise InputError(f"bit_depth: got {bit_depth!r}; give 8 to 16")
+    if exif_orientation not in (None, *get_args(ExifOrientation)):
+        raise unknown("exif_orientation", str(exif_orientation), get_args(ExifOrientation))
+    header, data = _encode(image, bit_depth, exif_orientation)
+    header.bit_depth = bit_depth or 0
+    if exif_orientation:
+        header.exif_orientation = getattr(pb, "EXIF_ORIENTATION_" + exif_orientation.upper())
+    return header, data

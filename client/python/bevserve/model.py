@@ -42,6 +42,7 @@ class Model:
     splat: str = "nearest"  # or "bilinear"
     depth_threshold: float | None = None
     depth_along: str = "axis"  # or "ray"
+    code_base: str = ""  # that it was trained with, such as "bevdet", if that is known
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def _read_model(message: Any) -> Model:
         splat=word_for(message, "splat") if message.splat else "nearest",
         depth_threshold=message.depth_threshold if message.HasField("depth_threshold") else None,
         depth_along=word_for(message, "depth_along") if message.depth_along else "axis",
+        code_base=message.code_base,
     )
 
 

@@ -183,7 +183,8 @@ class Result:
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{k}: {v.dtype}{list(v.shape)}" for k, v in self._outputs.items())
-        return f"<Result {self.id!r} {self.error or shapes}>"
+        warnings = "".join(f"; warning: {warning.message}" for warning in self.warnings)
+        return f"<Result {self.id!r} {self.error or shapes}{warnings}>"
 
 
 def warn_of_lost_history(result: Result) -> None:

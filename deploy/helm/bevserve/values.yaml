@@ -42,7 +42,7 @@ extraArgs: []
 env: []
 envFrom: []
 startupSeconds: 600 # for loading and warming the networks
-# Makes clients reconnect, and so find new pods.
+# Makes clients reconnect, and so find new pods. Streams with history, and Triton's clients', go on.
 maxConnectionAgeSeconds: 120
 shutdown:
   delaySeconds: 10 # serving as usual, while clients' DNS forgets the pod
@@ -58,12 +58,14 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
+# It lets in only the peers below. It lets out nothing but traces, and the DNS queries for those.
 networkPolicy:
-  enabled: false
+  enabled: true
   # NetworkPolicy peers. The default is every pod in this namespace.
   clients: [{podSelector: {}}]
   scrapers:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  egress: [] # more NetworkPolicy egress rules, as for a service mesh's sidecar
 
 monitoring:
   labels: {} # whatever your Prometheus selects its monitors and rules by

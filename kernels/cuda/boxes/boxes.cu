@@ -82,7 +82,7 @@ __device__ uint64_t FindCutoff(const uint64_t* keys, int count, int wanted, Sele
 
 // Leaves the heat map's best indices in shared.sorted_indices, and returns how many, up to
 // `wanted`. `keys` has room for all of its `logits`.
-__device__ int SortBest(TaskMaps::View heatmap, int logits, float least_logit, int wanted,
+__device__ int SortBest(TaskMaps::View heatmap, int logits, float least_heat, int wanted,
                         uint64_t* keys, Selection& shared, BoxReport* report) {
   constexpr int kLoadsInFlight = 8;
   const auto thread = static_cast<int>(threadIdx.x);
@@ -99,7 +99,7 @@ __device__ int SortBest(TaskMaps::View heatmap, int logits, float least_logit, i
     for (int k = 0; k < kLoadsInFlight; ++k) {
       const int index = first + k * kCandidates;
       finite &= isfinite(values[k]);
-      if (index < logits && values[k] >= least_logit)
+      if (index < logits && values[k] >= least_heat)
         keys[atomicAdd(&shared.passed, 1)] = CandidateKey::Of(values[k], index);
     }
   }
@@ -129,12 +129,12 @@ __device__ int SortBest(TaskMaps::View heatmap, int logits, float least_logit, i
 
 __global__ void __launch_bounds__(kCandidates)
     SelectCandidates(const __grid_constant__ BoxDecoding decoding,
-                     const __grid_constant__ BoxMaps all_maps, float least_logit,
+                     const __grid_constant__ BoxMaps all_maps, float least_heat,
                      TaskScratch* all_scratch, uint64_t* keys, BoxReport* report) {
   __shared__ Selection shared;
   const BoxTask& task = decoding.tasks[blockIdx.x];
   const TaskMaps& maps = all_maps[blockIdx.x];
-  const int best = SortBest(maps[BoxMap::kHeatmap], task.classes * decoding.cells(), least_logit,
+  const int best = SortBest(maps[BoxMap::kHeatmap], task.classes * decoding.cells(), least_heat,
                             decoding.max_num, keys + int64_t{task.first_class} * decoding.cells(),
                             shared, report);
   Box box{};
@@ -226,7 +226,7 @@ __global__ void __launch_bounds__(kKeepThreads)
   int total = 0;
   for (int task = 0; task < decoding.task_count; total += counts[task++]) {
     for (int i = thread; i < counts[task]; i += kKeepThreads)
-      boxes[total + i] = scratch[task].candidates[reported[task][i]];
+      boxes[total + i] = AsReported(decoding, scratch[task].candidates[reported[task][i]]);
   }
   auto* values = reinterpret_cast<float*>(boxes);
   for (int i = total * Box::kColumns + thread; i < decoding.most_boxes() * Box::kColumns;
@@ -248,7 +248,7 @@ absl::Status DecodeBoxesAsync(const BoxDecoding& decoding, const BoxMaps& maps, 
   auto* tasks = static_cast<TaskScratch*>(scratch);
   auto* keys = reinterpret_cast<uint64_t*>(tasks + decoding.task_count);
   SelectCandidates<<<decoding.task_count, kCandidates, 0, stream>>>(
-      decoding, maps, LeastLogit(decoding), tasks, keys, report);
+      decoding, maps, LeastHeat(decoding), tasks, keys, report);
   BEV_RETURN_IF_ERROR(CheckLaunch("SelectCandidates"));
   constexpr int kRowsInABlock = kBlockSize / kWarpSize;
   const dim3 blocks(CeilDiv(decoding.max_num, kWarpSize), CeilDiv(decoding.max_num, kRowsInABlock),

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -14,11 +16,15 @@ namespace {
 
 constexpr int64_t kFloat = sizeof(float);
 
+absl::Status NoHostMemory(int64_t bytes) {
+  return absl::ResourceExhaustedError(absl::StrCat("no host memory for ", bytes, " bytes"));
+}
+
 absl::StatusOr<HostBuffer> AllocateBuffer(int64_t bytes) {
   HostBuffer buffer(static_cast<std::byte*>(std::malloc(bytes)),
                     [](std::byte* memory) { std::free(memory); });
   if (buffer) return buffer;
-  return absl::ResourceExhaustedError(absl::StrCat("no host memory for ", bytes, " bytes"));
+  return NoHostMemory(bytes);
 }
 
 class CpuPlanner final : public Planner {
@@ -103,6 +109,17 @@ class CpuBackend final : public Backend {
     if (bytes == 0) return nullptr;
     BEV_ASSIGN_OR_RETURN(HostBuffer buffer, AllocateBuffer(bytes));
     return DeviceBlock(std::move(buffer));
+  }
+
+  absl::StatusOr<DeviceBlock> AllocateLastingAsync(int64_t bytes, Stream& stream) override {
+    // Smaller blocks could use up the 65,530 mappings that Linux allows a process.
+    constexpr int64_t kLeastMapped = 64 << 10;
+    if (bytes < kLeastMapped) return AllocateAsync(bytes, stream);
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (pages == MAP_FAILED) return NoHostMemory(bytes);
+    return DeviceBlock(static_cast<std::byte*>(pages),
+                       [bytes](std::byte* start) { munmap(start, bytes); });
   }
 
   absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override { return AllocateBuffer(bytes); }

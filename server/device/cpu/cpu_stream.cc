@@ -98,9 +98,9 @@ absl::Status CpuStream::JoinGridsAsync(const JoinJob& job, PoolFlags* flags) {
 }
 
 absl::Status CpuStream::DrawDepthAsync(const DepthImageJob& job, PointCloud cloud, void* images,
-                                       void* /*scratch*/) {
-  cpu::DrawDepth(job, cloud, images, threads_);
-  return absl::OkStatus();
+                                       void* /*scratch*/,
+                                       absl::FunctionRef<absl::Status()> progress) {
+  return cpu::DrawDepth(job, cloud, images, threads_, progress);
 }
 
 absl::Status CpuStream::ReduceScoresAsync(const ScoreReduction& reduction, const void* scores,

@@ -109,7 +109,8 @@ absl::Status CudaStream::JoinGridsAsync(const JoinJob& job, PoolFlags* flags) {
 }
 
 absl::Status CudaStream::DrawDepthAsync(const DepthImageJob& job, PointCloud cloud, void* images,
-                                        void* scratch) {
+                                        void* scratch,
+                                        absl::FunctionRef<absl::Status()> /*progress*/) {
   return gpu::DrawDepthAsync(job, cloud, images, scratch, get());
 }
 

@@ -66,7 +66,7 @@ class CudaStream final : public Stream {
                          void* scratch, FrameFlags& flags) override;
   absl::Status JoinGridsAsync(const JoinJob& job, PoolFlags* flags) override;
   absl::Status DrawDepthAsync(const DepthImageJob& job, PointCloud cloud, void* images,
-                              void* scratch) override;
+                              void* scratch, absl::FunctionRef<absl::Status()> progress) override;
   absl::Status ReduceScoresAsync(const ScoreReduction& reduction, const void* scores,
                                  uint8_t* result) override;
   absl::Status DecodeBoxesAsync(const BoxDecoding& decoding, const BoxMaps& maps, Box* boxes,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/canary.h"
 #include "server/device/cuda/cuda_stream.h"
 
 namespace bevserve {
@@ -52,6 +53,13 @@ nvjpegImage_t ImageOf(const JpegDecoder::Job& job) {
   return image;
 }
 
+gpu::CanaryImage FirstPlaneOf(const JpegDecoder::Job& job) {
+  const nvjpegImage_t image = ImageOf(job);
+  const ImageSize size = job.layout.size;
+  return {image.channel[0], static_cast<int64_t>(image.pitch[0]),
+          size.width * (job.layout.format == PixelFormat::kRgb ? 3 : 1), size.height};
+}
+
 class HardwareJpegDecoder final : public JpegDecoder {
  public:
   explicit HardwareJpegDecoder(nvjpegHandle_t engine) : engine_(engine) {}
@@ -69,13 +77,16 @@ class HardwareJpegDecoder final : public JpegDecoder {
            unsupported == 0;
   }
 
-  bool TryDecodeAsync(std::span<const Job> jobs, Stream& stream) override {
+  bool TryDecodeAsync(std::span<const Job> jobs, Stream& stream, int32_t* unwritten) override {
     const size_t files = FilesInABatch(jobs);
     if (files == 0) return false;
+    std::vector<gpu::CanaryImage> images(jobs.size());
+    std::ranges::transform(jobs, images.begin(), FirstPlaneOf);
+    if (!gpu::PlantCanariesAsync(images, CudaStream::HandleOf(stream)).ok()) return false;
     for (size_t first = 0; first < jobs.size(); first += files) {
       if (!TryDecodeBatchAsync(jobs.subspan(first, files), stream)) return false;
     }
-    return true;
+    return gpu::FindCanariesAsync(images, unwritten, CudaStream::HandleOf(stream)).ok();
   }
 
  private:
@@ -101,7 +112,7 @@ class HardwareJpegDecoder final : public JpegDecoder {
             nvjpegDecodeBatchedInitialize(engine_, state_.get(), batch.files, 1, batch.format)))
       return false;
     // nvJPEG writes planes from streams of its own, which do not wait for `stream`. All that is on
-    // it is the allocation of those planes, and any earlier batch, which is using the state.
+    // it is those planes' allocation and canaries, and any earlier batch, which is using the state.
     if (!stream.Synchronise().ok()) return false;
     std::vector<const unsigned char*> files;
     std::vector<size_t> sizes;

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
@@ -19,6 +20,12 @@ using Values = google::protobuf::Map<std::string, Value>;
 
 constexpr size_t kLongestSequenceId = 128;
 constexpr size_t kLongestText = 4096;
+
+// With or without its hyphens.
+bool IsUuid(std::string_view text) {
+  const std::string digits = absl::StrReplaceAll(text, {{"-", ""}});
+  return digits.size() == 32 && std::ranges::all_of(digits, absl::ascii_isxdigit);
+}
 
 // Each of these leaves `out` alone if the parameter is absent.
 class Reader {
@@ -39,6 +46,15 @@ class Reader {
     if (value == nullptr) return absl::OkStatus();
     out = value->bool_param();
     return value->has_bool_param() ? absl::OkStatus() : Invalid(name, ": give a bool");
+  }
+
+  absl::Status Take(const char* name, int& out) const {
+    const Value* value = Find(name);
+    if (value == nullptr) return absl::OkStatus();
+    if (!value->has_int64_param() || !std::in_range<int>(value->int64_param()))
+      return Invalid(name, ": give a small integer");
+    out = static_cast<int>(value->int64_param());
+    return absl::OkStatus();
   }
 
   template <typename Choice>
@@ -64,13 +80,14 @@ class Reader {
   }
 
   // As in Triton, 0 and the empty string mean no sequence, and 7 is not "7".
-  absl::Status TakeSequenceId(std::string& out) const {
+  absl::Status TakeSequenceId(std::string& out, bool& is_uuid) const {
     const Value* value = Find("sequence_id");
     if (value == nullptr) return absl::OkStatus();
     if (value->has_bool_param() || value->has_double_param() ||
         value->string_param().size() > kLongestSequenceId)
       return Invalid("sequence_id: give an integer, or a string of up to ", kLongestSequenceId,
                      " bytes");
+    is_uuid = IsUuid(value->string_param());
     if (!value->string_param().empty()) out = '"' + value->string_param() + '"';
     if (value->int64_param() != 0) out = std::to_string(value->int64_param());
     if (value->uint64_param() != 0) out = std::to_string(value->uint64_param());
@@ -121,6 +138,27 @@ absl::StatusOr<std::vector<OutputRequest>> ReadOutputs(
 
 }  // namespace
 
+absl::StatusOr<SequenceParameters> ReadSequenceParameters(
+    const inference::ModelInferRequest& request) {
+  const Reader reader(request.parameters());
+  SequenceParameters out;
+  for (const absl::Status& status : {
+           reader.TakeSequenceId(out.id, out.id_is_uuid),
+           reader.Take("sequence_start", out.starts),
+           reader.Take("sequence_end", out.ends),
+           reader.Take("reset_history", out.resets_history),
+       }) {
+    BEV_RETURN_IF_ERROR(Within("parameters.", status));
+  }
+  return out;
+}
+
+absl::StatusOr<std::string> ReadModelHash(const inference::ModelInferRequest& request) {
+  std::string hash;
+  BEV_RETURN_IF_ERROR(Within("parameters.", Reader(request.parameters()).Take("model_hash", hash)));
+  return hash;
+}
+
 absl::StatusOr<Parameters> ReadParameters(const inference::ModelInferRequest& request) {
   for (const auto& input : request.inputs()) BEV_RETURN_IF_ERROR(RefuseExtensions(input));
   for (const auto& output : request.outputs()) BEV_RETURN_IF_ERROR(RefuseExtensions(output));
@@ -128,10 +166,11 @@ absl::StatusOr<Parameters> ReadParameters(const inference::ModelInferRequest& re
   const Reader reader(request.parameters());
   Parameters out;
   for (const absl::Status& status : {
-           reader.Take("model_hash", out.model_hash),
-           reader.TakeSequenceId(out.sequence_id),
-           reader.Take("sequence_start", out.sequence_start),
-           reader.Take("sequence_end", out.sequence_end),
+           reader.Take("key_frame", out.key_frame),
+           reader.Take("bit_depth", out.file.bit_depth),
+           reader.Take(
+               "exif_orientation", out.file.orientation,
+               {{"apply", OrientationChoice::kApply}, {"ignore", OrientationChoice::kIgnore}}),
            reader.TakeLayout("features_layout", out.features_layout),
            reader.Take("image_encoding", out.image_encoding,
                        {{"jpeg", kJpeg},

@@ -9,12 +9,25 @@
 
 namespace bevserve::oip {
 
-// What a request asks for beside its inputs. docs/triton-clients.md explains each parameter.
+// Where a request belongs. These are read first, since a frame with another mistake still has its
+// place in its sequence.
+struct SequenceParameters {
+  std::string id;  // empty if it has none
+  bool id_is_uuid = false;
+  bool starts = false;
+  bool ends = false;
+  bool resets_history = false;
+};
+
+absl::StatusOr<SequenceParameters> ReadSequenceParameters(
+    const inference::ModelInferRequest& request);
+
+absl::StatusOr<std::string> ReadModelHash(const inference::ModelInferRequest& request);
+
+// What else it asks for beside its inputs. docs/triton-clients.md explains each parameter.
 struct Parameters {
-  std::string model_hash;
-  std::string sequence_id;  // empty if it has none
-  bool sequence_start = false;
-  bool sequence_end = false;
+  bool key_frame = false;
+  FileOptions file;
   Encoding image_encoding = Encoding::kUnspecified;
   RequestedYuvMatrix yuv_matrix = RequestedYuvMatrix::kUnspecified;
   bool full_range = false;

@@ -17,6 +17,8 @@ class Reply final : public Exchange {
  public:
   explicit Reply(bool is_on_stream) : is_on_stream_(is_on_stream) {
     frames.emplace_back(Clock::now());
+    // Triton's clients wait for this on a stream, where its models may answer a request many times.
+    if (is_on_stream) (*head_.mutable_parameters())["triton_final_response"].set_bool_param(true);
   }
 
   void Read(ReceivedRequest request, CallState& call, SequenceTable& sequences) {
@@ -54,21 +56,24 @@ class Reply final : public Exchange {
  private:
   absl::StatusOr<Job> MakeJob(const ReceivedRequest& received, CallState& call,
                               SequenceTable& sequences) {
-    BEV_ASSIGN_OR_RETURN(const Parameters parameters, ReadParameters(received.message));
-    BEV_ASSIGN_OR_RETURN(model_,
-                         call.FindModel(received.message.model_name(), parameters.model_hash));
+    BEV_ASSIGN_OR_RETURN(const SequenceParameters place, ReadSequenceParameters(received.message));
+    BEV_ASSIGN_OR_RETURN(const std::string hash, ReadModelHash(received.message));
+    BEV_ASSIGN_OR_RETURN(model_, call.FindModel(received.message.model_name(), hash));
     head_.set_model_name(frames[0].model = model_->name);
-    BEV_RETURN_IF_ERROR(CheckVersion(received.message.model_version()));
+
     // A frame that fails from here on has had its turn, so the next one warns of the gap.
     std::unique_ptr<Turn> turn;
     if (model_->settings.history) {
-      BEV_ASSIGN_OR_RETURN(turn, sequences.NextTurn(model_, call.sender(), parameters));
+      BEV_ASSIGN_OR_RETURN(turn, sequences.NextTurn(model_, call, place));
       sequence_ = turn->sequence().shared_from_this();
     }
+    BEV_RETURN_IF_ERROR(CheckVersion(received.message.model_version()));
+    BEV_ASSIGN_OR_RETURN(const Parameters parameters, ReadParameters(received.message));
     BEV_ASSIGN_OR_RETURN(const std::vector<OutputChoice> outputs,
                          ReadOutputs(parameters.outputs, *model_));
     if (!KeepsHistory(*model_, outputs)) turn.reset();
-    BEV_ASSIGN_OR_RETURN(const Request request, ReadRequest(received, parameters, model_));
+    BEV_ASSIGN_OR_RETURN(Request request, ReadRequest(received, parameters, model_));
+    request.stands_alone = !is_on_stream_ && place.id.empty() && !place.resets_history;
     return call.MakeJob(request, outputs, std::move(turn), frames[0]);
   }
 

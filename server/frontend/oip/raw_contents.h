@@ -1,5 +1,5 @@
 // Protobuf cannot hold a `repeated bytes` field as Cords, and would copy every tensor. So these
-// take the raw contents out of a request's bytes, and add them to a response's.
+// take the contents out of a request's bytes, and add them to a response's.
 #pragma once
 
 #include <vector>
@@ -15,11 +15,11 @@ class ByteBuffer;
 namespace bevserve::oip {
 
 struct ReceivedRequest {
-  inference::ModelInferRequest message;  // without its raw_input_contents
-  std::vector<absl::Cord> raw_inputs;
+  inference::ModelInferRequest message;  // without its inputs' data
+  std::vector<absl::Cord> contents;      // for each input, in the raw form however it was sent
 };
 
-// Empties `bytes`. The raw inputs keep pointing into its slices.
+// Empties `bytes`. The contents keep pointing into its slices, unless they were sent as varints.
 absl::StatusOr<ReceivedRequest> ParseRequest(grpc::ByteBuffer& bytes);
 
 // Adds a field of bytes, or of a message, to a serialised message.

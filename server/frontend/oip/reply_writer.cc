@@ -34,12 +34,14 @@ absl::Cord WriteResponse(Response response, const Model& model, const FrameResul
                          double server_seconds) {
   auto& parameters = *response.mutable_parameters();
   parameters["model_hash"].set_string_param(model.hash);
-  // An integer, since the protocol's older clients know no double.
+  // The protocol's older clients know no double, so numbers go as integers or as JSON.
   parameters["server_ns"].set_int64_param(static_cast<int64_t>(1e9 * server_seconds));
   if (!result.warnings.empty())
     parameters["warnings"].set_string_param(WarningsText(result.warnings));
-  if (result.history)
+  if (result.history) {
     parameters["earlier_frames"].set_string_param(TimestampsText(*result.history));
+    parameters["velocity_scale"].set_string_param(Json(result.history->velocity_scale).dump());
+  }
   for (const OutputTensor& tensor : result.outputs) {
     const TensorSpec& spec = tensor.output.spec;
     inference::TensorMetadata& output = *response.add_outputs();

@@ -10,6 +10,7 @@
 #include "server/core/frame.h"
 #include "server/frontend/oip/names.h"
 #include "server/steps/staging.h"
+#include "server/validation/extras.h"
 
 namespace bevserve::oip {
 namespace {
@@ -22,29 +23,6 @@ struct Input {
   const inference::InferInputTensor& tensor;
   absl::Cord data;
 };
-
-template <typename Number>
-std::string_view BytesOf(const Number* values, size_t count = 1) {
-  return {reinterpret_cast<const char*>(values), count * sizeof(Number)};
-}
-
-absl::Cord ToRaw(const inference::InferTensorContents& contents) {
-  absl::Cord raw;
-  const auto append = [&](const auto& values) {
-    raw.Append(BytesOf(values.data(), values.size()));
-  };
-  append(contents.int64_contents());
-  append(contents.fp32_contents());
-  append(contents.fp64_contents());
-  // UINT8 is the only unsigned type that an input can have.
-  raw.Append(std::string(contents.uint_contents().begin(), contents.uint_contents().end()));
-  for (const std::string& element : contents.bytes_contents()) {
-    const auto length = static_cast<uint32_t>(element.size());
-    raw.Append(BytesOf(&length));
-    raw.Append(element);
-  }
-  return raw;
-}
 
 absl::Status CheckDatatype(const Input& input, std::string_view wanted) {
   if (input.tensor.datatype() == wanted) return absl::OkStatus();
@@ -103,14 +81,43 @@ absl::StatusOr<std::vector<absl::StatusOr<Affine3>>> ReadPoses(const Input& inpu
   return poses;
 }
 
-absl::StatusOr<std::vector<absl::Cord>> SplitPixels(const Input& input, size_t cameras) {
+// Triton's clients put a batch axis first wherever a model's configuration allows batches.
+absl::StatusOr<std::vector<int64_t>> WithoutBatchAxis(const Input& input, bool has_one) {
   const auto& shape = input.tensor.shape();
-  if (shape.size() < 3 || std::cmp_not_equal(shape[0], cameras) || input.data.size() % cameras != 0)
-    return Invalid("shape: give [", cameras, ",height,width,channels], an image for each camera");
+  if (has_one && shape[0] != 1)
+    return Invalid("shape: it starts with a batch of ", shape[0], ", but a request is one frame");
+  return std::vector<int64_t>(shape.begin() + (has_one ? 1 : 0), shape.end());
+}
+
+// A row of UINT8 for each camera: its pixels, or else its file, with any padding after that.
+struct ImageRows {
+  std::vector<absl::Cord> data;
+  std::vector<int64_t> pixels_shape;  // empty for files
+};
+
+absl::StatusOr<ImageRows> SplitRows(const Input& input, Encoding encoding, size_t cameras) {
+  const auto& sent = input.tensor.shape();
+  const bool are_pixels = encoding == Encoding::kUnspecified
+                              ? sent.size() > 3
+                              : encoding != Encoding::kJpeg && encoding != Encoding::kPng;
+  // Pixels with one channel may have no axis for it.
+  constexpr int64_t kMostChannels = 3;
+  const bool has_batch_axis =
+      are_pixels ? sent.size() == 5 || (sent.size() == 4 && sent[0] == 1 &&
+                                        std::cmp_equal(sent[1], cameras) && sent[3] > kMostChannels)
+                 : sent.size() == 3 && std::cmp_equal(sent[1], cameras);
+  BEV_ASSIGN_OR_RETURN(std::vector<int64_t> shape, WithoutBatchAxis(input, has_batch_axis));
+  if (!are_pixels && shape.size() == 1) shape.insert(shape.begin(), 1);
+  if ((are_pixels ? shape.size() < 3 : shape.size() != 2) ||
+      std::cmp_not_equal(shape[0], cameras) || input.data.size() % cameras != 0) {
+    return Invalid("shape: give [", cameras, ",height,width,channels] for pixels, or [", cameras,
+                   ",bytes] for files: an image for each camera");
+  }
+  ImageRows rows;
   const size_t each = input.data.size() / cameras;
-  std::vector<absl::Cord> images(cameras);
-  for (size_t i = 0; i < cameras; ++i) images[i] = input.data.Subcord(i * each, each);
-  return images;
+  for (size_t i = 0; i < cameras; ++i) rows.data.push_back(input.data.Subcord(i * each, each));
+  if (are_pixels) rows.pixels_shape.assign(shape.begin() + 1, shape.end());
+  return rows;
 }
 
 // A file's own first bytes say what it is. The JPEG decoder explains what is wrong with any other.
@@ -120,37 +127,51 @@ Encoding EncodingOfFile(const absl::Cord& file) {
 
 absl::Status AddImages(const Input& input, const Parameters& parameters, Request& request) {
   const std::vector<Camera>& cameras = request.rig.cameras;
-  const bool are_pixels = input.tensor.datatype() == "UINT8";
-  BEV_ASSIGN_OR_RETURN(
-      const auto images,
-      are_pixels ? SplitPixels(input, cameras.size())
-                 : ReadElements(input, cameras.size(), ", one for each of the rig's cameras"));
-  for (size_t i = 0; i < images.size(); ++i) {
-    if (images[i].empty()) continue;
+  ImageRows rows;
+  if (input.tensor.datatype() == "UINT8") {
+    BEV_ASSIGN_OR_RETURN(rows, SplitRows(input, parameters.image_encoding, cameras.size()));
+  } else {
+    BEV_ASSIGN_OR_RETURN(
+        rows.data, ReadElements(input, cameras.size(), ", one for each of the rig's cameras"));
+  }
+  for (size_t i = 0; i < cameras.size(); ++i) {
+    if (rows.data[i].empty()) continue;
     InputTensor image{.name = std::string(kImageName),
                       .camera = cameras[i].name,
                       .encoding = parameters.image_encoding,
+                      .shape = rows.pixels_shape,
                       .yuv_matrix = parameters.yuv_matrix,
                       .full_range = parameters.full_range,
-                      .data = images[i]};
+                      .file = parameters.file,
+                      .data = rows.data[i]};
     if (image.encoding == Encoding::kUnspecified)
-      image.encoding = are_pixels ? Encoding::kRgb8 : EncodingOfFile(images[i]);
-    if (are_pixels)
-      image.shape.assign(input.tensor.shape().begin() + 1, input.tensor.shape().end());
+      image.encoding = image.shape.empty() ? EncodingOfFile(image.data) : Encoding::kRgb8;
     request.inputs.push_back(std::move(image));
   }
   return absl::OkStatus();
+}
+
+// Depth and features have four.
+int64_t AxesOf(const std::string& name, const Model& model) {
+  for (const std::vector<TensorSpec>& extras : {EncoderExtrasOf(model), HeadExtrasOf(model)}) {
+    const auto found = std::ranges::find(extras, name, &TensorSpec::name);
+    if (found != extras.end()) return std::ssize(found->shape);
+  }
+  return 4;
 }
 
 absl::Status AddTensor(const Input& input, RequestedLayout features_layout, Request& request) {
   const inference::InferInputTensor& tensor = input.tensor;
   if (tensor.datatype() != "FP32" && tensor.datatype() != "FP16")
     return Invalid("datatype: got ", Quote(tensor.datatype()), "; give FP32 or FP16");
+  BEV_ASSIGN_OR_RETURN(
+      std::vector<int64_t> shape,
+      WithoutBatchAxis(input, tensor.shape_size() == AxesOf(tensor.name(), *request.model) + 1));
   request.inputs.push_back(
       {.name = tensor.name(),
        .dtype = tensor.datatype() == "FP16" ? RequestedType::kFloat16 : RequestedType::kFloat32,
        .layout = tensor.name() == kFeaturesName ? features_layout : RequestedLayout::kUnspecified,
-       .shape = {tensor.shape().begin(), tensor.shape().end()},
+       .shape = std::move(shape),
        .data = input.data});
   return absl::OkStatus();
 }
@@ -193,12 +214,12 @@ absl::Status Add(const Input& input, const Parameters& parameters, Request& requ
 
 absl::StatusOr<std::map<std::string_view, Input>> InputsByName(const ReceivedRequest& received) {
   const auto& tensors = received.message.inputs();
-  const std::vector<absl::Cord>& raw = received.raw_inputs;
-  if (!raw.empty() && std::ssize(raw) != tensors.size())
+  const std::vector<absl::Cord>& raw = received.contents;
+  if (std::ssize(raw) != tensors.size())
     return Invalid("raw_input_contents: got ", raw.size(), " for ", tensors.size(), " inputs");
   std::map<std::string_view, Input> inputs;
   for (const inference::InferInputTensor& tensor : tensors) {
-    const Input input{tensor, raw.empty() ? ToRaw(tensor.contents()) : raw[inputs.size()]};
+    const Input input{tensor, raw[inputs.size()]};
     if (!inputs.emplace(tensor.name(), input).second)
       return Invalid("inputs: ", Quote(tensor.name()), " is given twice");
   }
@@ -212,7 +233,7 @@ absl::StatusOr<Request> ReadRequest(const ReceivedRequest& received, const Param
   BEV_ASSIGN_OR_RETURN(auto inputs, InputsByName(received));
   if (!inputs.contains(kRigName))
     return Invalid("inputs: ", kRigName, " is missing; give rig.json's text as one BYTES element");
-  Request request{.model = std::move(model)};
+  Request request{.model = std::move(model), .key_frame = parameters.key_frame};
   const auto add = [&](const Input& input) {
     return Within(Printable(input.tensor.name()) + ": ", Add(input, parameters, request));
   };

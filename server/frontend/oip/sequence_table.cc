@@ -3,24 +3,31 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/quote.h"
 #include "server/core/failure.h"
+#include "server/core/sha256.h"
 
 namespace bevserve::oip {
 
-absl::StatusOr<std::unique_ptr<Turn>> SequenceTable::NextTurn(const ModelHandle& model,
-                                                              const Sender& sender,
-                                                              const Parameters& parameters) {
-  const std::string& id = parameters.sequence_id;
+absl::StatusOr<std::unique_ptr<Turn>> SequenceTable::NextTurn(
+    const ModelHandle& model, const CallState& call, const SequenceParameters& parameters) {
+  const Sender& sender = call.sender();
+  const std::string& id = parameters.id;
   if (id.empty() && !is_of_stream_)
     return std::make_shared<Sequence>(model, sender)->NextTurn(false);
+
   const auto refuse = [&](std::string_view why) {
     return absl::FailedPreconditionError(absl::StrCat("sequence_id: ", Printable(id), why));
   };
-  const std::string key = absl::StrCat(sender.host, " ", model->name, " ", id);
+  const std::string key = absl::StrCat(Sha256(call.credentials()), " ", model->name, " ",
+                                       parameters.id_is_uuid ? "" : sender.connection, " ", id);
   const MutexLock lock(mutex_);
   auto found = entries_.find(key);
-  if (found == entries_.end()) {
-    if (!id.empty() && !parameters.sequence_start)
-      return refuse(" has not begun here, or has ended or expired; begin it with sequence_start");
+  const bool was_open = found != entries_.end();
+  if (!was_open) {
+    if (!id.empty() && !parameters.starts) {
+      return refuse(
+          " has not begun here, or has ended or expired; begin it with sequence_start. "
+          "To go on with a sequence after reconnecting, make its id a UUID");
+    }
     std::optional<Budget::Charge> place = places_.TryCharge(sender, 1);
     if (!place) return Busy("its --max-sequences, or this client's share of them, are open");
     found = entries_.emplace(key, Entry{*std::move(place)}).first;
@@ -33,9 +40,18 @@ absl::StatusOr<std::unique_ptr<Turn>> SequenceTable::NextTurn(const ModelHandle&
   if (!entry.sequence || entry.sequence->model() != model)
     entry.sequence = std::make_shared<Sequence>(model, sender, entry.frames);
   ++entry.frames;
+  // A proxy may carry several callers on one connection, so this could be a second one. In case it
+  // is the first, the refused frame still leaves its gap.
+  if (was_open && parameters.starts && !is_of_stream_ && !parameters.id_is_uuid) {
+    entry.sequence->NextTurn(/*reset=*/false);
+    return refuse(
+        " is open already, perhaps by another caller; make each sequence's id a UUID. To "
+        "begin your own again, send sequence_end first, or the parameter reset_history");
+  }
   entry.last_used = Clock::now();
-  std::unique_ptr<Turn> turn = entry.sequence->NextTurn(parameters.sequence_start);
-  if (parameters.sequence_end) entries_.erase(found);
+  std::unique_ptr<Turn> turn =
+      entry.sequence->NextTurn(parameters.starts || parameters.resets_history);
+  if (parameters.ends) entries_.erase(found);
   return turn;
 }
 

@@ -38,16 +38,17 @@ class Replies final : public Exchange {
   Replies(ModelHandle model, Clock::time_point received)
       : model_(std::move(model)), received_(received) {}
 
-  // `result` is the frame's place in the response.
+  // `result` is the frame's place in the response. A frame `is_alone` in a batch of one.
   void AddFrame(v1::Frame& message, v1::FrameResult& result, const Binding& binding,
-                RequestReader& reader, const CallState& call) {
+                RequestReader& reader, const CallState& call, bool is_alone = false) {
     results_.push_back(&result);
     result.set_id(std::move(*message.mutable_id()));
     result.set_timestamp_ns(message.timestamp_ns());
     IncomingFrame& frame = frames.emplace_back(received_, model_->name, result.id());
     std::unique_ptr<Turn> turn;
     if (binding.sequence) turn = binding.sequence->NextTurn(message.reset_history());
-    const absl::StatusOr<Request> request = reader.Read(message, model_);
+    absl::StatusOr<Request> request = reader.Read(message, model_);
+    if (request.ok()) request->stands_alone = is_alone && !message.reset_history();
     frame.job = request.ok() ? call.MakeJob(*request, binding.outputs, std::move(turn), frame)
                              : request.status();
     if (!frame.job.ok() || !message.has_reply_to()) return;
@@ -86,7 +87,8 @@ class InferProtocol final : public Protocol {
     auto replies = std::make_unique<Replies<v1::InferResponse>>(binding.model, received);
     RequestReader reader(call.parts().regions);
     for (v1::Frame& frame : *request.mutable_frames())
-      replies->AddFrame(frame, *replies->response.add_results(), binding, reader, call);
+      replies->AddFrame(frame, *replies->response.add_results(), binding, reader, call,
+                        /*is_alone=*/request.frames_size() == 1);
     return replies;
   }
 };
@@ -100,6 +102,7 @@ class InferStreamProtocol final : public Protocol {
     ReleaseRetiredModels(call);
     if (!binding_.model) {
       BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call, frames_)));
+      keeps_history_ = binding_.sequence != nullptr;
     }
     if (!request.has_frame()) return nullptr;
     auto reply = std::make_unique<Replies<v1::InferStreamResponse>>(binding_.model, Clock::now());
@@ -110,6 +113,8 @@ class InferStreamProtocol final : public Protocol {
   }
 
   bool is_live() const override { return settings_.mode() == v1::STREAM_MODE_LIVE; }
+
+  bool may_be_moved() const override { return !keeps_history_; }
 
   void ReleaseRetiredModels(const CallState& call) override {
     if (!call.parts().models.Offers(binding_.model)) binding_ = {};
@@ -135,6 +140,7 @@ class InferStreamProtocol final : public Protocol {
   bool opened_ = false;
   v1::StreamSettings settings_;
   Binding binding_;
+  bool keeps_history_ = false;  // under its last binding
   RequestReader reader_;
   int64_t frames_ = 0;
 };

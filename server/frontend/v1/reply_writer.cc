@@ -68,6 +68,7 @@ void WriteHistory(const HistoryReport& report, v1::HistoryReport& out) {
     entry.set_timestamp_ns(place->timestamp_ns);
   }
   out.set_frames_to_rebuild(report.frames_to_rebuild);
+  out.set_velocity_scale(report.velocity_scale);
 }
 
 // Makes `grid` describe its part in `window`.
@@ -153,7 +154,9 @@ void WriteModel(const Model& model, v1::Model& out) {
   WriteTensorsOf(model, out);
   WritePreprocessing(model.settings, *out.mutable_preprocessing());
   out.mutable_cameras()->Add(model.settings.cameras.begin(), model.settings.cameras.end());
-  out.set_strict_cameras(model.settings.strict_cameras);
+  out.set_strict_cameras(!model.settings.cameras.empty() &&
+                         !model.settings.allows_missing_cameras());
+  out.set_code_base(model.settings.code_base);
   out.set_splat(view.grid.splat == Splat::kBilinear ? v1::SPLAT_BILINEAR : v1::SPLAT_NEAREST);
   out.set_depth_along(view.depth_along == DepthAlong::kRay ? v1::DEPTH_ALONG_RAY
                                                            : v1::DEPTH_ALONG_AXIS);
@@ -161,6 +164,7 @@ void WriteModel(const Model& model, v1::Model& out) {
   if (const std::optional<HistorySettings>& history = model.settings.history) {
     out.mutable_history()->set_frames(history->frames);
     out.mutable_history()->set_spacing_seconds(history->spacing_seconds);
+    out.mutable_history()->set_key_frame_step(history->key_frame_step);
   }
 }
 

@@ -9,6 +9,7 @@ namespace {
 
 static_assert(static_cast<int>(Encoding::kUyvy) == v1::ENCODING_UYVY &&
               static_cast<int>(RequestedYuvMatrix::kBt709) == v1::YUV_MATRIX_BT709 &&
+              static_cast<int>(OrientationChoice::kIgnore) == v1::EXIF_ORIENTATION_IGNORE &&
               static_cast<int>(RequestedType::kInt8) == v1::DATA_TYPE_INT8 &&
               static_cast<int>(RequestedLayout::kChannelsLast) == v1::LAYOUT_CHANNELS_LAST);
 
@@ -44,16 +45,18 @@ absl::StatusOr<SharedBytes> RequestReader::Find(const v1::SharedRange& range) co
 }
 
 absl::StatusOr<InputTensor> RequestReader::ReadInput(const v1::Tensor& message) const {
-  InputTensor tensor{.name = message.name(),
-                     .camera = message.camera(),
-                     .encoding = static_cast<Encoding>(message.encoding()),
-                     .dtype = static_cast<RequestedType>(message.dtype()),
-                     .layout = static_cast<RequestedLayout>(message.layout()),
-                     .shape = {message.shape().begin(), message.shape().end()},
-                     .row_stride = message.row_stride(),
-                     .yuv_matrix = static_cast<RequestedYuvMatrix>(message.yuv_matrix()),
-                     .full_range = message.full_range(),
-                     .data = message.data()};
+  InputTensor tensor{
+      .name = message.name(),
+      .camera = message.camera(),
+      .encoding = static_cast<Encoding>(message.encoding()),
+      .dtype = static_cast<RequestedType>(message.dtype()),
+      .layout = static_cast<RequestedLayout>(message.layout()),
+      .shape = {message.shape().begin(), message.shape().end()},
+      .row_stride = message.row_stride(),
+      .yuv_matrix = static_cast<RequestedYuvMatrix>(message.yuv_matrix()),
+      .full_range = message.full_range(),
+      .file = {message.bit_depth(), static_cast<OrientationChoice>(message.exif_orientation())},
+      .data = message.data()};
   if (message.has_shared()) {
     BEV_ASSIGN_OR_RETURN(tensor.shared, Within("shared.", Find(message.shared())));
   }
@@ -73,7 +76,8 @@ absl::StatusOr<Request> RequestReader::Read(const v1::Frame& message, ModelHandl
   Request request{.model = std::move(model),
                   .rig = *rig_,
                   .timestamp_ns = message.timestamp_ns(),
-                  .history_only = message.history_only()};
+                  .history_only = message.history_only(),
+                  .key_frame = message.key_frame()};
   if (message.has_ego_motion()) {
     BEV_ASSIGN_OR_RETURN(request.ego_motion,
                          Within("ego_motion.", ReadEgoMotion(message.ego_motion())));

@@ -4,6 +4,7 @@
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/graph_iterator.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #ifdef BEVSERVE_TORCH_CUDA
@@ -16,9 +17,11 @@
 #include <ATen/ops/from_blob.h>
 
 #include <array>
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "server/network/runtime_adapter.h"
@@ -68,12 +71,29 @@ torch::jit::Module LoadModule(const char* path, at::Device device) try {
       error.what_without_backtrace());
 }
 
+// Tracing records each layer's mode as a constant, which eval() cannot change afterwards.
+void RefuseTrainingMode(const torch::jit::Module& module) {
+  std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph();
+  torch::jit::DepthFirstGraphNodeIterator nodes(graph);
+  while (const torch::jit::Node* node = nodes.next()) {
+    // Without running statistics, a layer uses the batch's in either mode.
+    if (node->kind() == c10::aten::batch_norm &&
+        node->get<bool>(c10::attr::training).value_or(false) &&
+        !node->namedInput("running_mean")->mustBeNone()) {
+      throw std::runtime_error(
+          "its batch normalisation is in training mode; call eval() on the "
+          "model, and export it again");
+    }
+  }
+}
+
 Forward LoadTorchScript(const char* path, at::Device device) {
   torch::jit::Module module = LoadModule(path, device);
   if (module.hasattr("training")) {  // or else it is frozen already
     module.eval();
     module = torch::jit::freeze(module);
   }
+  RefuseTrainingMode(module);
   return [module](const std::vector<at::Tensor>& inputs) mutable {
     // The optimiser recompiles after a few runs, which would stall a request and change its bytes.
     const torch::jit::GraphOptimizerEnabledGuard as_saved(false);
@@ -83,21 +103,87 @@ Forward LoadTorchScript(const char* path, at::Device device) {
   };
 }
 
-Forward LoadPackage(const char* path, at::Device device, void* stream) {
-  // Run on one thread, it records no events of its own, and so can be captured in a graph.
-  const auto package = std::make_shared<torch::inductor::AOTIModelPackageLoader>(
-      path, "model", /*run_single_threaded=*/true, /*num_runners=*/1, device.index());
-  const std::string built_for = package->get_metadata()["AOTI_DEVICE_KEY"];
-  if (at::Device(built_for).type() != device.type()) {
-    throw std::runtime_error("it was compiled for " + built_for + ", not for " + device.str());
+// An AOTInductor package reads each input with the strides that it was exported with, whatever it
+// is given. It does not say what they are, and checks them only if a variable is set at its first
+// run.
+class Package {
+ public:
+  Package(const char* path, at::Device device, void* stream)
+      : path_(path), device_(device), stream_(stream), loader_(Load()) {
+    const std::string built_for = loader_->get_metadata()["AOTI_DEVICE_KEY"];
+    if (at::Device(built_for).type() != device.type())
+      throw std::runtime_error("it was compiled for " + built_for + ", not for " + device.str());
   }
-  return [package, stream](const std::vector<at::Tensor>& inputs) {
+
+  NamedTensors operator()(const std::vector<at::Tensor>& inputs) {
+    if (!channels_last_) channels_last_ = FindLayouts(inputs);
     NamedTensors outputs;
-    for (at::Tensor& output : package->run(inputs, stream))
+    for (at::Tensor& output : loader_->run(InLayouts(inputs, *channels_last_), stream_))
       outputs.emplace_back("", std::move(output));
     return outputs;
-  };
-}
+  }
+
+ private:
+  using Loader = torch::inductor::AOTIModelPackageLoader;
+  using Layouts = unsigned;  // a bit for each input with four or five axes: channels last
+
+  static bool HasChannels(const at::Tensor& input) { return input.dim() == 4 || input.dim() == 5; }
+
+  static std::vector<at::Tensor> InLayouts(std::vector<at::Tensor> inputs, Layouts layouts) {
+    for (at::Tensor& input : inputs) {
+      if (!HasChannels(input)) continue;
+      if ((layouts & 1) != 0)
+        input = input.to(
+            input.options(), false, /*copy=*/true,
+            input.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d);
+      layouts >>= 1;
+    }
+    return inputs;
+  }
+
+  // Run on one thread, it records no events of its own, and so can be captured in a graph.
+  std::shared_ptr<Loader> Load() const {
+    return std::make_shared<Loader>(path_, "model", /*run_single_threaded=*/true, /*num_runners=*/1,
+                                    device_.index());
+  }
+
+  // Tries each on a copy that checks. The one that serves must not, since the checks also refuse a
+  // batch of 1 wherever the batch axis is dynamic.
+  Layouts FindLayouts(const std::vector<at::Tensor>& inputs) const {
+    struct Checks {
+      Checks() { setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/1); }
+      ~Checks() { setenv("AOTI_RUNTIME_CHECK_INPUTS", "0", /*overwrite=*/1); }
+    };
+    const Checks on;
+    const std::shared_ptr<Loader> checking = Load();
+    std::vector<std::vector<at::Tensor>> batches{inputs};
+    if (inputs[0].size(0) == 1) {
+      batches.emplace_back();
+      for (const at::Tensor& input : inputs)
+        batches.back().push_back(input.repeat_interleave(2, 0));
+    }
+    for (Layouts layouts = 0; layouts >> std::ranges::count_if(inputs, HasChannels) == 0;
+         ++layouts) {
+      for (const std::vector<at::Tensor>& batch : batches) {
+        try {
+          for (const at::Tensor& output : checking->run(InLayouts(batch, layouts), stream_))
+            static_cast<void>(output.cpu());  // its kernels must end before it is unloaded
+          return layouts;
+        } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it has printed why
+        }
+      }
+    }
+    throw std::runtime_error(
+        "it was exported for inputs of another shape or dtype, or with strides "
+        "that are neither contiguous nor channels last");
+  }
+
+  std::string path_;
+  at::Device device_;
+  void* stream_;
+  std::shared_ptr<Loader> loader_;
+  std::optional<Layouts> channels_last_;
+};
 
 // Where a network's work goes.
 class Executor {
@@ -221,7 +307,7 @@ class TorchNetwork {
     const at::Device device = executor_->device();
     executor_->Once([&] {
       forward_ = std::string_view(options.path).ends_with(".pt2")
-                     ? LoadPackage(options.path, device, executor_->stream())
+                     ? Package(options.path, device, executor_->stream())
                      : LoadTorchScript(options.path, device);
     });
   }

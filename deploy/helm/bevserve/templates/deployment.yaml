@@ -60,6 +60,8 @@ spec:
             {{- end }}
             {{- with $v.tracing.endpoint }}
             - {{ printf "--otlp-endpoint=%s" . | quote }}
+            {{- end }}
+            {{- if ne (float64 $v.tracing.ratio) 1.0 }}
             - --trace-ratio={{ $v.tracing.ratio }}
             {{- end }}
             {{- if $v.tls.secretName }}
