@@ -150,7 +150,7 @@ def reload_under_load(folder: Path, rig: Rig) -> None:
 
     def frames() -> Iterator[Frame]:
         for n in itertools.takewhile(lambda _: not done.is_set(), itertools.count(1)):
-            yield Frame(rig, **tensors, ego_motion=_moving(rig, n), timestamp_ns=n)
+            yield Frame(rig, **tensors, ego_motion=_moving(rig, n), timestamp_ns=n * 10**8)
 
     def stream(target: str) -> list[bool]:
         with Client(target, retries=0) as client:

@@ -63,6 +63,7 @@ def _models(example: Path, detections: Path) -> dict[str, Any]:
     head = _write_head(example / "temporal.pt", Head(_CHANNELS, grids), grids, _CENTER_MAPS)
     boxes = {
         "tasks": [[name for task in settings["tasks"] for name in task]],
+        "heatmap": "logits",
         "coder": settings["coder"] | {"max_num": pytorch_temporal.MAX_NUM},
         "test_cfg": {
             "nms_type": "circle",
@@ -72,7 +73,7 @@ def _models(example: Path, detections: Path) -> dict[str, Any]:
         },
     }
     for align in _ALIGNMENTS:
-        history = {"frames": _FRAMES, "align": align}
+        history = {"frames": _FRAMES, "align": align, "spacing_seconds": None}
         models[align] = {"head": fixed, "history": history}
         models[f"detector-{align}"] = {"head": head, "history": history, "boxes": boxes}
     return models

@@ -38,7 +38,7 @@ add_library(bevserve_pipeline
     device/cuda/cuda_backend.cc device/cuda/cuda_stream.cc device/cuda/cuda_workspace.cc
     device/cuda/exported_memory.cc device/cuda/hardware_jpeg.cc
     runtime/batch_check.cc runtime/batch_runner.cc runtime/batcher.cc runtime/network.cc
-    runtime/operator_library.cc runtime/session.cc runtime/synthetic_input.cc
+    runtime/mapped_files.cc runtime/session.cc runtime/synthetic_input.cc
     steps/boxes.cc steps/class_map.cc steps/colour_encoder.cc steps/dense_inputs.cc
     steps/depth_image.cc steps/encoder.cc steps/finite_check.cc steps/grid_network.cc steps/head.cc
     steps/join.cc steps/load_extras.cc steps/load_images.cc steps/load_tensors.cc steps/pool.cc

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from bevserve import Boxes, Client, EgoMotion, Frame
+from bevserve import Boxes, Client, Frame
 from scripts.detector import trained
 from scripts.detector.drive import Drive
-from scripts.detector.frames import Recording, Split, record
+from scripts.detector.frames import Recording, Split, record, request_for
 from scripts.detector.picture import draw_frame
-from scripts.detector.rig import RIG
 from scripts.detector.shapes import CLASSES
 from scripts.lib.server import Server
 
@@ -22,16 +21,6 @@ _DRIVE = Split.DEMO, 147  # a sunny one, with a long bend
 # The road's length shapes the whole drive, so a short demo is the start of one this long.
 _LEAST_DRIVE_SECONDS = 10
 _LEAST_SCORE = 0.4  # of a box that is drawn
-
-
-def _request(frame: Recording) -> Frame:
-    exposures = dict(zip(RIG.names, frame.exposures_to_world, strict=True))
-    return Frame(
-        RIG,
-        frame.jpegs,
-        ego_motion=EgoMotion(frame.ego_to_world, exposures),
-        timestamp_ns=round(frame.seconds * 1e9),
-    )
 
 
 def _nearby_labels_found(frame: Recording, boxes: Boxes) -> list[bool]:
@@ -49,7 +38,7 @@ def animate_drive(path: Path, count: int, backend: str) -> float:
     def requests() -> Iterator[Frame]:
         for index in range(count):
             frames.append(record(drive, index / FRAME_RATE)[0])
-            yield _request(frames[index])
+            yield request_for(frames[index])
 
     pictures, found = [], []
     with (

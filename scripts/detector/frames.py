@@ -6,9 +6,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from bevserve import EgoMotion, Frame
 from scripts.detector.drive import Drive
 from scripts.detector.render import NOTHING, photograph
-from scripts.detector.rig import CAMERA_TO_EGO, EXPOSURE_DELAYS
+from scripts.detector.rig import CAMERA_TO_EGO, EXPOSURE_DELAYS, RIG
 from scripts.lib.street import Floats
 
 KEY_FRAME_SECONDS = 0.5  # as in nuScenes
@@ -38,6 +39,16 @@ class Recording:
     def cameras_in(self, frame: "Recording") -> Floats:
         """Where this frame's cameras were, in the ego frame of `frame`: [N,4,4]."""
         return np.linalg.inv(frame.ego_to_world) @ self.exposures_to_world @ CAMERA_TO_EGO
+
+
+def request_for(frame: Recording) -> Frame:
+    exposures = dict(zip(RIG.names, frame.exposures_to_world, strict=True))
+    return Frame(
+        RIG,
+        frame.jpegs,
+        ego_motion=EgoMotion(frame.ego_to_world, exposures),
+        timestamp_ns=round(frame.seconds * 1e9),
+    )
 
 
 def _labels(drive: Drive, seconds: float) -> Floats:

@@ -37,24 +37,23 @@ absl::StatusOr<std::string> Sha256OfFile(const std::filesystem::path& path) {
   return absl::BytesToHexString(digest);
 }
 
-}  // namespace
-
 // TorchScript files and AOTInductor packages are archives, with their weights inside.
-std::set<std::string> ExternalWeightFiles(const std::filesystem::path& path) {
+std::set<std::string> ExternalFiles(const std::filesystem::path& path) {
   if (!absl::EqualsIgnoreCase(path.extension().string(), ".onnx")) return {};
   return OnnxExternalFiles(path);
 }
 
+}  // namespace
+
 std::vector<std::filesystem::path> FilesOfNetwork(const std::filesystem::path& path) {
   std::vector<std::filesystem::path> files{path};
-  for (const std::string& name : ExternalWeightFiles(path))
-    files.push_back(path.parent_path() / name);
+  for (const std::string& name : ExternalFiles(path)) files.push_back(path.parent_path() / name);
   return files;
 }
 
 absl::StatusOr<std::string> HashNetwork(const std::filesystem::path& path) {
   BEV_ASSIGN_OR_RETURN(std::string hashes, Sha256OfFile(path));
-  const std::set<std::string> external = ExternalWeightFiles(path);
+  const std::set<std::string> external = ExternalFiles(path);
   if (external.empty()) return hashes;
   for (const std::string& name : external) {
     const absl::StatusOr<std::string> hash = Sha256OfFile(path.parent_path() / name);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -12,9 +11,6 @@ namespace bevserve {
 // A hash of a network's file and, for ONNX, of the files that hold its external data. With none of
 // those, it is the file's SHA-256. It reads a block at a time. An error names the file.
 absl::StatusOr<std::string> HashNetwork(const std::filesystem::path& path);
-
-// The files that it keeps its weights in, as it names them: relative to its own folder.
-std::set<std::string> ExternalWeightFiles(const std::filesystem::path& path);
 
 // The file, and any that it keeps its weights in.
 std::vector<std::filesystem::path> FilesOfNetwork(const std::filesystem::path& path);

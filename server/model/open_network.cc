@@ -6,6 +6,7 @@
 #include "kernels/quote.h"
 #include "server/model/network_hash.h"
 #include "server/runtime/batch_check.h"
+#include "server/runtime/mapped_files.h"
 #include "spdlog/spdlog.h"
 
 namespace bevserve {
@@ -88,15 +89,12 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
                                               backend.CreateWorkspace(on_host, priority)));
   std::vector<const char*> libraries(settings.libraries.size() + 1);
   std::ranges::transform(settings.libraries, libraries.begin(), &std::filesystem::path::c_str);
-  const std::set<std::string> weight_files = ExternalWeightFiles(settings.path);
-  std::vector<const char*> weights(weight_files.size() + 1);
-  std::ranges::transform(weight_files, weights.begin(), &std::string::c_str);
   BEV_ASSIGN_OR_RETURN(
       auto session,
       OpenSession(context.plugin_folder,
                   {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
                    workspace->runtime_stream(), workspace->runtime_device(),
-                   settings.cuda_graphs ? 1 : 0, libraries.data(), weights.data()}));
+                   settings.cuda_graphs ? 1 : 0, libraries.data()}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);
@@ -147,6 +145,8 @@ absl::StatusOr<OpenedNetwork> OpenNetwork(const NetworkSettings& settings,
                          OpenOn(*backend, settings, wanted, batch_sizes, context, opened.sample));
     batch_sizes = opened.copies.front()->batch_sizes();
   }
+  for (const std::filesystem::path& file : FilesOfNetwork(settings.path))
+    BEV_RETURN_IF_ERROR(DetachFromFile(file));
   BEV_RETURN_IF_ERROR(CheckFilesUnchanged(settings));
   return opened;
 }

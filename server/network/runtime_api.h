@@ -44,9 +44,6 @@ struct BevOpenOptions {
   int32_t cuda_graphs;       // whether runs may be recorded and replayed
   // Paths of custom operators' libraries, ending with null. They are in the process already.
   const char* const* libraries;
-  // The files that the network keeps its weights in, as it names them, ending with null. No file
-  // may stay mapped once it is loaded, since its owner can overwrite it.
-  const char* const* weight_files;
 };
 
 // A function returns null, or a message that lasts until the thread's next call. One network is

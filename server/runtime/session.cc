@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
-#include "server/runtime/operator_library.h"
+#include "server/runtime/mapped_files.h"
 
 namespace bevserve {
 namespace {
@@ -98,6 +98,16 @@ absl::StatusOr<const BevRuntime*> LoadPlugin(const std::filesystem::path& folder
   const BevRuntime* runtime = reinterpret_cast<decltype(&BevGetRuntime)>(entry)();
   if (runtime->version == kBevRuntimeVersion) return runtime;
   return absl::FailedPreconditionError(absl::StrCat("its plug-in is from another release; ", mend));
+}
+
+// For good, since its operators cannot be unregistered.
+absl::Status LoadOperatorLibrary(const char* path) {
+  // Other threads may be running one that is loaded already, so its pages are left alone.
+  if (dlopen(path, RTLD_NOW | RTLD_NOLOAD) != nullptr) return absl::OkStatus();
+  if (dlopen(path, RTLD_NOW | RTLD_LOCAL) != nullptr) return DetachFromFile(path);
+  return absl::FailedPreconditionError(
+      absl::StrCat(Printable(path), " does not load (", Printable(dlerror()),
+                   "); was it built for this version of the runtime?"));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <array>
 #include <thread>
 
+#include "absl/strings/str_replace.h"
 #include "client/cpp/shared_memory.h"
 #include "client/cpp/tensor.h"
 #include "server/frontend/rpc_server.h"
@@ -370,6 +371,21 @@ TEST_P(ClientHistoryTest, FramesInSharedMemoryAreRebuiltFromCopies) {
     }
     Replace(options);
   }
+}
+
+TEST_P(ClientHistoryTest, AHistoryThatTheNewServerRefusesEndsTheStream) {
+  Serve();
+  const auto stream = OpenJoined("consecutive");
+  const std::vector<v1::Frame> frames = Drive();
+  for (int i = 0; i < 4; ++i) Must(client::Exchange(*stream, frames[i]));
+  const Address address = server_->address();
+  server_->Stop(/*grace_seconds=*/0);
+  server_.reset();
+  const ModelRegistry deeper(
+      Must(ParseModels(absl::StrReplaceAll(kModels, {{"[10, 11, 1]", "[10, 12, 1]"}}))));
+  const auto other = Must(RpcServer::Start(address, {}, deeper, *pipeline_, *metrics_));
+  EXPECT_THAT(client::Exchange(*stream, frames[4]),
+              IsRefused("the history could not be rebuilt from frame 1"));
 }
 
 TEST_P(ClientHistoryTest, ALiveStreamStartsAgainAndSaysSo) {

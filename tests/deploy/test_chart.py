@@ -33,8 +33,8 @@ COMBINATIONS = {
     "gpu nodes": {"gpus": 4, "runtimeClassName": "nvidia", "nodeSelector": {"pool": "h100"}},
     "models": MODELS,
     "environment": ENVIRONMENT,
-    "secure": SECURE | {"networkPolicy": {"enabled": True}},
-    "closed": {"networkPolicy": {"enabled": True, "clients": [], "scrapers": []}},
+    "secure": SECURE | {"tracing": {"endpoint": "https://collector"}},
+    "closed": {"networkPolicy": {"clients": [], "scrapers": []}},
     "monitored": {"monitoring": MONITORED | {"labels": {"release": "prometheus"}}},
     "autoscaled": {"autoscaling": {"enabled": True}},
     "by queue wait": {"autoscaling": {"enabled": True, "laneUse": None}},
@@ -214,6 +214,24 @@ def test_tracing_is_off_until_it_has_an_endpoint():
 
     added = flags({"tracing": {"endpoint": "http://127.0.0.1:4318", "ratio": 0.25}}) - flags({})
     assert added == {"--otlp-endpoint=http://127.0.0.1:4318", "--trace-ratio=0.25"}
+
+
+def test_by_default_only_the_namespace_may_call_and_only_traces_leave():
+    policy = first("NetworkPolicy", {})["spec"]
+    assert policy["ingress"][0] == {"from": [{"podSelector": {}}], "ports": [{"port": "grpc"}]}
+    assert (policy["policyTypes"], policy["egress"]) == (["Ingress", "Egress"], None)
+    for values in (
+        {"tracing": {"endpoint": "http://collector:9999/"}},
+        {"env": [{"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://collector:9999"}]},
+    ):
+        (rule,) = first("NetworkPolicy", values)["spec"]["egress"]
+        assert {port["port"] for port in rule["ports"]} == {53, 4318, 9999}
+
+
+def test_the_kserve_example_has_no_public_route():
+    _, service = yaml.safe_load_all((ROOT / "deploy/kserve.yaml").read_text())
+    for domain in ("knative.dev", "kserve.io"):
+        assert service["metadata"]["labels"][f"networking.{domain}/visibility"] == "cluster-local"
 
 
 def test_the_server_takes_the_kserve_runtimes_flags():

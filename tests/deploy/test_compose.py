@@ -22,6 +22,10 @@ def test_compose_takes_the_files_and_the_server_its_command(gpu):
         )
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
 
+    assert (
+        services["grafana"]["environment"]["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
+    )
+
     bevserve = services["bevserve"]
     assert ("--backend=cuda" in bevserve["command"]) == ("video" in json.dumps(bevserve)) == gpu
     models = bevserve["volumes"][0]["source"]

@@ -47,6 +47,11 @@ def with_extras(conv, x, lidar, calibration):
     return depth, torch.cat([numbers, nn.functional.avg_pool2d(lidar, STRIDE)], 1)
 
 
+def numbered(conv, x, lidar):
+    rows = torch.ones_like(lidar).cumsum(0) - 1
+    return split(conv, x)[0], nn.functional.avg_pool2d(torch.cat([rows, lidar], 1), STRIDE)
+
+
 def head(_, grid):
     return grid[:, :2] * 2, grid.flatten(2).argmax(2), grid.sum(1) > 0
 
@@ -94,6 +99,12 @@ def models(folder, runtime):
     ]
     network = write(folder, "extras", runtime, with_extras, IMAGES | EXTRAS)
     entries["extras"] = {"encoder": network | {"inputs": extras}}
+    three = {"images": IMAGES["images"][:3], "lidar": EXTRAS["lidar"][:3]}
+    network = write(folder, "numbered", runtime, numbered, three, batched=False)
+    entries["numbered"] = {
+        "encoder": network | {"inputs": extras[:1], "batch": 3},
+        "cameras": ["camera 2", "camera 0", "camera 1"],
+    }
     network = write(folder, "head", runtime, head, {"grid": torch.zeros(GRID)}, batched=False)
     entries["head"] = joined | {"head": network | {"outputs": ["twice", "peaks", "positive"]}}
     return [{"name": name, **VIEW, **entry} for name, entry in entries.items()]

@@ -9,7 +9,8 @@ import grpc
 import pytest
 from grpc import StatusCode
 
-from scripts.lib.server import Server
+import bevserve
+from scripts.lib.server import BIN, Server
 from tests.e2e.stage import Stream, Unary, code_of, frame, until, value_in
 from tests.e2e.wire import Client, pb
 
@@ -135,6 +136,23 @@ def test_tokens_are_demanded_reloaded_and_never_logged(start, tmp_path):
     until(lambda: code_with("Bearer secret-three") == StatusCode.OK)
     assert code_with("Bearer secret-one") == StatusCode.UNAUTHENTICATED
     assert "secret" not in "".join(stage.log) + stage.get("/metrics")
+
+
+def test_a_token_leaves_the_host_in_the_clear_only_if_that_is_allowed(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_grpc_proxy", "::ffff:127.0.0.1")
+    tokens = tmp_path / "tokens"
+    tokens.write_text("secret")
+    with Server("--backend", "cpu", "--token-file", tokens) as server:
+        # This is loopback, but in a form that the clients do not take for it.
+        target = f"ipv6:[::ffff:127.0.0.1]:{server.target.split(':')[1]}"
+        with pytest.raises(bevserve.InputError, match="cleartext_token"):
+            bevserve.Client(target, token="secret")
+        with bevserve.Client(target, token="secret", cleartext_token=True) as client:
+            assert client.models()
+        command = [BIN / "bevctl", "models", "--target", target, "--token-file", tokens]
+        refused = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert (refused.returncode, "--cleartext-token" in refused.stderr) == (1, True)
+        subprocess.run([*command, "--cleartext-token"], capture_output=True, check=True)
 
 
 @pytest.mark.parametrize("remove", [lambda path: path.write_text("# none left\n"), Path.unlink])

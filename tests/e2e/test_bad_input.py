@@ -127,7 +127,7 @@ BAD_IMAGES = {
     ),
     "cut and closed": (image("rear", "JPEG", JPEG[:2000] + JPEG[-2:]), "premature end of data"),
     "last bytes lost": (image("rear", "JPEG", JPEG[:-20] + JPEG[-2:]), "premature end of data"),
-    "png as jpeg": (image("rear", "JPEG", PNG), DECODING + "JPEG cannot be decoded"),
+    "png as jpeg": (image("rear", "JPEG", PNG), "it is not a JPEG file"),
     "huge jpeg": (image("rear", "JPEG", declaring(60_000, 60_000)), "image is 60000x60000"),
     "huge png": (image("rear", "PNG", png_declaring(60_000, 60_000)), "image is 60000x60000"),
     "cmyk": (image("rear", "JPEG", encode(Image.new("CMYK", (128, 80)), "JPEG")), "CMYK"),

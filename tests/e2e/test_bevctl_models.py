@@ -50,10 +50,10 @@ def test_models_shows_history(temporal):
     assert "history: 1 earlier frame, consecutive" in table
 
 
-def test_infer_gives_a_lone_frame_a_pose_and_says_what_was_missing(temporal, sample):
+def test_infer_gives_a_lone_frame_a_pose_and_says_that_it_has_no_history(temporal, sample):
     done = temporal.bevctl("infer", sample, "--model", "spaced", *JOINED, "--out-dir", sample)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "history   0 of 3 earlier frames\n          1  missing\n" in done.stdout
+    assert "0 of 3 earlier frames: a lone frame is sent as the start of a scene" in done.stdout
     assert np.load(sample / "joined_grid.npy").sum(axis=(1, 2)).tolist() == [5] * 4
 
 

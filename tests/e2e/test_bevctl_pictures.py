@@ -50,6 +50,7 @@ def models(folder):
         "boxes": {
             "tasks": [["car", "bus"]],
             "coder": coder,
+            "heatmap": "logits",
             "test_cfg": {"nms_type": "circle", "min_radius": 1, "post_max_size": 10},
         },
     }
@@ -58,7 +59,7 @@ def models(folder):
         "head": head_of(folder, "map", echo, (3, CELLS, CELLS), ["logits"]),
         "maps": [
             flat | {"name": "labels", "reduce": "argmax"},
-            flat | {"name": "masks", "reduce": "threshold"},
+            flat | {"name": "masks", "reduce": "threshold", "threshold": 0},
             {"name": "logits", "axes": "cyx"},
         ],
     }

@@ -23,6 +23,7 @@ GRID = torch.zeros(1, 1, 3, 4)
 PLANES = {"heatmap": 2, "reg": 2, "height": 1, "dim": 3, "rot": 2}
 BOXES = {
     "tasks": [["car", "bus"]],
+    "heatmap": "logits",
     "coder": {"pc_range": [0, -3], "voxel_size": [1, 2], "out_size_factor": 1},
     "test_cfg": {"nms_type": "circle", "min_radius": 1, "score_threshold": 0.1},
 }
@@ -80,6 +81,7 @@ def test_a_trained_heads_maps_give_bevdets_own_boxes(backend, samples, tmp_path)
     maps = dict(np.load(samples / "bevdet-detections/maps.npz"))
     head = echoing_head(tmp_path, {name: len(m) for name, m in maps.items()}, (128, 128))
     shared = {key: expected[key] for key in ("tasks", "coder")}
+    shared |= {"heatmap": "logits", "grid": dict.fromkeys(["x_range", "y_range"], (-51.2, 51.2))}
     models = {
         name: {"head": head, "boxes": shared | {"test_cfg": case["test_cfg"]}}
         for name, case in expected["cases"].items()
@@ -106,10 +108,9 @@ def test_a_reply_has_only_the_boxes_that_were_found(client, model):
     result = client.infer_frame(model, frame(maps=maps), outputs=["boxes"])
     np.testing.assert_allclose(result.array, [[1.5, 1.5, -1, 1, 1, 1, np.pi / 2, 0, 0, 0.5, 1]])
     assert result.boxes.names == ["bus"]
-    assert "non_finite" not in [warning.code for warning in result.warnings]
-    maps[0, 5, 2, 1] = 1000
-    result = client.infer_frame(model, frame(maps=maps), outputs=["boxes"])
-    assert (len(result.boxes), "non_finite" in [w.code for w in result.warnings]) == (0, True)
+    maps[0, 5, 2, 1] = 1000  # the logarithm of a size
+    with pytest.raises(ServerError, match="the head returned NaN or infinity"):
+        client.infer_frame(model, frame(maps=maps), outputs=["boxes"])
 
 
 @pytest.mark.parametrize("model", ["fp32", "fp16"])

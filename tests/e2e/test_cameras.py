@@ -21,9 +21,9 @@ from tests.e2e.wire import (
 MODELS = """
 models:
   - {name: any, preset: bevdet-r50, encoder: colour}
-  - {name: warns, preset: bevdet-r50, encoder: colour, cameras: [camera 0, camera 1, camera 2]}
-  - {name: strict, preset: bevdet-r50, encoder: colour, cameras: [camera 0, camera 1, camera 2],
-     strict_cameras: true}
+  - {name: warns, preset: bevdet-r50, encoder: colour, cameras: [camera 0, camera 1, camera 2],
+     strict_cameras: false}
+  - {name: strict, preset: bevdet-r50, encoder: colour, cameras: [camera 0, camera 1, camera 2]}
 """
 RIG = ring_rig(3)
 WITHOUT_1 = {"cameras": RIG["cameras"][::2]}
@@ -80,7 +80,7 @@ def test_tensors_are_checked_by_their_rig(client):
     assert warnings_in(more) == [(pb.WARNING_CODE_UNEXPECTED_CAMERA, "camera 3")]
 
 
-def test_a_strict_model_refuses_the_frame(client):
+def test_by_default_a_frame_that_lacks_a_camera_fails(client):
     lacking, whole = client.stream("strict", [frame(RIG, WITHOUT_1), frame(None, RIG)])
     assert lacking.status.code == INVALID_ARGUMENT
     assert 'expects the camera "camera 1"' in lacking.status.message

@@ -8,11 +8,10 @@ import pytest
 from PIL import Image
 
 from tests.e2e.scenes import pixel_frame
-from tests.e2e.wire import INVALID_ARGUMENT, encode, grid_of, image, pb, warnings_in
+from tests.e2e.wire import INVALID_ARGUMENT, encode, grid_of, image, warnings_in
 
 SIZE = 640, 400
 END = b"\xff\xd9"
-LEFTOVER = [(pb.WARNING_CODE_LEFTOVER_JPEG_DATA, "c")]
 
 
 def photo(seed, **options):
@@ -25,21 +24,17 @@ def infer(client, file, encoding="JPEG", size=SIZE):
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}], ids=["baseline", "progressive"])
-def test_a_repeated_packet_or_a_splice_never_passes_quietly(client, options):
+def test_a_repeated_packet_or_a_splice_fails_the_frame(client, options):
     first, second = photo(1, **options), photo(2, **options)
     assert warnings_in(infer(client, first)) == []
-    warned = 0
     for at in range(len(first) // 4, len(first) - 4000, 1999):
         for file in (first[:at] + first[at - 1400 :], first[:at] + second[at - 3000 :]):
-            result = infer(client, file)
-            assert result.status.code == INVALID_ARGUMENT or warnings_in(result) == LEFTOVER, at
-            warned += len(result.warnings)
-    assert warned > 0
+            assert infer(client, file).status.code == INVALID_ARGUMENT, at
 
 
 @pytest.mark.parametrize("padding", [bytes(300), b"\xff" * 300, b"\x12\x34"])
 @pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"progressive": True}])
-def test_padding_gets_no_warning(client, options, padding):
+def test_padding_is_no_damage(client, options, padding):
     file = photo(1, **options)
     padded = file[:-2] + padding + END
     if "restart_marker_rows" in options:

@@ -14,6 +14,7 @@ from tests.e2e.vehicle import RIG, VIEW, ego_pose, picture
 
 IMAGES = torch.zeros(3, 3, 24, 32)
 BINS = 16
+ANY_OF_THREE = {"cameras": list(RIG.names), "strict_cameras": False}
 
 
 def with_depths(features):
@@ -49,6 +50,7 @@ def server(backend, tmp_path_factory):
     models = {
         "lidar": {"encoder": lidar | {"batch": 3}},
         "stereo": {"encoder": stereo | {"batch": [3, 6]}, "history": {"frames": 0}},
+        "listed": {"encoder": stereo | {"batch": 3}, "history": {"frames": 0}} | ANY_OF_THREE,
         "temporal": {"encoder": "colour", "history": {"frames": 2}},
     }
     entries = [{"name": name, **VIEW, **entry} for name, entry in models.items()]
@@ -107,6 +109,18 @@ def test_stereo_gets_the_earlier_output_and_each_cameras_motion(client):
             np.testing.assert_allclose(numbers, [*(np.linalg.inv(then) @ now).flat, 1], atol=1e-5)
 
 
+def test_a_camera_that_misses_a_frame_costs_the_others_no_stereo(client):
+    frames = [frame(n) for n in range(4)]
+    del frames[1].images["CAM_BACK"]
+    results = list(client.stream("listed", frames, outputs=["features"]))
+    assert not [w for result in results for w in result.warnings if "history" in w.code]
+    whole, lacking, back, later = (result.array for result in results)
+    np.testing.assert_array_equal(lacking[..., 3:6], whole[1:, ..., :3])
+    np.testing.assert_array_equal(back[1:, ..., 3:6], lacking[..., :3])
+    assert (back[:, 0, 0, -1].tolist(), back[0, ..., 3:6].any()) == ([0, 1, 1], False)
+    np.testing.assert_array_equal(later[..., 3:6], back[..., :3])
+
+
 @pytest.mark.parametrize(("model", "output"), [("stereo", "features"), ("temporal", "joined_grid")])
 def test_a_damaged_jpeg_never_enters_the_history(client, model, output):
     """A GPU decodes the files before they are checked, and then runs such a frame again."""
@@ -114,10 +128,9 @@ def test_a_damaged_jpeg_never_enters_the_history(client, model, output):
     file = frames[2].images["CAM_FRONT"]
     frames[2].images["CAM_FRONT"] = file[: len(file) * 2 // 3] + file[-2:]
     file = frames[5].images["CAM_FRONT"]
-    frames[5].images["CAM_FRONT"] = file[:-2] + bytes(range(1, 200)) + file[-2:]  # only a warning
+    frames[5].images["CAM_FRONT"] = file[:-2] + bytes(range(1, 200)) + file[-2:]
     results = list(client.stream(model, frames, outputs=[output]))
-    assert [n for n, result in enumerate(results) if result.error] == [2]
-    assert "leftover_jpeg_data" in [warning.code for warning in results[5].warnings]
-    del frames[2], results[2]
+    assert [n for n, result in enumerate(results) if result.error] == [2, 5]
+    del frames[5], results[5], frames[2], results[2]
     for result, clean in zip(results, client.stream(model, frames, outputs=[output]), strict=True):
         np.testing.assert_array_equal(result.array, clean.array)

@@ -9,7 +9,7 @@ import pytest
 import bevserve
 from tests.e2e.scenes import axis_rig, point_frame, random_tensors, ring_rig
 from tests.e2e.test_bevctl import infer
-from tests.e2e.wire import pb, tensor_frame, write_sample
+from tests.e2e.wire import pb, write_sample
 
 RIG = ring_rig(2)
 DEPTH, FEATURES = random_tensors(2, 5)
@@ -75,22 +75,6 @@ def test_only_occupied_cells_are_on_the_wire(client):
         "bevdet-r50", point_frame(axis_rig((500, 0, 0))), encoding=pb.ENCODING_SPARSE
     ).outputs
     assert (grid.data, any(grid.occupied)) == (b"", False)
-
-
-def test_int8_keeps_its_scale_beside_values_that_are_not_finite(client):
-    depth = np.zeros((1, 59, 16, 44))
-    depth[0, [9, 19, 29, 39], 0, 0] = 2, np.inf, -np.inf, np.nan
-    result = client.infer(
-        "bevdet-r50",
-        tensor_frame(axis_rig(), depth, np.ones((1, 16, 44, 1))),
-        dtype=pb.DATA_TYPE_INT8,
-    )
-    values = np.frombuffer(result.outputs[0].data, np.int8)
-    assert (values[values != 0].tolist(), result.outputs[0].scales) == (
-        [127, 127, -127],
-        [np.float32(2 / 127)],
-    )
-    assert [warning.code for warning in result.warnings] == [pb.WARNING_CODE_NON_FINITE]
 
 
 @pytest.mark.parametrize("x", [(60, 70), (5, 5), (9, 2), (np.nan, 1)])

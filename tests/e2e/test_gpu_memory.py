@@ -97,6 +97,20 @@ def test_tensors_and_images_give_the_same_bytes_by_reference(local):
 
 
 @only_cuda
+def test_a_copy_outlasts_the_next_reply(local):
+    room = local.client.gpu_memory(16 << 20).array(12 << 20)
+
+    def infer(features):
+        return local.client.infer("bevdet-r50", RIG, depth=DEPTH, features=features, reply_to=room)
+
+    first = infer(FEATURES).array
+    wanted, copy = np.asarray(first), torch.from_dlpack(first, copy=True)
+    assert not np.asarray(infer(FEATURES * 0).array).any()
+    assert (copy.is_cuda, wanted.any()) == (True, True)
+    np.testing.assert_array_equal(copy.cpu().numpy(), wanted)
+
+
+@only_cuda
 @pytest.mark.parametrize("named", [True, False])
 def test_a_frame_waits_for_the_clients_stream(local, named):
     stream = torch.cuda.Stream()
@@ -115,7 +129,12 @@ def test_a_frame_waits_for_the_clients_stream(local, named):
                 torch.cuda._sleep(10**8)
                 features.copy_(source * 2**n)
             yield Frame(
-                RIG, depth=depth, features=features, reply_to=room, ego_motion=still, timestamp_ns=n
+                RIG,
+                depth=depth,
+                features=features,
+                reply_to=room,
+                ego_motion=still,
+                timestamp_ns=n * 10**8,
             )
 
     results = local.client.stream("temporal", frames(), window=1, outputs=["joined_grid"])

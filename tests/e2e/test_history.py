@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,8 +12,8 @@ import pytest
 import torch
 from grpc import StatusCode
 
-from bevserve import Client, EgoMotion, Frame, Rig
-from scripts.lib.server import Server
+from bevserve import Client, EgoMotion, Frame, Rig, ServerError
+from scripts.lib.server import BIN, Server
 from scripts.lib.street import camera_pose
 from tests.e2e import networks
 from tests.e2e.conftest import serve
@@ -44,6 +45,7 @@ MODELS = {
     "fixed": {"history": {"frames": 1}, "fixed_rig": True, "depth_threshold": 0.4, "channels": 8},
     "bilinear": {"history": {"frames": 1}, "splat": "bilinear"},
 }
+ANY_OF_THREE = {"cameras": [camera["name"] for camera in RIG["cameras"]], "strict_cameras": False}
 JOINED = {"outputs": ["joined_grid"]}
 
 
@@ -62,6 +64,7 @@ def flags(backend, tmp_path_factory):
     same["outputs"] = ["given"]
     for align in ("pool", "warp"):
         models[f"prepared-{align}"] = models[align] | {"grid_network": network}
+        models[f"any-{align}"] = models[align] | ANY_OF_THREE
         for layout in ("nchw", "nhwc", "nczyx"):
             head = same | {"layout": layout, "dtype": "fp16"}
             models[f"{layout}-{align}"] = models[align] | {"head": head}
@@ -219,7 +222,7 @@ def changed_rig(**keys):
 
 
 RESETS = {
-    "not after the last": lambda: replace(frame(2), timestamp_ns=PERIOD_NS),
+    "not after the last": lambda: replace(frame(2), timestamp_ns=PERIOD_NS // 2),
     "max_gap_seconds": lambda: replace(frame(2), timestamp_ns=20 * PERIOD_NS),
     "a new scene": lambda: frame(2, at=pose(30)),
     "other cameras": lambda: frame(2, rig=changed_rig(name="another")),
@@ -235,7 +238,45 @@ def test_what_makes_history_stale_resets_it_and_says_why(client, why):
     *_, result = client.stream("pool", [frame(0), frame(1), last], **JOINED)
     assert used(result) == [None, None]
     assert why in history_warnings(result)["history_reset"]
-    np.testing.assert_array_equal(result.array, client.infer_frame("pool", last, **JOINED).array)
+    alone = client.infer_frame("pool", replace(last, reset_history=True), **JOINED)
+    np.testing.assert_array_equal(result.array, alone.array)
+
+
+@pytest.mark.parametrize("align", ["pool", "warp"])
+def test_a_missing_camera_resets_nothing(client, reference, align):
+    frames = [frame(n) for n in range(4)]
+    sent = list(frames)
+    sent[1] = frame(1, rig=RIG | {"cameras": RIG["cameras"][:2]})
+    sent[1].depth, sent[1].features = frames[1].depth[:2], frames[1].features[:2]
+    frames[1].features[2] = 0
+    results = list(client.stream(f"any-{align}", sent, **JOINED))
+    assert_agree(reference, results, align, frames)
+    assert not any(map(history_warnings, results))
+
+
+def test_a_frame_whose_head_fails_leaves_no_trace(backend, tmp_path):
+    (tmp_path / "head.onnx").touch()
+    model = {
+        "name": "m",
+        **VIEW,
+        **MODELS["pool"],
+        "head": {"path": "head.onnx", "provider": "cpu"},
+    }
+    (tmp_path / "models.yaml").write_text(json.dumps({"models": [model]}))
+    flags = "--config", tmp_path / "models.yaml", "--plugin-dir", BIN.parent / "lib/scripted"
+    with Server("--backend", backend, *flags) as server, Client(server.target) as client:
+        feed = queue.SimpleQueue()
+        results = client.stream("m", iter(feed.get, None), outputs=["zero"])
+        answers = []
+        for n in range(3):
+            (tmp_path / "head.onnx.fail").unlink(missing_ok=True)
+            if n == 1:
+                (tmp_path / "head.onnx.fail").touch()
+            feed.put(frame(n))
+            answers.append(next(results))
+        feed.put(None)
+    assert "told to fail" in str(answers[1].error)
+    assert used(answers[2]) == [0, None]
 
 
 def test_a_frame_can_ask_for_a_reset(client):
@@ -265,8 +306,34 @@ def test_a_call_for_the_grid_alone_is_stateless(client):
     assert [(r.shape, r.history) for r in results] == [(GRID.shape[1:], None)] * 2
 
 
-def test_a_full_budget_fails_the_frame_that_does_not_fit(backend, tmp_path):
-    entry = {"name": "long", **VIEW, "history": {"frames": 16, "spacing_seconds": 1}}
+def test_a_lone_frame_is_refused_unless_it_asks_for_a_reset(client):
+    with pytest.raises(ServerError, match="reset_history") as refusal:
+        client.infer_frame("pool", frame(0), **JOINED)
+    assert refusal.value.code == StatusCode.INVALID_ARGUMENT
+
+
+@pytest.mark.parametrize(
+    ("unit", "text"), [(0, "it is missing"), (1e-3, "give nanoseconds"), (1e-9, "timestamp_ns")]
+)
+def test_timestamps_that_are_missing_or_in_another_unit_are_refused(client, unit, text):
+    frames = [replace(frame(n), timestamp_ns=int((n + 1e9) * PERIOD_NS * unit)) for n in range(40)]
+    _, *later = client.stream("spaced", frames, **JOINED)
+    assert [text in str(result.error) for result in later] == [True] * 39
+
+
+def test_key_frames_are_counted_back_however_uneven_their_times(client):
+    seconds = [1, 1.5, 2.4, 2.9, 3.6]
+    frames = [
+        replace(frame(n), timestamp_ns=round(t * 1e9), key_frame=True)
+        for n, t in enumerate(seconds)
+    ]
+    results = list(client.stream("spaced", frames, **JOINED))
+    assert list(map(used, results)) == [[None, None], [0, None], [1, 0], [2, 1], [3, 2]]
+    assert [(history_warnings(r), r.history.velocity_scale) for r in results] == [({}, 1)] * 5
+
+
+def test_only_the_newcomer_is_refused_when_the_budget_is_full(backend, tmp_path):
+    entry = {"name": "long", **VIEW, "history": {"frames": 2, "spacing_seconds": 0.4}}
     config = tmp_path / "models.yaml"
     config.write_text(json.dumps({"models": [entry]}))
     with (
@@ -274,9 +341,14 @@ def test_a_full_budget_fails_the_frame_that_does_not_fit(backend, tmp_path):
         Client(server.target) as client,
     ):
         for _ in range(2):  # the first stream's memory goes with it
-            results = list(client.stream("long", map(frame, range(20)), **JOINED))
-            kept = 3 * 12 * 16 * (16 + CHANNELS) * 4
-            assert sum(not r.error for r in results) == 0.75 * 2**20 // kept
-            assert results[-1].error.code == StatusCode.RESOURCE_EXHAUSTED
-            assert "--history-mib" in str(results[-1].error)
+            feed = queue.SimpleQueue()
+            feed.put(frame(0))
+            first = client.stream("long", iter(feed.get, None), **JOINED)
+            assert not next(first).error
+            (refused,) = client.stream("long", [frame(0)], **JOINED)
+            assert refused.error.code == StatusCode.RESOURCE_EXHAUSTED
+            assert "--history-mib" in str(refused.error)
+            for item in (*map(frame, range(1, 30)), None):
+                feed.put(item)
+            assert used(list(first)[-1]) == [25, 21]
             until(lambda: not sum(v for k, v in server.metrics().items() if "history_bytes" in k))

@@ -110,7 +110,7 @@ def test_every_byte_of_a_reused_buffer_is_written(backend, config, monkeypatch, 
         clean = [client.infer("levels", frame, **form).outputs[0] for frame, form in cases]
         assert not any(clean[len(forms)].data)
         for (frame, form), expected in zip(cases, clean, strict=True):
-            assert client.infer("levels", poison, **form).warnings
+            assert "NaN" in client.infer("levels", poison, **form).status.message
             assert client.infer("levels", frame, **form).outputs[0] == expected
 
 

@@ -9,7 +9,15 @@ from tests.e2e.scenes import (
     random_tensors,
     ring_rig,
 )
-from tests.e2e.wire import grid_of, pb, points_in, tensor, tensor_frame, warnings_in
+from tests.e2e.wire import (
+    INVALID_ARGUMENT,
+    grid_of,
+    pb,
+    points_in,
+    tensor,
+    tensor_frame,
+    warnings_in,
+)
 
 
 @pytest.mark.parametrize(
@@ -88,20 +96,20 @@ def test_a_mirrored_pose_is_reported_by_camera(client):
     assert warnings_in(result) == [(pb.WARNING_CODE_NOT_A_ROTATION, "front")]
 
 
-@pytest.mark.parametrize(
-    ("value", "total", "warnings"),
-    [
-        (1, 4096, []),
-        (16, np.inf, [pb.WARNING_CODE_FP16_OVERFLOW]),
-        (np.nan, np.nan, [pb.WARNING_CODE_NON_FINITE]),
-    ],
-)
-def test_4096_fp16_values_in_one_cell(client, value, total, warnings):
+def sum_of_4096_in_fp16(client, value):
     depth, features = np.ones((1, 1, 64, 64), "f2"), np.full((1, 64, 64, 8), value, "f2")
     frame = tensor_frame(axis_rig(), depth, features)
-    result = client.infer("one-cell", frame, dtype=pb.DATA_TYPE_FP16)
-    np.testing.assert_array_equal(grid_of(result).ravel(), [total] * 8)
-    assert [code for code, _ in warnings_in(result)] == warnings
+    return client.infer("one-cell", frame, dtype=pb.DATA_TYPE_FP16)
+
+
+def test_4096_fp16_values_in_one_cell(client):
+    assert grid_of(sum_of_4096_in_fp16(client, 1)).ravel().tolist() == [4096] * 8
+
+
+def test_a_sum_that_fp16_cannot_hold_fails_the_frame(client):
+    result = sum_of_4096_in_fp16(client, 16)
+    assert (result.status.code, list(result.outputs)) == (INVALID_ARGUMENT, [])
+    assert "use an fp32 grid" in result.status.message
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -121,12 +129,11 @@ def test_logits_of_145_and_channels_first_features(client, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("bad", [np.nan, -np.inf])
 @pytest.mark.parametrize("name", ["depth", "features"])
-def test_a_non_finite_input_is_reported_even_if_it_misses_the_grid(client, name, bad, dtype):
+def test_a_non_finite_input_fails_its_frame_even_if_it_misses_the_grid(client, name, bad, dtype):
     tensors = dict(
         zip(("depth", "features"), (t.astype(dtype) for t in point_tensors()), strict=True)
     )
     tensors[name].flat[-1] = bad
     result = client.infer("bevdet-r50", tensor_frame(axis_rig((0, 0, 99)), *tensors.values()))
-    assert not grid_of(result).any()
-    assert result.warnings[-1].code == pb.WARNING_CODE_NON_FINITE
-    assert result.warnings[-1].message == f"there is NaN or infinity in {name}"
+    assert result.status.code == INVALID_ARGUMENT
+    assert result.status.message == f"inputs: there is NaN or infinity in {name}"

@@ -13,6 +13,8 @@ from bevserve import Client, load_sample
 from scripts.lib.server import Server
 from scripts.lib.street import Street
 from tests.e2e import networks
+from tests.e2e.stage import until
+from tests.e2e.test_reload import FAILED, reload
 
 (LIBRARY,) = Path(torchvision.__file__).parent.glob("_C.*so")
 
@@ -61,6 +63,19 @@ def test_a_library_may_be_linked_with_pytorchs_python_bindings(serve, tmp_path):
     subprocess.run(["patchelf", "--add-needed", "libtorch_python.so", library], check=True)
     with serve(libraries=["operators.so"]) as server, Client(server.target) as client:
         assert list(client.models()) == ["mine"]
+
+
+def test_a_library_that_is_written_over_goes_on_serving_and_cannot_be_reloaded(serve, tmp_path):
+    library = Path(shutil.copy(LIBRARY, tmp_path / "operators.so"))
+    Street().write_sample(tmp_path / "street")
+    frame = load_sample(tmp_path / "street")
+    with serve(libraries=["operators.so"]) as server, Client(server.target) as client:
+        before = client.infer_frame("mine", frame)
+        library.write_bytes(b"another build")
+        reload(server, FAILED)
+        after = client.infer_frame("mine", frame)
+        until(lambda: any("restart the server" in line for line in server.log))
+    assert (after.model_hash, after.array.tobytes()) == (before.model_hash, before.array.tobytes())
 
 
 def test_without_the_library_the_error_names_the_operator(serve):

@@ -1,13 +1,14 @@
-"""A model's hash covers the files that hold an ONNX network's weights."""
+"""A model's hash covers the files that hold an ONNX network's weights, as they were loaded."""
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.e2e.networks import CHANNELS, GRID
+from tests.e2e.networks import CHANNELS, DEPTHS, GRID
+from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.test_network_loading import start
-from tests.e2e.wire import Client
+from tests.e2e.wire import Client, array_of, tensor_frame
 
 
 def described(name):
@@ -58,6 +59,22 @@ def test_external_weights_change_the_hash_and_their_folder_does_not(tmp_path, we
     )
     assert (a / "head.onnx").read_bytes() == (b / "head.onnx").read_bytes()
     assert hash_of(a) == hash_of(moved) != hash_of(b)
+
+
+@pytest.mark.parametrize("weights", [in_initializer, in_constant, in_subgraph])
+def test_writing_over_external_weights_changes_no_answer(tmp_path, weights):
+    old, new = (
+        write_head(tmp_path / name, *weights(value), save_as_external_data=True, location="w.data")
+        for name, value in (("old", 3), ("new", 5))
+    )
+    frame = tensor_frame(ring_rig(2), *random_tensors(2, CHANNELS, (DEPTHS, 4, 6)))
+    with start(old, channels=CHANNELS, head={"path": "head.onnx", "outputs": ["y"]}) as server:
+        for content in ((new / "w.data").read_bytes(), b""):
+            (old / "w.data").write_bytes(content)
+            (result,) = Client(server).batch("mine", [frame], ["grid", "y"])
+            grid, answer = map(array_of, result.outputs)
+            assert grid.any()
+            np.testing.assert_array_equal(answer[0], 3 * grid)
 
 
 def test_missing_external_weights_are_named(tmp_path):

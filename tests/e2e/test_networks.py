@@ -143,13 +143,23 @@ def test_the_head_answers_beside_the_grid_or_instead_of_it(client):
 def test_non_finite_values_around_a_network_are_reported(client):
     scene = Scene(1)
     lidar = tensor("lidar", np.full((1, 1, HEIGHT, WIDTH), np.nan))
-    assert "other inputs" in client.infer("extras", scene.frame(lidar)).warnings[0].message
+    assert "other inputs" in client.infer("extras", scene.frame(lidar)).status.message
     depth, features = np.zeros((1, DEPTHS, 4, 6)), np.full((1, 4, 6, CHANNELS), 3e38)
     depth[0, 1, 2, 3] = 1
+    # A head's own tensors show their NaN, and a head may mask with infinity.
     (warning,) = client.infer(
         "head", tensor_frame(scene.rig, depth, features), name="twice"
     ).warnings
     assert warning.message == "there is NaN or infinity in the head's outputs"
+
+
+def test_the_encoder_gets_the_listed_order_and_the_caller_its_own(client):
+    scene = Scene(3)
+    lidar = np.arange(3.0).reshape(3, 1, 1, 1) * np.ones((1, HEIGHT, WIDTH))
+    (result,) = client.batch("numbered", [scene.frame(tensor("lidar", lidar))], ["features"])
+    assert [camera.name for camera in result.cameras] == ["camera 0", "camera 1", "camera 2"]
+    # Each camera's features are the number of its row in the encoder, and its lidar image.
+    assert array_of(result.outputs[0])[:, 0, 0].tolist() == [[1, 0], [2, 1], [0, 2]]
 
 
 def test_outputs_that_cannot_be_given_are_refused(client):

@@ -5,6 +5,7 @@ import queue
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def numbered(n):
         features=ones * n,
         features_layout="nhwc",
         ego_motion=still,
-        timestamp_ns=n * 10**6,
+        timestamp_ns=n * 10**8,
     )
 
 
@@ -233,7 +234,8 @@ def test_a_hundred_reloads_under_load_lose_and_mix_no_frame(serve, tmp_path):
         return list(client.stream("a", frames(), **ANSWER))
 
     def calls():
-        return [client.infer_frame("a", frame, **ANSWER) for frame in frames()]
+        alone = (replace(frame, reset_history=True) for frame in frames())
+        return [client.infer_frame("a", frame, **ANSWER) for frame in alone]
 
     with ThreadPoolExecutor() as threads:
         streams, unary = [threads.submit(stream) for _ in range(2)], threads.submit(calls)

@@ -23,7 +23,7 @@ class Collector(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.spans, self.resources, self.status = [], [], 200
+        self.spans, self.resources, self.status, self.first_statuses = [], [], 200, []
         self.answering = threading.Event()
         self.answering.set()
 
@@ -35,10 +35,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, collector = self.rfile.read(int(self.headers["Content-Length"])), self.server
         status = collector.status if self.path == "/v1/traces" else 404
+        status = collector.first_statuses.pop() if collector.first_statuses else status
         if not collector.answering.is_set():
             collector.answering.wait(90)
             return
-        for group in ExportTraceServiceRequest.FromString(body).resource_spans:
+        for group in ExportTraceServiceRequest.FromString(body * (status == 200)).resource_spans:
             collector.resources.append(group.resource)
             collector.spans += [span for scope in group.scope_spans for span in scope.spans]
         self.send_response(status)
@@ -131,6 +132,42 @@ def test_the_caller_decides_on_sampling_and_the_ratio_does_otherwise(traced, col
     (failed,) = collector.spans
     assert failed.status.code == failed.status.STATUS_CODE_ERROR
     assert attributes(failed)["bevserve.status"] == "INVALID_ARGUMENT"
+
+
+@pytest.mark.parametrize(
+    ("variables", "frames"),
+    [
+        ({"EXPORTER_OTLP_ENDPOINT": "{}"}, 1),
+        ({"EXPORTER_OTLP_ENDPOINT": "{}/v1/traces"}, 1),
+        ({"EXPORTER_OTLP_TRACES_ENDPOINT": "{}/v1/traces", "EXPORTER_OTLP_ENDPOINT": "{}/no"}, 1),
+        ({"EXPORTER_OTLP_ENDPOINT": "{}", "SDK_DISABLED": "TRUE"}, 0),
+        ({"EXPORTER_OTLP_ENDPOINT": "{}", "TRACES_EXPORTER": "none"}, 0),
+        ({"EXPORTER_OTLP_ENDPOINT": "{}", "TRACES_SAMPLER": "always_off"}, 0),
+        (
+            {
+                "EXPORTER_OTLP_ENDPOINT": "{}",
+                "TRACES_SAMPLER": "parentbased_traceidratio",
+                "TRACES_SAMPLER_ARG": "0",
+            },
+            0,
+        ),
+    ],
+)
+def test_opentelemetrys_variables_are_followed(collector, monkeypatch, variables, frames):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name, value in variables.items():
+        monkeypatch.setenv(f"OTEL_{name}", value.format(collector.url))
+    with Server("--backend", "cpu") as server, Client(server.target) as client:
+        client.infer_frame("surround", FRAME)
+    assert len(collector.frames()) == frames
+
+
+def test_a_batch_is_sent_again_after_a_503(traced, collector):
+    collector.first_statuses = [503]
+    with traced() as server, Client(server.target) as client:
+        client.infer_frame("surround", FRAME)
+        until(lambda: server.metrics()[EXPORTED] > 0)
+        assert (server.metrics()[DROPPED], len(collector.frames())) == (0, 1)
 
 
 @pytest.mark.parametrize("trouble", ["hangs", "refuses"])

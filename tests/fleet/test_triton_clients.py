@@ -42,13 +42,14 @@ def write_config(folder, **changes):
         "head": network | {"outputs": [f"0.{name}" for name in PLANES]},
         "boxes": {
             "tasks": [["car", "bus"]],
+            "heatmap": "logits",
             "coder": {"pc_range": [-8, -6], "voxel_size": [0.5, 0.5], "out_size_factor": 1},
             "test_cfg": {"nms_type": "circle", "min_radius": 1, "score_threshold": 0.51},
         },
     }
     models = [
         {"name": "bevdet-r50", "preset": "bevdet-r50"},
-        {"name": "colour", **COLOUR, "cameras": vehicle.RIG.names},
+        {"name": "colour", **COLOUR, "cameras": vehicle.RIG.names, "strict_cameras": False},
         {"name": "temporal", **COLOUR, **temporal, **changes},
     ]
     (folder / "models.yaml").write_text(json.dumps({"models": models}))
@@ -101,17 +102,16 @@ def drive(n):
     )
 
 
+def frame(n):
+    """The same frame, for our own client."""
+    poses = {name: vehicle.ego_pose(n / 2 + i / 100) for i, name in enumerate(vehicle.RIG.names)}
+    motion = EgoMotion(vehicle.ego_pose(n / 2), poses)
+    return Frame(vehicle.RIG, pictures(n), ego_motion=motion, timestamp_ns=(n + 1) * 10**8)
+
+
 @pytest.fixture(scope="module")
 def drives_boxes(ours):
     """Of the drive's first three frames, by our own protocol."""
-
-    def frame(n):
-        poses = {
-            name: vehicle.ego_pose(n / 2 + i / 100) for i, name in enumerate(vehicle.RIG.names)
-        }
-        motion = EgoMotion(vehicle.ego_pose(n / 2), poses)
-        return Frame(vehicle.RIG, pictures(n), ego_motion=motion, timestamp_ns=(n + 1) * 10**8)
-
     boxes = [r["boxes"] for r in ours.stream("temporal", map(frame, range(3)), outputs=["boxes"])]
     assert min(map(len, boxes[1:])) > 0
     return boxes
@@ -208,6 +208,20 @@ def test_a_stream_keeps_its_sequences_apart_and_survives_errors(client, drives_b
         assert "has ended" in take().message()
 
 
+def test_a_frame_outside_a_sequence_is_refused_unless_it_asks_for_a_reset(client, drives_boxes):
+    boxes = {"outputs": [triton.InferRequestedOutput("boxes")]}
+    with pytest.raises(InferenceServerException, match="reset_history"):
+        client.infer("temporal", drive(0), **boxes)
+    result = client.infer("temporal", drive(0), **boxes, parameters={"reset_history": True})
+    np.testing.assert_array_equal(result.as_numpy("boxes"), drives_boxes[0])
+
+
+def test_stream_replies_say_that_they_are_final(client):
+    with streaming(client) as take:
+        client.async_stream_infer("colour", drive(0))
+        assert take().get_response().parameters["triton_final_response"].bool_param
+
+
 def test_a_failed_frame_leaves_a_gap_that_the_next_one_warns_of(client):
     client.infer("temporal", drive(0), **in_sequence(0, 9))
     with pytest.raises(InferenceServerException, match="rig is missing"):
@@ -234,6 +248,32 @@ def test_sequences_are_bounded_and_expire_when_idle(backend, config):
         until(lambda: server.metrics()["bevserve_history_bytes"] == 0)
         with pytest.raises(InferenceServerException, match="expired"):
             client.infer("temporal", drive(1), **in_sequence(1, 3))
+
+
+def test_the_connections_age_ends_no_stream_that_cannot_move(config):
+    flags = "--max-connection-age-seconds", "0.1", "--stall-seconds", "2"
+    with (
+        Server("--backend", "cpu", "--config", config, *flags) as server,
+        triton.InferenceServerClient(server.target) as client,
+        streaming(client) as take,
+        Client(server.target) as ours,
+    ):
+        feeds = {model: queue.SimpleQueue() for model in ("temporal", "colour")}
+        live = ours.stream(
+            "temporal", iter(feeds["temporal"].get, None), outputs=["boxes"], live=True
+        )
+        stateless = ours.stream("colour", iter(feeds["colour"].get, None))
+        ended = 'bevserve_calls_total{code="UNAVAILABLE",method="InferStream",model="colour"}'
+        for n in range(2):
+            client.async_stream_infer("temporal", drive(n), **in_sequence(n, 1))
+            assert parameter(take(), "earlier_frames") == [n * 10**8 or None]
+            for feed in feeds.values():
+                feed.put(frame(n))
+            assert ([w.code for w in next(live).warnings], next(stateless).error) == ([], None)
+            # The stream that was opened last has been told to move, so the others are as old.
+            until(lambda: server.metrics().get(ended, 0) > 0)
+        for feed in feeds.values():
+            feed.put(None)
 
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
@@ -300,6 +340,22 @@ def test_images_as_pixels_as_png_and_with_one_missing(client, ours):
     assert (warning["code"], warning["camera"]) == ("missing_camera", "CAM_FRONT")
 
 
+def test_a_leading_batch_axis_and_files_as_uint8(client, ours):
+    files = pictures(0)
+    wanted = ours.infer("colour", vehicle.RIG, files).array
+    rows = np.zeros((3, max(map(len, files))), np.uint8)
+    for row, file in zip(rows, files, strict=True):
+        row[: len(file)] = np.frombuffer(file, np.uint8)
+    for images in (rows, rows[None], [files]):
+        result = client.infer("colour", inputs_of(rig=[[RIG_TEXT]], images=images))
+        np.testing.assert_array_equal(result.as_numpy("grid"), wanted)
+
+    arrays = {"depth": np.ones((3, 16, 12, 16), "f4"), "features": np.ones((3, 12, 16, 2), "f4")}
+    batched = inputs_of(rig=[RIG_TEXT], **{name: array[None] for name, array in arrays.items()})
+    wanted = ours.infer("colour", vehicle.RIG, **arrays).array
+    np.testing.assert_array_equal(client.infer("colour", batched).as_numpy("grid"), wanted)
+
+
 def model_infer(server, request):
     with grpc.insecure_channel(server.target) as channel:
         return service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
@@ -317,6 +373,13 @@ def test_typed_contents_as_kserves_client_sends_them(server, ours):
         request.inputs.add(name=name, datatype="FP32", shape=array.shape, contents=contents)
     (raw,) = model_infer(server, request).raw_output_contents
     assert raw == ours.infer("colour", vehicle.RIG, **arrays).array.tobytes()
+
+    pixels = random.integers(0, 256, (3, 48, 64, 3), np.uint8)
+    del request.inputs[1:]
+    contents = {"uint_contents": pixels.ravel()}
+    request.inputs.add(name="images", datatype="UINT8", shape=pixels.shape, contents=contents)
+    (raw,) = model_infer(server, request).raw_output_contents
+    assert raw == ours.infer("colour", vehicle.RIG, pixels).array.tobytes()
 
 
 @pytest.mark.parametrize(

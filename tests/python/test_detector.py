@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from scripts.detector import dataset, trained, weights
+from bevserve import Client
+from scripts.detector import dataset, rates, trained, weights
 from scripts.detector.clips import padded_labels
 from scripts.detector.decode import decode
 from scripts.detector.frames import CLASS, SCORE, VELOCITY
@@ -43,16 +44,21 @@ def in_pytorch(scenes):
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def server():
+    with Server("--backend", "cpu", "--config", trained.FOLDER / "models.yaml") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def served(server, tmp_path_factory):
     """Scores scenes as the server answers them."""
-    with Server("--backend", "cpu", "--config", trained.FOLDER / "models.yaml") as server:
 
-        def score(scenes):
-            data_set = dataset.write(tmp_path_factory.mktemp("drives"), scenes)
-            results = replay(server, data_set, tmp_path_factory.mktemp("results"))
-            return score_results(data_set, results)
+    def score(scenes):
+        data_set = dataset.write(tmp_path_factory.mktemp("drives"), scenes)
+        results = replay(server, data_set, tmp_path_factory.mktemp("results"))
+        return score_results(data_set, results)
 
-        yield score
+    return score
 
 
 def test_the_weights_take_at_most_four_megabytes():
@@ -64,6 +70,13 @@ def test_the_served_detector_scores_as_it_does_in_pytorch(scenes, served, in_pyt
     assert agrees(score, in_pytorch), (score, in_pytorch)
     assert score.mean_ap > 0.8
     assert score.velocity_error < 0.7
+
+
+@pytest.mark.parametrize("gap", [0.3, 0.7])
+def test_velocities_do_not_follow_the_gap_between_frames(server, gap):
+    with Client(server.target) as client:
+        share = rates.share_of_truth(client, {drive: [0, gap, 2 * gap] for drive in (1, 2)})
+    assert share == pytest.approx(1, abs=rates.TOLERANCE)
 
 
 def test_unaligned_history_would_fail_that_test(scenes, served, in_pytorch):

@@ -110,6 +110,7 @@ def test_settings_come_from_the_model_and_its_configuration(exported):
     assert entry["history"] == {
         "frames": 2,
         "spacing_seconds": 0.2,
+        "key_frame_step": 2,
         "align": "warp",
         "order": "newest_first",
         "missing": "current",

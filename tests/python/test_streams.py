@@ -66,6 +66,20 @@ def test_results_come_in_order_and_a_bad_frame_fails_alone(server, stream):
     assert list(stream(server.target, "bevdet-r50", [])) == []
 
 
+@pytest.mark.parametrize("image", [b"", None, b"?", np.zeros((0, 0, 3), np.uint8)], ids=repr)
+def test_an_image_that_cannot_be_read_fails_its_frame_alone(server, stream, image):
+    frames = [frame(1), Frame(axis_rig(), {"front": image}, id="2"), frame(3)]
+    first, failed, last = stream(server.target, "bevdet-r50", frames)
+    assert (failed.id, failed.error.code) == ("2", StatusCode.INVALID_ARGUMENT)
+    assert "front" in str(failed.error)
+    assert values([first, last]) == [(1, 1), (3, 3)]
+
+
+def test_a_results_repr_shows_its_warnings(client):
+    result = client.infer_frame("bevdet-r50", replace(frame(1), rig=axis_rig((500, 400, 1500))))
+    assert result.warnings[0].message in repr(result)
+
+
 def test_a_result_does_not_wait_for_the_next_frame(server, stream):
     answered = threading.Semaphore(0)
 
@@ -108,9 +122,9 @@ def test_frames_may_share_a_reply_to(sharing, stream, rooms, window):
 
 
 def test_the_sources_error_follows_the_results_before_it(server, stream):
-    results = stream(server.target, "bevdet-r50", [frame(1), frame(2), Frame(axis_rig(), [b"?"])])
+    results = stream(server.target, "bevdet-r50", [frame(1), frame(2), Frame(axis_rig(), [7])])
     assert values(itertools.islice(results, 2)) == [(1, 1), (2, 2)]
-    with pytest.raises(InputError, match="neither a JPEG"):
+    with pytest.raises(InputError, match="front"):
         next(results)
     # The refusal races with the frames that follow the settings.
     for _ in range(20):

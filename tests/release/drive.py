@@ -3,6 +3,8 @@
 import json
 import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import yaml
@@ -31,8 +33,19 @@ def write_drive(parent):
     return parent / "drive"
 
 
-def serve(*flags, config=STORED / "models.yaml"):
-    return Server("--backend", "cpu", "--config", config, *flags)
+def serve(*flags, config=None):
+    if config:
+        return Server("--backend", "cpu", "--config", config, *flags)
+    with tempfile.TemporaryDirectory() as folder:
+        return serve(*flags, config=upgraded_models(Path(folder)))
+
+
+def upgraded_models(folder):
+    """A copy of stored/models.yaml, after the upgrade steps in CHANGELOG.md."""
+    config = shutil.copytree(STORED, folder, dirs_exist_ok=True) / "models.yaml"
+    preset = "    preset: bevdet-r50\n"
+    config.write_text(config.read_text().replace(preset, preset + "    colour_order: bgr\n"))
+    return config
 
 
 def grid_from_bevctl(server, sample, model, out):

@@ -30,6 +30,11 @@ def test_metric_names_and_labels():
         assert_kept(facts.recorded("metrics"), facts.metrics(server))
 
 
+def test_the_stored_models_are_told_their_upgrade_step():
+    with pytest.raises(RuntimeError, match="colour_order is missing: give bgr"):
+        serve(config=STORED / "models.yaml").stop()
+
+
 @pytest.mark.parametrize("model", IMAGE_MODELS)
 def test_stored_models_and_rig_give_the_same_grid(server, sample, tmp_path, model):
     grid = grid_from_bevctl(server, sample, model, tmp_path / "grid.npy")

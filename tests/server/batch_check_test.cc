@@ -122,7 +122,7 @@ TEST(BatchCheckTest, AWrongNetworkIsRefusedUnlessTheUserChoseOneSize) {
   for (const Device device : {Device::kCpu, Device::kGpu}) {
     for (const auto function : {TracedAtSix, MixesRows}) {
       EXPECT_THAT(Check(device, function), IsRefused("cannot tell which batch size is right"));
-      EXPECT_THAT(Check(device, function, {6, 12}), IsRefused("Give `batch` one number"));
+      EXPECT_THAT(Check(device, function, {6, 12}), IsRefused("give `batch` one number"));
       EXPECT_THAT(Must(Check(device, function, {6})).sizes, ElementsAre(6));
     }
   }

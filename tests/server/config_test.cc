@@ -43,8 +43,8 @@ TEST(ModelsFileTest, HashesAreStable) {
 TEST(ModelsFileTest, EachNetworkHasAnEngineCacheNamedAfterItsHash) {
   const std::string path = testing::TempDir() + "engine_cache_test.onnx";
   std::ofstream(path) << "abc";
-  const auto models =
-      FromPreset("encoder: {path: '" + path + "', provider: tensorrt, engine_cache: /engines}");
+  const auto models = FromPreset("colour_order: rgb, encoder: {path: '" + path +
+                                 "', provider: tensorrt, engine_cache: /engines}");
   std::filesystem::remove(path);
   // The SHA-256 of "abc", from FIPS 180-2.
   EXPECT_EQ(Must(models).at(0).settings.encoder_network.engine_cache,

@@ -7,8 +7,6 @@
 
 #include <array>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <string_view>
 
 #include "server/network/onnx/sessions.h"
@@ -70,31 +68,12 @@ void Require(const std::string& provider) {
                            "or give the network `provider: cpu`");
 }
 
-std::vector<std::string> ListOf(const char* const* items) {
-  std::vector<std::string> list;
-  for (; *items != nullptr; ++items) list.emplace_back(*items);
-  return list;
-}
-
-std::vector<char> ReadBytes(const std::filesystem::path& path) {
-  std::vector<char> bytes(std::filesystem::file_size(path));
-  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes)))
-    throw std::runtime_error("cannot read " + path.string());
-  return bytes;
-}
-
-struct Files {
-  std::filesystem::path model;
-  std::vector<std::string> weights;
-  std::vector<std::string> libraries;
-};
-
-Ort::Session OpenSession(const Files& files, void* stream, const Providers& providers) {
+Ort::Session OpenSession(const std::string& path, const std::vector<std::string>& libraries,
+                         void* stream, const Providers& providers) {
   Ort::SessionOptions session;
   // Idle threads would otherwise spin, and take the cores that decode the next frame.
   session.AddConfigEntry("session.intra_op.allow_spinning", "0");
-  for (const std::string& library : files.libraries)
-    session.RegisterCustomOpsLibrary(library.c_str());
+  for (const std::string& library : libraries) session.RegisterCustomOpsLibrary(library.c_str());
   // Update() resets every option that it does not name, so the stream is set after it.
   if (!providers.tensorrt.empty()) {
     Ort::TensorRTProviderOptions tensorrt;
@@ -108,13 +87,7 @@ Ort::Session OpenSession(const Files& files, void* stream, const Providers& prov
     cuda.UpdateWithValue("user_compute_stream", stream);
     session.AppendExecutionProvider_CUDA_V2(*cuda);
   }
-  // Given only the files' names, ONNX Runtime would map them for as long as the session lasts.
-  std::vector<std::vector<char>> weights;
-  for (const std::string& name : files.weights) {
-    std::vector<char>& bytes = weights.emplace_back(ReadBytes(files.model.parent_path() / name));
-    session.AddExternalInitializersFromFilesInMemory({name}, {bytes.data()}, {bytes.size()});
-  }
-  return {Environment(), files.model.c_str(), session};
+  return {Environment(), path.c_str(), session};
 }
 
 Sessions<Ort::Session> MakeSessions(const BevOpenOptions& options) {
@@ -122,10 +95,12 @@ Sessions<Ort::Session> MakeSessions(const BevOpenOptions& options) {
   const std::string_view provider = options.provider;
   if (provider == "tensorrt") Require("TensorrtExecutionProvider");
   if (provider != "cpu") Require("CUDAExecutionProvider");
-  return {options,
-          [files = Files{options.path, ListOf(options.weight_files), ListOf(options.libraries)},
-           stream = options.stream](const Providers& providers) {
-            return OpenSession(files, stream, providers);
+  std::vector<std::string> libraries;
+  for (const char* const* path = options.libraries; *path != nullptr; ++path)
+    libraries.emplace_back(*path);
+  return {options, [path = std::string(options.path), libraries,
+                    stream = options.stream](const Providers& providers) {
+            return OpenSession(path, libraries, stream, providers);
           }};
 }
 

@@ -3,6 +3,7 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/graph_iterator.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -73,7 +74,8 @@ torch::jit::Module LoadModule(const char* path, at::Device device) try {
 
 // Tracing records each layer's mode as a constant, which eval() cannot change afterwards.
 void RefuseTrainingMode(const torch::jit::Module& module) {
-  std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph();
+  std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
+  torch::jit::Inline(*graph);
   torch::jit::DepthFirstGraphNodeIterator nodes(graph);
   while (const torch::jit::Node* node = nodes.next()) {
     // Without running statistics, a layer uses the batch's in either mode.
@@ -81,19 +83,19 @@ void RefuseTrainingMode(const torch::jit::Module& module) {
         node->get<bool>(c10::attr::training).value_or(false) &&
         !node->namedInput("running_mean")->mustBeNone()) {
       throw std::runtime_error(
-          "its batch normalisation is in training mode; call eval() on the "
-          "model, and export it again");
+          "its batch normalisation is in training mode; call eval() on the model, and export it "
+          "again");
     }
   }
 }
 
 Forward LoadTorchScript(const char* path, at::Device device) {
   torch::jit::Module module = LoadModule(path, device);
+  RefuseTrainingMode(module);        // freezing would fold such a layer away
   if (module.hasattr("training")) {  // or else it is frozen already
     module.eval();
     module = torch::jit::freeze(module);
   }
-  RefuseTrainingMode(module);
   return [module](const std::vector<at::Tensor>& inputs) mutable {
     // The optimiser recompiles after a few runs, which would stall a request and change its bytes.
     const torch::jit::GraphOptimizerEnabledGuard as_saved(false);
