@@ -14,8 +14,6 @@
 namespace bevserve::cli {
 namespace {
 
-constexpr Rgb kNotFinite{0, 255, 255};
-
 // A grid's values by cell, whatever their layout. Cells are numbered y * (cells along x) + x.
 class Cells {
  public:
@@ -59,11 +57,8 @@ Painted PaintColours(const Cells& cells) {
     std::array<double, 4> sums{};
     for (int64_t c = 0; c < cells.channels(); ++c) sums[c % 4] += cells.At(cell, c);
     const auto [red, green, blue, points] = sums;
-    if (!std::isfinite(red + green + blue + points)) {
-      painted.cells[cell] = kNotFinite;
-    } else if (points > 0) {
+    if (points > 0)
       painted.cells[cell] = {ToByte(red / points), ToByte(green / points), ToByte(blue / points)};
-    }
   }
   return painted;
 }
@@ -76,16 +71,13 @@ Painted PaintHeat(const Cells& cells) {
   for (int64_t cell = 0; cell < cells.count(); ++cell) {
     for (int64_t c = 0; c < cells.channels(); ++c) norms[cell] += std::pow(cells.At(cell, c), 2);
     norms[cell] = std::sqrt(norms[cell]);
-    if (norms[cell] > 0 && std::isfinite(norms[cell])) occupied.push_back(norms[cell]);
+    if (norms[cell] > 0) occupied.push_back(norms[cell]);
   }
   const double hottest = Percentile(occupied, 0.99);
   Painted painted{std::vector<Rgb>(cells.count(), kBackground), hottest};
   for (int64_t cell = 0; cell < cells.count(); ++cell) {
-    if (!std::isfinite(norms[cell])) {
-      painted.cells[cell] = kNotFinite;
-    } else if (norms[cell] > 0) {
+    if (norms[cell] > 0)
       painted.cells[cell] = Heat(std::sqrt(std::min(norms[cell] / hottest, 1.0)));
-    }
   }
   return painted;
 }

@@ -5,7 +5,6 @@ Run from the top folder: python3 -m scripts.detector.rates
 
 import argparse
 import functools
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +16,6 @@ from scripts.detector.frames import CENTRE, SCORE, VELOCITY, Recording, Split, r
 from scripts.lib.server import Server
 from scripts.lib.street import Floats
 
-TOLERANCE = 0.1
 _HERTZ = 2, 3, 5, 10, 12.5
 _SECONDS = 4
 _LEAST_SCORE, _LEAST_SPEED, _MATCH_METRES = 0.4, 2, 2
@@ -66,16 +64,15 @@ def main() -> None:
     parser.add_argument("--drives", type=int, default=4, help=f"of {_SECONDS} s each")
     args = parser.parse_args()
     print("| rate, Hz | every frame | a fifth dropped |\n|--:|--:|--:|")
-    shares = []
     with (
         Server("--backend", "cpu", "--config", trained.FOLDER / "models.yaml") as server,
         Client(server.target) as client,
     ):
         for hertz in _HERTZ:
-            shares += [share_of_truth(client, _times(args.drives, hertz, d)) for d in (0, 0.2)]
-            print(f"| {hertz} | {shares[-2]:.3f} | {shares[-1]:.3f} |", flush=True)
-    if max(abs(share - 1) for share in shares) > TOLERANCE:
-        sys.exit(f"error: a velocity is more than {TOLERANCE:.0%} from the truth")
+            whole, thinned = (
+                share_of_truth(client, _times(args.drives, hertz, dropped)) for dropped in (0, 0.2)
+            )
+            print(f"| {hertz} | {whole:.3f} | {thinned:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

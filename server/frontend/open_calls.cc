@@ -26,10 +26,10 @@ int OpenCalls::AbortStalled(double seconds) {
   return aborted;
 }
 
-void OpenCalls::DrainOlderThan(double seconds) {
+void OpenCalls::RetireOlderThan(double seconds, const Access& access) {
   const MutexLock lock(mutex_);
   for (WatchedCall* call : calls_) {
-    if (SecondsSince(call->opened_) > seconds) call->DrainIfMovable();
+    if (SecondsSince(call->opened_) > seconds) call->Retire(access);
   }
 }
 

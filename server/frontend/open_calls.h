@@ -8,6 +8,8 @@
 
 namespace bevserve {
 
+class Access;
+
 // A call, as the server's housekeeping sees it. None of its functions may block.
 class WatchedCall {
  public:
@@ -15,8 +17,8 @@ class WatchedCall {
 
   // Asks a stream to answer what it has received, and then to end.
   virtual void Drain() {}
-  // The same, if its client would lose nothing by that.
-  virtual void DrainIfMovable() {}
+  // The same for an old one, if its client would lose nothing by that or has lost its access.
+  virtual void Retire(const Access& /*access*/) {}
   // As Protocol::ReleaseRetiredModels().
   virtual void ReleaseRetiredModels() {}
   // Ends the call because of its client.
@@ -44,7 +46,7 @@ class OpenCalls {
 
   // Returns how many calls had waited for their clients for longer.
   int AbortStalled(double seconds);
-  void DrainOlderThan(double seconds);
+  void RetireOlderThan(double seconds, const Access& access);
   void ReleaseRetiredModels();
 
   void Close();

@@ -216,7 +216,8 @@ class RpcServer::Running {
     calls_.ReleaseRetiredModels();
     for (const std::unique_ptr<Service>& service : services_) service->Tidy();
     // A stream would otherwise stay with one replica for ever.
-    if (options_.connection_age_seconds > 0) calls_.DrainOlderThan(options_.connection_age_seconds);
+    if (options_.connection_age_seconds > 0)
+      calls_.RetireOlderThan(options_.connection_age_seconds, access_);
     ReportReload("TLS files", access_.LoadTls(), "keeping the old TLS files", tls_problem_);
     const absl::StatusOr<bool> tokens_changed = access_.LoadTokens();
     ReportReload("tokens", tokens_changed,

@@ -5,6 +5,7 @@
 
 #include "kernels/status_macros.h"
 #include "server/core/mutex.h"
+#include "server/frontend/access.h"
 #include "server/frontend/calls.h"
 #include "server/frontend/messages.h"
 
@@ -134,8 +135,9 @@ class StreamCall final : public Reactor,
         "the server is closing this stream; send unanswered frames to a new one"));
   }
 
-  void DrainIfMovable() override {
-    if (const MutexLock lock(mutex_); !protocol_->may_be_moved()) return;
+  void Retire(const Access& access) override {
+    const bool has_access = access.Authorise(state_.credentials()).ok();
+    if (const MutexLock lock(mutex_); has_access && !protocol_->may_be_moved()) return;
     Drain();
   }
 

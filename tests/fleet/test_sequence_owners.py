@@ -1,11 +1,13 @@
 """No caller is given a history that another began. One connection stands for a proxy's."""
 
+import queue
 import uuid
 
 import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
+from scripts.lib.server import Server
 from tests.e2e.conftest import serve
 from tests.fleet.test_triton_clients import drive, in_sequence, parameter, write_config
 
@@ -67,3 +69,20 @@ def test_a_second_caller_behind_a_proxy_cannot_begin_an_open_sequence(connect):
     with pytest.raises(InferenceServerException, match="is open already"):
         send(0, 3)
     assert send(1, 3) == [10**8]
+
+
+def test_an_old_stream_ends_once_its_token_is_revoked(tmp_path):
+    tokens = tmp_path / "tokens"
+    tokens.write_text("old")
+    flags = "--token-file", tokens, "--max-connection-age-seconds", "0.1", "--stall-seconds", "2"
+    with (
+        Server("--backend", "cpu", *flags) as server,
+        triton.InferenceServerClient(server.target) as client,
+    ):
+        answers = queue.SimpleQueue()
+        headers = {"authorization": "Bearer old"}
+        client.start_stream(lambda result, error: answers.put(error or result), headers=headers)
+        client.async_stream_infer("surround", drive(0))
+        assert answers.get(timeout=90).get_output("grid")
+        tokens.write_text("new")
+        assert "closing this stream" in answers.get(timeout=90).message()
