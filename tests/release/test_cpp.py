@@ -71,7 +71,7 @@ def test_the_released_kernel_tests_compile_and_link(build):
 @pytest.mark.parametrize("plugin", ["plugin_with_released_headers", "plugin_with_new_headers"])
 def test_the_released_plugin(build, sample, tmp_path, plugin):
     # Only the ONNX model, since that folder has no other plug-in.
-    model = copy.deepcopy(MODELS["onnx"])
+    model = copy.deepcopy(MODELS["onnx"]) | {"colour_order": "bgr"}
     for network in (model["encoder"], model["head"]):
         network["path"] = str(STORED / network["path"])
     config = tmp_path / "models.yaml"
