@@ -28,7 +28,7 @@ def compare_calls(server: Server, model: str, frame: Frame) -> str:
     """The bare calls have the client's channel settings, and a request that is ready made."""
     request = infer_request(model, frame, {"dtype": "fp16"})
     message = pb.InferRequest.FromString(request)
-    bare = Connection(grpc, server.target, None, None, None).methods().infer
+    bare = Connection(grpc, server.target, None, None, None, False).methods().infer
     client = Client(server.target)
     calls: list[Callable[[], object]] = [
         lambda: bare(request),
