@@ -43,30 +43,56 @@ std::string QuoteNonFinite(std::string_view text) {
   return out;
 }
 
+// Finds the first syntax error or repeated key. The parser would keep the last of two equal keys
+// without a word, and its callback interface takes quadratic time in a list of objects.
+class SyntaxCheck final : public nlohmann::json_sax<Json> {
+ public:
+  const absl::Status& status() const { return status_; }
+
+  bool start_object(size_t /*size*/) override {
+    open_objects_.emplace_back();
+    return true;
+  }
+  bool key(std::string& text) override {
+    const auto [key, is_new] = open_objects_.back().insert(absl::AsciiStrToLower(text));
+    if (!is_new) status_ = Invalid("the key ", Quote(*key), " is given twice");
+    return is_new;
+  }
+  bool end_object() override {
+    open_objects_.pop_back();
+    return true;
+  }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view what = error.what();
+    status_ = Invalid("it is not valid JSON: ", Printable(what.substr(what.find(' ') + 1)));
+    return false;
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_array(size_t /*size*/) override { return true; }
+  bool end_array() override { return true; }
+
+ private:
+  std::vector<std::set<std::string>> open_objects_;  // the keys so far of each, in lower case
+  absl::Status status_;
+};
+
 absl::StatusOr<Json> ParseJson(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) return Invalid("it is not UTF-8; is it UTF-16?");
-  // The parser would keep the last of two equal keys without a word.
-  std::vector<std::set<std::string>> open_objects;
-  absl::Status status;
-  const auto watch = [&](int /*depth*/, Json::parse_event_t event, Json& value) {
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key) {
-      value = absl::AsciiStrToLower(value.get<std::string>());
-      if (!open_objects.back().insert(value).second) {
-        status.Update(Invalid("the key ", Quote(value.get<std::string>()), " is given twice"));
-      }
-    }
-    return true;
-  };
-  try {
-    Json root = Json::parse(QuoteNonFinite(text), watch, true, /*ignore_comments=*/true);
-    BEV_RETURN_IF_ERROR(status);
-    return root;
-  } catch (const Json::exception& error) {
-    const std::string_view what = error.what();
-    return Invalid("it is not valid JSON: ", Printable(what.substr(what.find(' ') + 1)));
+  const std::string quoted = QuoteNonFinite(text);
+  SyntaxCheck check;
+  if (!Json::sax_parse(quoted, &check, Json::input_format_t::json, /*strict=*/true,
+                       /*ignore_comments=*/true)) {
+    return check.status();
   }
+  return Json::parse(quoted, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
 }
 
 // Null, as Python writes None, counts as absent.
