@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "kernels/geometry/rig.h"
@@ -23,22 +24,34 @@ namespace {
 using Json = nlohmann::json;
 using Numbers = google::protobuf::RepeatedField<double>;
 
+// The length of the string or comment that `text` starts with, or else 1.
+size_t LengthOfFirstPiece(std::string_view text) {
+  size_t end = 1;
+  if (text.starts_with("//")) {
+    end = text.find_first_of("\r\n");
+  } else if (text.starts_with("/*")) {
+    end = std::min(text.find("*/", 2), text.size()) + 2;
+  } else if (text.starts_with('"')) {
+    while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+    ++end;
+  }
+  return std::min(end, text.size());
+}
+
 // Python's json module writes NaN and Infinity bare, which is not JSON. As strings they get as far
 // as a message that names their field.
 std::string QuoteNonFinite(std::string_view text) {
   std::string out;
-  bool in_string = false;
   while (!text.empty()) {
-    size_t length = in_string && text.front() == '\\' ? 2 : 1;
-    if (text.front() == '"') in_string = !in_string;
+    size_t length = LengthOfFirstPiece(text);
     std::string_view quote;
     for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (in_string || !text.starts_with(word)) continue;
+      if (!text.starts_with(word)) continue;
       length = word.size();
       quote = "\"";
     }
     absl::StrAppend(&out, quote, text.substr(0, length), quote);
-    text.remove_prefix(std::min(length, text.size()));
+    text.remove_prefix(length);
   }
   return out;
 }
@@ -90,7 +103,9 @@ absl::StatusOr<Json> ParseJson(std::string_view text) {
   SyntaxCheck check;
   if (!Json::sax_parse(quoted, &check, Json::input_format_t::json, /*strict=*/true,
                        /*ignore_comments=*/true)) {
-    return check.status();
+    if (!absl::StrContains(text, "\u00A0")) return check.status();
+    return Invalid(check.status().message(),
+                   ". It has a no-break space (U+00A0); replace each with a plain space");
   }
   return Json::parse(quoted, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
 }
@@ -124,9 +139,12 @@ absl::Status CheckKeys(const Json& value, std::initializer_list<std::string_view
 absl::StatusOr<double> ReadNumber(const Json& value) {
   if (value.is_number()) return value.get<double>();
   if (!value.is_string()) return Invalid("got ", value.type_name(), " where a number belongs");
+  const auto& text = value.get_ref<const std::string&>();
+  // SimpleAtod() would also take hexadecimal.
+  const bool is_decimal = text.find_first_of("xX") == std::string::npos;
   double number = 0;
-  if (absl::SimpleAtod(value.get<std::string>(), &number)) return number;
-  return Invalid("got ", Quote(value.get<std::string>()), " where a number belongs");
+  if (is_decimal && absl::SimpleAtod(text, &number)) return number;
+  return Invalid("got ", Quote(text), " where a number belongs");
 }
 
 absl::StatusOr<int> ReadSide(const Json& value) {
@@ -135,23 +153,35 @@ absl::StatusOr<int> ReadSide(const Json& value) {
   return Invalid(side, " is not a number of pixels");
 }
 
-// Takes a flat list, or a list of rows. Rows must have `columns` values, unless that is 0.
+std::span<const Json> ItemsOrItself(const Json& value) {
+  return value.is_array() ? std::span(value.get_ref<const Json::array_t&>()) : std::span(&value, 1);
+}
+
+// Takes a flat list, or a list of rows, which may be in a batch of one. Rows must have `columns`
+// values, unless that is 0.
 absl::Status ReadNumbers(const Json& object, std::string_view key, size_t columns, Numbers& out) {
   const Json* list = Find(object, key);
   if (list == nullptr) return absl::OkStatus();
-  if (!list->is_array()) return Invalid(key, ": got ", list->type_name(), "; give a list");
-  for (const Json& row : *list) {
-    if (row.is_array() && columns != 0 && row.size() != columns) {
+  const auto starts_with_list = [](const Json& value) {
+    return value.is_array() && !value.empty() && value.front().is_array();
+  };
+  while (list->size() == 1 && starts_with_list(*list) && starts_with_list(list->front()))
+    list = &list->front();
+  for (const Json& row : ItemsOrItself(*list)) {
+    if (row.is_array() && !row.empty() && columns != 0 && row.size() != columns) {
       return Invalid(key, ": a row has ", row.size(), " values, not ", columns);
     }
-    const std::span<const Json> values =
-        row.is_array() ? std::span(row.get_ref<const Json::array_t&>()) : std::span(&row, 1);
-    for (const Json& value : values) {
+    for (const Json& value : ItemsOrItself(row)) {
       BEV_ASSIGN_OR_RETURN(const double number, Within(absl::StrCat(key, ": "), ReadNumber(value)));
       out.Add(number);
     }
   }
   return absl::OkStatus();
+}
+
+// Writers say in several ways that a camera has no distortion.
+bool MeansNone(const Json& value) {
+  return value.empty() || value == false || value == 0 || value == "";
 }
 
 absl::Status ReadDistortion(const Json& value, v1::Distortion& out) {
@@ -177,10 +207,14 @@ absl::Status ReadCamera(const Json& value, v1::Camera& out) {
   out.set_width(width);
   out.set_height(height);
   BEV_RETURN_IF_ERROR(ReadNumbers(value, "intrinsics", 3, *out.mutable_intrinsics()));
+  // The message, unlike the file, must have the constant last row.
+  if (out.intrinsics_size() == 6) {
+    for (const double last : {0, 0, 1}) out.add_intrinsics(last);
+  }
   BEV_RETURN_IF_ERROR(ReadNumbers(value, "camera_to_ego", 4, *out.mutable_camera_to_ego()));
   BEV_RETURN_IF_ERROR(ReadNumbers(value, "image_to_input", 3, *out.mutable_image_to_input()));
   const Json* distortion = Find(value, "distortion");
-  if (distortion == nullptr || distortion->empty()) return absl::OkStatus();
+  if (distortion == nullptr || MeansNone(*distortion)) return absl::OkStatus();
   return Within("distortion: ", ReadDistortion(*distortion, *out.mutable_distortion()));
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bevserve._arrays import ArrayLike, Matrix, to_matrix, to_numbers
-from bevserve._text import parse_json, read_text
+from bevserve._text import read_json
 from bevserve.errors import InputError, unknown, within
 
 # For each lens model: how many coefficients it may have, and which they are.
@@ -102,7 +102,9 @@ class Camera:
 
     def validate(self) -> None:
         """Raises InputError if the server would refuse this camera."""
-        if (size := len(self.name.encode(errors="replace"))) > _MAX_NAME_BYTES:
+        if any("\ud800" <= letter <= "\udfff" for letter in self.name):
+            raise InputError("name: it has half of a surrogate pair; give text that UTF-8 can hold")
+        if (size := len(self.name.encode())) > _MAX_NAME_BYTES:
             raise InputError(f"name: it has {size} bytes; give 1 to {_MAX_NAME_BYTES}")
         for key, side in ("width", self.width), ("height", self.height):
             if not 1 <= side <= _MAX_SIDE:
@@ -156,7 +158,7 @@ class Rig:
     def load(cls, path: str | os.PathLike[str]) -> "Rig":
         """Reads rig.json. An unknown or repeated key is an error."""
         with within(path):
-            return cls.from_dict(parse_json(read_text(Path(path))))
+            return cls.from_dict(read_json(Path(path)))
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Rig":
@@ -164,7 +166,7 @@ class Rig:
         if not isinstance(keys["cameras"], list | tuple):
             raise InputError("cameras: give a list")
         cameras = [_camera(i, entry) for i, entry in enumerate(keys["cameras"])]
-        return cls(cameras, keys.get("ego_to_grid"))
+        return cls(cameras, _flat(keys, "ego_to_grid", 4))
 
     def to_json(self) -> str:
         """The content of rig.json, with a line for each key."""
@@ -200,6 +202,7 @@ class EgoMotion:
 
 
 _CAMERA_KEYS = list(Camera.__annotations__)
+_COLUMNS = {"intrinsics": 3, "camera_to_ego": 4, "image_to_input": 3}
 
 
 def _dumps(value: object) -> str:
@@ -224,7 +227,7 @@ def _check_affine(matrix: Matrix | None) -> None:
 
 def _side(key: str, value: Any) -> int:
     with within(key):
-        side = to_numbers(value)
+        side = to_numbers(_number(value))
         if side.ndim or not float(side).is_integer() or abs(side) >= 1e9:
             raise InputError(f"{value!r:.60} is not a number of pixels")
         return int(side)
@@ -249,11 +252,43 @@ def _keys(content: Any, required: list[str], optional: list[str]) -> dict[str, A
     return keys
 
 
+def _number(value: Any) -> Any:
+    """NumPy alone would take true for 1, and "1_0" for 10."""
+    is_odd_text = isinstance(value, str) and ("_" in value or not value.isascii())
+    if is_odd_text or isinstance(value, bool | list | tuple):
+        raise InputError(f"got {value!r:.60} where a number belongs; give numbers")
+    # Nor has it a type for an integer of over 64 bits.
+    return float(value) if isinstance(value, int) and value.bit_length() < 1024 else value
+
+
+def _starts_with_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], list | tuple)
+
+
+def _flat(keys: Mapping[str, Any], key: str, columns: int | None = None) -> ArrayLike:
+    """The numbers of a flat list or of a list of rows, as proto/rig_json.cc reads them."""
+    value: Any = keys.get(key)
+    while _starts_with_list(value) and len(value) == 1 and _starts_with_list(value[0]):
+        value = value[0]
+    with within(key):
+        if not isinstance(value, list | tuple):
+            return _number(value)
+        numbers: list[Any] = []
+        for row in value:
+            is_row = isinstance(row, list | tuple)
+            if is_row and row and columns not in (None, len(row)):
+                raise InputError(f"a row has {len(row)} values, not {columns}")
+            numbers += map(_number, row if is_row else [row])
+        return numbers
+
+
 def _camera(index: int, entry: Any) -> Camera:
     name = entry.get("name", "") if isinstance(entry, Mapping) else ""
     with within(f"cameras[{index}] ({name})"):
         keys = _keys(entry, _CAMERA_KEYS[:5], _CAMERA_KEYS[5:])
+        keys |= {key: _flat(keys, key, columns) for key, columns in _COLUMNS.items()}
         if lens := keys.pop("distortion", None):
             with within("distortion"):
-                keys["distortion"] = Distortion(**_keys(lens, ["model", "coefficients"], []))
+                lens = _keys(lens, ["model", "coefficients"], [])
+                keys["distortion"] = Distortion(lens["model"], _flat(lens, "coefficients"))
         return Camera(**keys)
