@@ -6,6 +6,8 @@
 #include <numbers>
 #include <optional>
 
+#include "absl/strings/match.h"
+
 namespace bevserve {
 namespace {
 
@@ -22,6 +24,16 @@ struct Plausible {
   // across, but images are often cropped at the top or bottom.
   static constexpr double kOffCentre = 0.13;
   static constexpr double kOffCentreDown = 0.3;
+  static constexpr double kSideways = 15;      // degrees from the vehicle's axis
+  static constexpr double kCentreLine = 0.05;  // metres: a camera this near it is on neither side
+};
+
+// A fixed camera, on a pole or a gantry, stands further from the origin than a vehicle's does.
+struct Roadside {
+  static constexpr double kDistance = 200;  // metres from the grid's origin
+  static constexpr double kLowest = 3;
+  static constexpr double kHighest = 15;  // read as centimetres, still below any vehicle's camera
+  static constexpr double kPitch = 2;     // degrees down, at least
 };
 
 constexpr double kDegrees = 180 / std::numbers::pi;
@@ -151,21 +163,76 @@ void Add(std::vector<Finding>& findings, Finding finding) {
   same->cameras.push_back(finding.cameras.front());
 }
 
+double DistanceOf(const Affine3& pose) {
+  const Vec3 at = Translation(pose);
+  return std::hypot(at.x, at.y, at.z);
+}
+
+// For a camera that stands beside a road, its pose in the grid's frame. Either ego_to_grid brings
+// it in from a road's or a map's coordinates, or it looks down from a pole.
+std::optional<Affine3> RoadsidePose(const Camera& camera, const Affine3& ego_to_grid) {
+  const double given = DistanceOf(camera.camera_to_ego);
+  if (given <= Plausible::kDistance || !IsRotation(ego_to_grid)) return std::nullopt;
+  const Affine3 pose = ego_to_grid * camera.camera_to_ego;
+  const double height = Translation(pose).z;
+  const bool is_on_pole = height >= Roadside::kLowest && height <= Roadside::kHighest &&
+                          AttitudeOf(pose).pitch >= Roadside::kPitch;
+  const double distance = DistanceOf(pose);
+  if (distance <= Roadside::kDistance && (is_on_pole || distance < given / 2)) return pose;
+  return std::nullopt;
+}
+
+// 1 or -1 if a camera's name has just `positive` or just `negative`, and else 0.
+int SignInName(const Camera& camera, std::initializer_list<std::string_view> positive,
+               std::initializer_list<std::string_view> negative) {
+  const auto has = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(words, [&](std::string_view word) {
+      return absl::StrContainsIgnoreCase(camera.name, word);
+    });
+  };
+  return static_cast<int>(has(positive)) - static_cast<int>(has(negative));
+}
+
+// A left-handed world, such as CARLA's, has y to the right. Its numbers make a sound rig that is
+// the real one's mirror image, so only the cameras' names can tell.
+void CheckSides(const std::vector<Camera>& cameras, std::vector<Finding>& findings) {
+  Finding mirrored{
+      "mirrored",
+      {},
+      "each camera named left looks right, and the reverse. y must point left, so if "
+      "the poses are left-handed, as CARLA's are, change the signs of y, pitch and yaw"};
+  for (const Camera& camera : cameras) {
+    const double heading = AttitudeOf(camera.camera_to_ego).heading / kDegrees;
+    const int side = SignInName(camera, {"left"}, {"right"});
+    const int end = SignInName(camera, {"front"}, {"back", "rear"});
+    // The ego frame does not have x forward, as a lidar's may not.
+    if (side == 0 && end != 0 && end * std::cos(heading) < 0.5) return;
+    if (side == 0 || std::abs(std::sin(heading)) < std::sin(Plausible::kSideways / kDegrees))
+      continue;
+    if (side * std::sin(heading) > 0 ||
+        side * Translation(camera.camera_to_ego).y > Plausible::kCentreLine)
+      return;
+    mirrored.cameras.push_back(camera.name);
+  }
+  if (!mirrored.cameras.empty()) findings.push_back(std::move(mirrored));
+}
+
 // Leaves the camera in metres, so that other slips can still be told.
 void CheckUnits(Camera& camera, std::vector<Finding>& findings) {
-  const Vec3 at = Translation(camera.camera_to_ego);
-  const double distance = std::hypot(at.x, at.y, at.z);
+  const double distance = DistanceOf(camera.camera_to_ego);
   if (distance <= Plausible::kDistance) return;
   const bool millimetres = distance >= Plausible::kMillimetres;
   Add(findings, {millimetres ? "millimetres" : "centimetres",
                  {camera.name},
                  millimetres ? "the position looks like millimetres, or like a place on a map; "
-                               "give metres from the vehicle's origin"
+                               "give metres from the vehicle's origin, or an ego_to_grid that "
+                               "puts the grid near the camera"
                              : "the position looks like centimetres or millimetres; give metres"});
   for (auto& row : camera.camera_to_ego.m) row[3] /= millimetres ? 1000 : 100;
 }
 
 void CheckIntrinsics(const Camera& camera, std::vector<Finding>& findings) {
+  if (camera.image_to_input) return;  // then the size plays no part in the geometry
   const auto [width, height] = camera.size;
   const double x = camera.intrinsics.m[0][2];
   const double y = camera.intrinsics.m[1][2];
@@ -204,8 +271,14 @@ Attitude AttitudeOf(const Affine3& camera_to_ego) {
 std::vector<Finding> Diagnose(const Rig& rig) {
   std::vector<Finding> findings;
   std::vector<Camera> rigid;
+  bool is_vehicle = true;
   for (Camera camera : rig.cameras) {
-    CheckUnits(camera, findings);
+    if (const std::optional<Affine3> pose = RoadsidePose(camera, rig.ego_to_grid)) {
+      camera.camera_to_ego = *pose;
+      is_vehicle = false;
+    } else {
+      CheckUnits(camera, findings);
+    }
     CheckIntrinsics(camera, findings);
     if (IsRotation(camera.camera_to_ego)) {
       rigid.push_back(std::move(camera));
@@ -233,6 +306,9 @@ std::vector<Finding> Diagnose(const Rig& rig) {
                      /*is_problem=*/false});
     }
   }
+  // Any other slip can also turn a camera to the wrong side.
+  if (is_vehicle && std::ranges::none_of(findings, &Finding::is_problem))
+    CheckSides(rigid, findings);
   return findings;
 }
 

@@ -118,6 +118,63 @@ def test_what_may_be_right_is_only_a_note(tmp_path, centre, height, cause):
     assert [(f["cause"], f["is_problem"]) for f in causes(rig, tmp_path)] == [(cause, False)]
 
 
+def seen_from(position, pitch, ego_to_grid=None):
+    pose = camera_pose(position, 170, pitch, 0)
+    return Rig([Camera("left", 1920, 1200, [2790, 0, 960, 0, 2790, 600], pose)], ego_to_grid)
+
+
+def shift(x, y, z):
+    return [[1, 0, 0, x], [0, 1, 0, y], [0, 0, 1, z]]
+
+
+@pytest.mark.parametrize(
+    ("rig", "wanted"),
+    [
+        (seen_from((435, -13, 7.8), 13, shift(-390, 0, 0)), []),
+        (seen_from((691_045, 5_334_987, 486), 13, shift(-691_000, -5_335_000, -480)), []),
+        (seen_from((45, -13, 7.8), 13), []),
+        (seen_from((435, -13, 7.8), 13), ["centimetres"]),
+        (seen_from((120, 40, 150), 13, shift(-1, 0, 0)), ["centimetres"]),
+        (seen_from((120, 40, 5), 0), ["centimetres"]),
+        (seen_from((435_000, -13_000, 7800), 13, shift(-390, 0, 0)), ["millimetres"]),
+    ],
+)
+def test_a_roadside_camera_is_told_from_other_units(tmp_path, rig, wanted):
+    assert [finding["cause"] for finding in causes(rig, tmp_path)] == wanted
+
+
+def looking(headings, side=0.5):
+    """A camera for each name, on the side that it looks to."""
+    places = {name: (0, side * np.sin(np.radians(to)), 1.6) for name, to in headings.items()}
+    poses = {name: camera_pose(places[name], to, 0, 0) for name, to in headings.items()}
+    return Rig([Camera(n, 64, 48, [50, 0, 32, 0, 50, 24], pose) for n, pose in poses.items()])
+
+
+@pytest.mark.parametrize(
+    ("rig", "mirrored"),
+    [
+        (looking({"CAM_FRONT": 0, "CAM_FRONT_LEFT": -55, "CAM_BACK_RIGHT": 110}), 2),
+        (looking({"rgbLeft": -60, "rgbRight": 60}, side=0), 2),
+        (looking({"front": 0, "left": 60, "right": -60}), 0),
+        (looking({"left": -90, "right": -90}), 0),  # a stereo pair
+        (looking({"left": -40, "right": 40}, side=-1), 0),  # they look across the vehicle
+        (looking({"front": 180, "left": -90, "right": 90}), 0),  # in a frame with x backward
+    ],
+)
+def test_a_left_handed_rig_is_told_by_its_names(tmp_path, rig, mirrored):
+    found = [
+        (f["cause"], len(f["cameras"]), "signs of y" in f["message"]) for f in causes(rig, tmp_path)
+    ]
+    assert found == [("mirrored", mirrored, True)] * bool(mirrored)
+
+
+def test_the_size_of_an_image_that_the_client_resized_is_no_problem(tmp_path):
+    camera = Camera("c", 48, 32, [58, 0, 51, 0, 58, 37], camera_pose((1, 0, 1.5)))
+    assert [finding["cause"] for finding in causes(Rig([camera]), tmp_path)] == ["resolution"]
+    camera.image_to_input = np.diag([0.5, 0.5, 1])
+    assert causes(Rig([camera]), tmp_path) == []
+
+
 def test_the_server_finds_what_bevctl_does(client, tmp_path):
     rig = Rig.from_dict(ring_rig(4, 1))
     assert client.check_rig(rig) == []
