@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from bevserve._arrays import Matrix, to_numbers
-from bevserve._text import read_text
+from bevserve._text import read_text, refuse_odd_spaces
 from bevserve.errors import InputError, unknown, within
 
 Size = tuple[int, int]  # width and height
@@ -58,6 +58,7 @@ def _from_node(node: yaml.Node) -> Any:
 
 def parse_yaml(text: str) -> dict[str, Any]:
     """The first document that has content. OpenCV's departures from YAML are allowed."""
+    refuse_odd_spaces(text)
     text = re.sub(r"(?m)^%YAML.*", "", text)  # "%YAML:1.0"
     text = re.sub(r"(?m)^( *\w+:)(?=[^\s/])", r"\1 ", text)  # a colon without a space
     text = re.sub(r"(?<=\S)[ \t]*\t[ \t]*", " ", text)  # PyYAML takes no tab after an indent either

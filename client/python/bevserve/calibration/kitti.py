@@ -1,5 +1,6 @@
 """KITTI's calibration text, from its raw, object, tracking and odometry sets."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from bevserve._arrays import to_matrix
 from bevserve._text import read_text
-from bevserve.calibration._files import Size, need_size, numbers_at, reading
+from bevserve.calibration._files import Size, need_size, numbers_at, pick_cameras, reading
 from bevserve.calibration.lenses import read_optional_lens
 from bevserve.calibration.poses import invert, make_pose, split_projection
-from bevserve.errors import InputError
+from bevserve.errors import InputError, within
 from bevserve.rig import Camera, Rig
 
 LIDAR_HEIGHT = 1.73  # metres above the road, on KITTI's car
@@ -44,8 +45,9 @@ def read(
     size: Size | None = None,
     lidar_height: float = LIDAR_HEIGHT,
     lens: str | None = None,
+    names: Sequence[str] | None = None,
 ) -> Rig:
-    """Cameras image_0 to image_3, rectified. The ego frame is the lidar's, lowered to the road."""
+    """Of image_0 to image_3, rectified. The ego frame is the lidar's, lowered to the road."""
     if path.name == "perspective.txt" or (path / "perspective.txt").exists():
         raise InputError("this is KITTI-360's calibration; give its folder to `import kitti360`")
     if path.is_dir() or path.name == _RAW_LIDAR:
@@ -59,10 +61,12 @@ def read(
         lower = make_pose(np.eye(3), [0, 0, -lidar_height])
         ego_to_first = rectify @ to_matrix(numbers_at(values, "Tr_velo_to_cam", 12, 16), 4) @ lower
         cameras = []
-        for index in range(4):
-            intrinsics, offset = split_projection(numbers_at(values, f"P{index}", 12).reshape(3, 4))
+        for name, index in pick_cameras({f"image_{i}": i for i in range(4)}, names).items():
+            projection = numbers_at(values, f"P{index}", 12).reshape(3, 4)
+            with within(f"P{index}"):
+                intrinsics, offset = split_projection(projection)
             pose = invert(offset @ ego_to_first)
             own_size = need_size(values.get(f"size{index}", size))
             distortion = read_optional_lens(values, lens)
-            cameras.append(Camera(f"image_{index}", *own_size, intrinsics, pose, distortion))
+            cameras.append(Camera(name, *own_size, intrinsics, pose, distortion))
         return Rig(cameras)

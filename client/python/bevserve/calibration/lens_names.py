@@ -12,8 +12,8 @@ _SPELLINGS = {
     "plumb_bob": "plumbbob radtan radialtangential brownconrady pinholeradtan",
     "rational_polynomial": "rationalpolynomial rational radtan8 pinholeradtan8 pinholefull "
     "fullopencv thinprism tilted",
-    "equidistant": "equidistant equi fisheye kannalabrandt kannalabrandt4 kannalabrandt8 kb4 "
-    "pinholeequi opencvfisheye",
+    "equidistant": "equidistant equi fisheye kannala kannalabrandt kannalabrandt4 kannalabrandt8 "
+    "kb4 pinholeequi opencvfisheye",
     "unified": "unified mei omni omnidir omnidirectional omniradtan ucm",
     "double_sphere": "doublesphere ds",
     "radial_polynomial": "radialpolynomial radialpoly",

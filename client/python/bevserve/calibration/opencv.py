@@ -18,11 +18,22 @@ from bevserve.calibration._files import (
 )
 from bevserve.calibration.lens_names import plain
 from bevserve.calibration.lenses import find_coefficients, read_lens
+from bevserve.errors import InputError, unknown
 from bevserve.rig import Camera, Distortion
 
-# FileStorage has no schema. These are the usual names, as plain() leaves them.
-_MATRIX = "cameramatrix", "cameramat", "k", "mtx", "intrinsics", "intrinsicmatrix"
-_SIZE = "resolution", "imagesize", "cameraresolution"
+# FileStorage has no schema. These are the usual names, as plain() leaves them, with those of the
+# data sets DAIR-V2X, TUMTraf and ZOD.
+_MATRIX = (
+    "cameramatrix",
+    "cameramat",
+    "k",
+    "camk",
+    "mtx",
+    "intrinsics",
+    "intrinsicmatrix",
+    "intrinsiccameramatrix",
+)
+_SIZE = "resolution", "imagesize", "cameraresolution", "imagedimensions"
 
 
 def _from_xml(node: ElementTree.Element) -> Any:
@@ -44,12 +55,37 @@ def _find(fields: Mapping[str, Any], names: tuple[str, ...], *counts: int) -> Ma
     return next((numbers_at(fields, key, *counts) for key in keys), None)
 
 
+def _has_matrix(fields: object) -> bool:
+    return isinstance(fields, Mapping) and any(plain(key) in _MATRIX for key in fields)
+
+
+def _fields_of(name: str, content: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A file may have each camera under a key of its own, as ZOD's has."""
+    cameras = {key.lower(): value for key, value in content.items() if _has_matrix(value)}
+    if _has_matrix(content) or camodocal.recognises(content) or not cameras:
+        return content
+    key = name.lower() if len(cameras) > 1 else next(iter(cameras))
+    if key not in cameras:
+        raise unknown("camera", name, cameras)
+    # Keys beside it, such as the images' size, serve all its cameras.
+    shared = {key: value for key, value in content.items() if not _has_matrix(value)}
+    return {**shared, **cameras[key]}
+
+
 def _read_optics(fields: Mapping[str, Any], lens: str | None) -> tuple[Matrix, Distortion]:
     if camodocal.recognises(fields):
         return camodocal.read_optics(fields, lens)
-    matrix, coefficients = _find(fields, _MATRIX, 9, 6), find_coefficients(fields)
+    matrix, coefficients = _find(fields, _MATRIX, 9, 6, 12), find_coefficients(fields)
     if matrix is None or coefficients is None:
         raise KeyError("camera_matrix" if matrix is None else "distortion_coefficients")
+    if len(matrix) == 12:
+        matrix = matrix.reshape(3, 4)
+        if matrix[:, 3].any():
+            raise InputError(
+                "its camera matrix is 3x4, and the last column holds an offset; give the 3x3 "
+                "matrix, and put the offset in --pose"
+            )
+        matrix = matrix[:, :3]
     return matrix, read_lens(fields, coefficients, lens)
 
 
@@ -57,7 +93,7 @@ def read(
     name: str, path: Path, pose: Matrix, lens: str | None = None, size: Size | None = None
 ) -> Camera:
     with reading(path, "an OpenCV FileStorage file"):
-        fields = _parse(read_text(path))
+        fields = _fields_of(name, _parse(read_text(path)))
         matrix, distortion = _read_optics(fields, lens)
         width, height = (_find(fields, (f"image{side}", side), 1) for side in ("width", "height"))
         if (both := _find(fields, _SIZE, 2)) is not None:

@@ -96,8 +96,8 @@ def _mmdet3d(args: argparse.Namespace) -> Rig:
 
 
 def _kitti(args: argparse.Namespace) -> Rig:
-    rig = kitti.read(args.path, args.image_size, args.lidar_height, args.lens)
-    return rig.select(args.cameras or ["image_2"])
+    names = args.cameras or ["image_2"]
+    return kitti.read(args.path, args.image_size, args.lidar_height, args.lens, names)
 
 
 def _kitti360(args: argparse.Namespace) -> Rig:
