@@ -139,7 +139,7 @@ def _write_bag(
             if topic not in connections:
                 connections[topic] = writer.add_connection(topic, kind, typestore=messages.store)
             writer.write(connections[topic], time, serialize(message, kind))
-    return RecordingOptions(world_frame="odom")
+    return RecordingOptions()
 
 
 def _write_videos(path: Path, drive: Drive, frames: int) -> RecordingOptions:

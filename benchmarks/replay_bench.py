@@ -4,29 +4,42 @@ Run from the top folder: PYTHONPATH=client/python python3 -m benchmarks.replay_b
 
 A fresh process does all that replay does for a frame short of sending it: it indexes the log, and
 then looks up the calibration, reads or decodes the images, and encodes and hashes the request.
+Memory over many logs is that of the whole command, with a server on the CPU.
 """
 
 import argparse
 import multiprocessing
 import re
+import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 
 from benchmarks.recordings import KINDS, Drive, load_drive
-from bevserve.logs.cameras import CameraChooser
+from bevserve.logs.discovery import FoundLog
 from bevserve.logs.options import RecordingOptions
 from bevserve.logs.recorded import RecordedLog
-from bevserve.tools.frame_reader import digest_of, read_frame
+from bevserve.logs.selection import ChosenFrames, Selection
+from bevserve.tools.frame_reader import FrameReader, digest_of
+from bevserve.tools.main import main as bevtools
 from bevserve.tools.recording_flags import open_recording
+from bevserve.tools.reporter import Reporter
+from bevserve.tools.rig_diagnosis import RigCheck
+from scripts.lib.server import Server
 
 _SMALL_SIZE = 64, 36  # of the images in the logs for memory, which would otherwise fill the disk
 _SHORTER = {"rgb8": 20, "h264": 4}  # divides --frames, to spare the disk and the time
+_FLEET_KINDS, _FLEET_FRAMES = ("jpeg-mcap", "jpeg-sqlite", "h264-mcap"), 10
+_SMALL_MODEL = """models: [{name: small, encoder: colour, input_size: [32, 64], stride: 4,
+  depth: [1, 9, 1], grid: {x_range: [-8, 8, 1], y_range: [-8, 8, 1], z_range: [-3, 3, 6]}}]"""
 
 
 class Reading(NamedTuple):
@@ -34,26 +47,55 @@ class Reading(NamedTuple):
     peak_mib: float
 
 
-def _read(path: Path, options: RecordingOptions, frames: int) -> Reading:
-    start = time.process_time()
-    recording = open_recording(path, options, print)
-    log = RecordedLog(recording, CameraChooser(recording, options).choose(), options)
-    if len(log) != frames:
-        raise SystemExit(f"{path} has {len(log)} frames, not {frames}: {log.faults}")
-    for entry in log:
-        digest_of(read_frame(entry, None, 1 << 31))
+def _reading_since(start: float) -> Reading:
     # Unlike getrusage's, this peak does not start from the parent's.
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     return Reading(time.process_time() - start, int(peak) / 1024)
 
 
+def _read(path: Path, options: RecordingOptions, frames: int) -> Reading:
+    start = time.process_time()
+    log = RecordedLog(open_recording(FoundLog.at(path), options, print), options)
+    if len(log) != frames:
+        raise SystemExit(f"{path} has {len(log)} frames, not {frames}: {log.faults}")
+    # The server would be asked about this rig just once.
+    reader = FrameReader(1 << 31, RigCheck(lambda _: [], "", (), {}, Reporter()).check)
+    for entry in ChosenFrames(log, Selection(), None):
+        digest_of(reader.read(entry))
+    return _reading_since(start)
+
+
+def _replay(*arguments: object) -> Reading:
+    start, sys.argv = time.process_time(), ["bevtools", "replay", *map(str, arguments)]
+    with redirect_stdout(StringIO()):
+        bevtools()
+    return _reading_since(start)
+
+
+def _in_fresh_process(function: Callable[..., Reading], *arguments: Any) -> Reading:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return child.submit(function, *arguments).result()
+
+
 def measure(kind: str, drive: Drive, frames: int) -> Reading:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         options = KINDS[kind](Path(folder, "log"), drive, frames)
-        return child.submit(_read, Path(folder, "log"), options, frames).result()
+        return _in_fresh_process(_read, Path(folder, "log"), options, frames)
+
+
+def measure_fleet(drive: Drive, logs: int) -> tuple[Reading, Reading]:
+    """The first run, and a second that finds every log finished."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for kind in _FLEET_KINDS:
+            KINDS[kind](folder / kind, drive, _FLEET_FRAMES)
+        for n in range(logs):
+            shutil.copytree(folder / _FLEET_KINDS[n % len(_FLEET_KINDS)], folder / f"logs/{n}")
+        (config := folder / "models.yaml").write_text(_SMALL_MODEL)
+        with Server("--backend", "cpu", "--config", config) as server:
+            flags = "--out", folder / "out", "--target", server.target, "--model", "small"
+            first = _in_fresh_process(_replay, folder / "logs", *flags)
+            return first, _in_fresh_process(_replay, folder / "logs", *flags)
 
 
 def decoder_rate(drive: Drive, frames: int) -> float:
@@ -78,6 +120,11 @@ def _rows(args: argparse.Namespace) -> Iterator[str]:
     decoder = decoder_rate(full, args.frames // _SHORTER["h264"])
     yield f"\nH.264's decoder alone: {decoder:.0f} frames a CPU second"
     yield f"A frame has {sum(map(len, full.jpegs.values())) / 1e6:.2f} MB of JPEGs"
+    yield "\n| logs | MiB | CPU seconds | and to resume |\n|--:|--:|--:|--:|"
+    for logs in args.logs:
+        first, again = measure_fleet(small, logs)
+        seconds = f"{first.cpu_seconds:.1f} | {again.cpu_seconds:.1f}"
+        yield f"| {logs} | {first.peak_mib:.0f} | {seconds} |"
 
 
 def main() -> None:
@@ -85,6 +132,7 @@ def main() -> None:
     parser.add_argument("sample", type=Path, help="a sample of images, which every frame repeats")
     parser.add_argument("--frames", type=int, default=1000, help="in the logs for speed")
     parser.add_argument("--lengths", type=int, nargs="*", default=[2000, 10000], help="for memory")
+    parser.add_argument("--logs", type=int, nargs="*", default=[30, 1000], help="in one command")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     for row in _rows(parser.parse_args()):
         print(row, flush=True)

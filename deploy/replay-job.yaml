@@ -1,5 +1,6 @@
-# Replays one log in eight shards, against the chart's release named bevserve. A pod that is killed
-# resumes where it stopped. Change the image, the claim, the log and the model.
+# Replays the logs under /data/logs in eight shards, against the chart's release named bevserve. Each
+# pod takes every eighth log, and one that is killed resumes where it stopped. A pod fails if any of
+# its logs does, and its last lines say which and why. Change the image, the claim and the model.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -24,7 +25,7 @@ spec:
           image: bevserve-tools:0.1.0  # docker/Dockerfile's target `tools`
           args:
             - replay
-            - /data/log
+            - /data/logs
             - --out=/data/results
             - --model=surround
             - --shard=$(SHARD)/8

@@ -94,12 +94,14 @@ def _message(store, name, fields):
             values[key] = [_message(store, detail[0][1], item) for item in value]
         else:
             values[key] = (
-                np.frombuffer(value, np.uint8) if key == "data" else np.array(value, float)
+                np.frombuffer(value, np.uint8)
+                if key == "data"
+                else np.array(np.zeros(detail[1]) if value is None else value, float)
             )
     return store.types[name](**values)
 
 
-def _info(camera):
+def info_fields(camera):
     projection = np.column_stack([camera.intrinsics, np.zeros(3)])
     matrices = {"k": camera.intrinsics, "r": np.eye(3), "p": projection, "d": np.zeros(5)}
     sizes = {"width": camera.width, "height": camera.height, "distortion_model": "plumb_bob"}
@@ -171,13 +173,22 @@ class Ros2Log:
         self.write(kind, f"/{name}/image_raw/ffmpeg", time, fields)
 
     def info(self, camera, time, frame=None, **changes):
-        fields = {"header": self.header(time, frame or camera.name), **_info(camera), **changes}
+        fields = {
+            "header": self.header(time, frame or camera.name),
+            **info_fields(camera),
+            **changes,
+        }
         self.write("sensor_msgs/msg/CameraInfo", f"/{camera.name}/camera_info", time, fields)
 
     def tf(self, topic, time, child, parent, pose, **changes):
         link = {"header": self.header(time, parent), "child_frame_id": child}
         link["transform"] = _link(pose) | changes
         self.write("tf2_msgs/msg/TFMessage", topic, time, {"transforms": [link]})
+
+    def odometry(self, topic, time, child, parent, pose):
+        pose = dict(zip(("position", "orientation"), _link(pose).values(), strict=True))
+        fields = {"header": self.header(time, parent), "child_frame_id": child}
+        self.write("nav_msgs/msg/Odometry", topic, time, fields | {"pose": {"pose": pose}})
 
     def mount(self, camera, time=0):
         """Writes its camera info and its static transform."""
@@ -244,7 +255,9 @@ class FoxgloveLog(Ros2Log):
         self.write("CompressedVideo", f"/{name}/video", time, fields)
 
     def info(self, camera, time):
-        fields = {k.upper() if len(k) == 1 else k: value for k, value in _info(camera).items()}
+        fields = {
+            k.upper() if len(k) == 1 else k: value for k, value in info_fields(camera).items()
+        }
         fields["frame_id"] = camera.name
         self.write("CameraCalibration", f"/{camera.name}/camera_info", time, fields)
 

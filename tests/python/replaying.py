@@ -23,9 +23,8 @@ RIG = Rig(
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     config = tmp_path_factory.mktemp("replay") / "models.yaml"
-    config.write_text(
-        f"models: [{{name: small, {VIEW}}}, {{name: named, cameras: {RIG.names}, {VIEW}}}]"
-    )
+    named = f"name: named, cameras: {RIG.names}, strict_cameras: false"
+    config.write_text(f"models: [{{name: small, {VIEW}}}, {{{named}, {VIEW}}}]")
     yield from serve("--backend", "cpu", "--config", config, "--max-message-mib", "16")
 
 
@@ -45,24 +44,19 @@ def picture(n, name):
 
 @pytest.fixture
 def replay(server, tmp_path):
-    def run(log, *flags, model="small"):
-        return bevtools(
-            "replay",
-            log,
-            "--out",
-            tmp_path / "out",
-            "--model",
-            model,
-            "--target",
-            server.target,
-            *flags,
-        )
+    def run(*words, model="small"):
+        where = "--out", tmp_path / "out", "--target", server.target
+        return bevtools("replay", *where, "--model", model, *words)
 
     return run
 
 
 def grids(tmp_path):
-    return {file.stem: np.load(file) for file in (tmp_path / "out/grid").iterdir()}
+    return {file.stem: np.load(file) for file in (tmp_path / "out/grid").glob("*")}
+
+
+def by_number(tmp_path):
+    return {(int(time) - START) // PERIOD: grid for time, grid in grids(tmp_path).items()}
 
 
 def motion(n):

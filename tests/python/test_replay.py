@@ -1,24 +1,35 @@
+import copy
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
 import pytest
-import yaml
 from grpc import StatusCode
 
 from bevserve import Camera, Rig
 from bevserve._calls import stream_result
 from bevserve._wire import pb
 from bevserve.calibration import nuscenes
-from scripts.lib.server import ROOT
 from tests.e2e import wire
 from tests.e2e.stage import until
 from tests.python import logs
-from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
-from tests.python.replaying import RIG, TOO_LARGE, grid_of, grids, motion, picture, replay, server
+from tests.python.programs import BEVTOOLS, ENVIRONMENT
+from tests.python.replaying import (
+    RIG,
+    TOO_LARGE,
+    by_number,
+    grid_of,
+    grids,
+    motion,
+    picture,
+    replay,
+    server,
+)
 
 __all__ = ["grid_of", "replay", "server"]
 
@@ -247,6 +258,116 @@ def test_a_replacement_that_is_cut_off_is_not_taken_for_done(replay, grid_of, tm
     np.testing.assert_equal(grids(tmp_path), {"f0": grid_of(0, rig=MOVED)})
 
 
+def test_a_full_disk_leaves_no_cut_file(replay, server, grid_of, tmp_path):
+    log, size = write_folder(tmp_path / "log", 2), grid_of(0).nbytes
+    where = "--out", tmp_path / "out", "--model", "small", "--target", server.target
+    # The limit falls within the last buffer, whose loss only closing the file reports.
+    limited = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, [{size + 64}] * 2)"
+    program = f"{limited}; from bevserve.tools.main import main; main()"
+    command = [sys.executable, "-c", program, "replay", log, *where]
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert (done.returncode, "f0.npy: File too large" in done.stderr) == (1, True)
+    assert (grids(tmp_path), list(tmp_path.glob("out/.partial*"))) == ({}, [])
+    assert replay(log).stdout == "2 frames written, 0 already there, 0 failed\n"
+
+
+@pytest.mark.parametrize("size", [0, 40, 5120])
+def test_a_result_that_is_cut_is_made_again(replay, grid_of, tmp_path, size):
+    assert replay(log := write_folder(tmp_path / "log", 2)).returncode == 0
+    os.truncate(tmp_path / "out/grid/f1.npy", size)
+    assert replay(log).stdout == "1 frames written, 1 already there, 0 failed\n"
+    np.testing.assert_equal(grids(tmp_path)["f1"], grid_of(1))
+
+
+def in_millimetres(rig):
+    cameras = copy.deepcopy(rig.cameras)
+    for camera in cameras:
+        camera.camera_to_ego[:3, 3] *= 1000
+    return Rig(cameras)
+
+
+def test_a_wrong_rig_is_refused_before_anything_is_written(replay, tmp_path):
+    log = write_folder(tmp_path / "log", 3)
+    in_millimetres(RIG).save(log / "rig.json")
+    done = replay(log)
+    assert (done.returncode, "give --accept millimetres" in done.stderr) == (1, True)
+    assert not (tmp_path / "out").exists()
+    # The server's warnings then fail the frames, and a run that wrote nothing binds no other.
+    done = replay(log, "--accept", "millimetres", "--dtype", "fp16")
+    assert (done.returncode, "so it is all zeros" in done.stderr, grids(tmp_path)) == (1, True, {})
+    assert replay(log, "--accept", "millimetres,outside").returncode == 0
+    assert replay(log, "--accept", "millimetres").stdout.startswith("0 frames written, 0 al")
+    assert "did you mean 'outside'" in replay(log, "--accept", "outsid").stderr
+
+
+@pytest.mark.parametrize("wrong", [0, 2])
+def test_a_frame_with_a_wrong_rig_of_its_own_fails_alone(replay, tmp_path, wrong):
+    log = write_folder(tmp_path / "log", 3)
+    in_millimetres(RIG).save(log / f"f{wrong}/rig.json")
+    assert f"f{wrong}: error: the calibration looks wrong: millimetres" in replay(log).stderr
+    assert set(grids(tmp_path)) == {"f0", "f1", "f2"} - {f"f{wrong}"}
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--lens equidistant",
+        "--axes optical",
+        "--full-range",
+        "--bit-depth 12",
+        "--tf /tf",
+        "--rig r",
+    ],
+)
+def test_a_flag_that_a_folder_was_begun_with_cannot_be_left_out(
+    replay, tmp_path, monkeypatch, flag
+):
+    monkeypatch.chdir(tmp_path)
+    MOVED.save("r")
+    flags = flag.split()
+    log = logs.write_bag(tmp_path / "a.mcap", RIG, picture, 2)
+    common = ["--images", "raw"] * (flags[0] == "--lens")
+    assert replay(log, *common, *flags).returncode == 0
+    before = {file: file.read_bytes() for file in tmp_path.glob("out/**/*") if file.is_file()}
+    done = replay(log, *common)
+    assert (done.returncode, re.search(f"begun with -*{flags[0][2:]}", done.stderr) is None) == (
+        1,
+        False,
+    )
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_frames_are_chosen_by_count_or_by_time(replay, tmp_path):
+    log = write_folder(tmp_path / "log", 7)
+    assert "need times, and its frames have none" in replay(log, "--start", "1").stderr
+    assert replay(log, "--every", "3", "--shard", "1/2").returncode == 0
+    assert set(grids(tmp_path)) == {"f3"}
+    for n in range(7):
+        content = {"timestamp_ns": 10**18 + n * 10**9, "ego_to_world": np.eye(4).tolist()}
+        (log / f"f{n}/motion.json").write_text(json.dumps(content))
+    done = replay(log, "--start", "1", "--end", "6", "--every", "2")
+    assert done.stdout == "2 frames written, 1 already there, 0 failed\n"
+    assert set(grids(tmp_path)) == {"f1", "f3", "f5"}
+    assert "none of its frames is between" in replay(log, "--start", "7").stderr
+    assert "give seconds from the log's first" in replay(log, "--start", "1700000000").stderr
+    assert "from 1 up" in replay(log, "--every", "0").stderr
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_old_folder_that_ignored_the_odometry_is_mended(replay, grid_of, tmp_path, number):
+    log = logs.write_bag(tmp_path / "a.mcap", RIG, picture, 2)
+    assert replay(log, "--world-frame", "none").returncode == 0
+    record = json.loads((path := tmp_path / "out/replay.json").read_text())
+    gone = {"corrections", "lens", *["log_path"] * (number == 1)}
+    record = {key: value for key, value in record.items() if key not in gone}
+    path.write_text(json.dumps(record | {"format": number, "world_frame": None}))
+    if number == 1:
+        shutil.rmtree(tmp_path / "out/.inputs")
+    assert replay(log).stdout.startswith("2 frames written, 0 already there, 0 failed")
+    wanted = {n: grid_of(n, ego_motion=motion(n)) for n in range(2)}
+    np.testing.assert_equal(by_number(tmp_path), wanted)
+
+
 def test_a_folder_of_format_1_is_resumed(replay, server, tmp_path):
     (model, _) = wire.Client(server).models().models
     (tmp_path / "out/grid").mkdir(parents=True)
@@ -262,8 +383,8 @@ def test_a_folder_of_format_1_is_resumed(replay, server, tmp_path):
     MOVED.save(log / "rig.json")
     assert "this log's frames differ" in replay(log).stderr
     assert grids(tmp_path)["f0"] == 0
-    (tmp_path / "out/replay.json").write_text(json.dumps(manifest | {"format": 3}))
-    assert "its format is 3" in replay(log).stderr
+    (tmp_path / "out/replay.json").write_text(json.dumps(manifest | {"format": 4}))
+    assert "its format is 4" in replay(log).stderr
 
 
 def test_it_resumes_after_a_kill(replay, server, grid_of, tmp_path):
@@ -328,17 +449,3 @@ def test_a_nuscenes_data_set(replay, grid_of, tmp_path, monkeypatch):
         grids(tmp_path), {f"s{n}": grid_of(0, ego_motion=motion(n)) for n in range(3)}
     )
     assert not np.array_equal(grids(tmp_path)["s0"], grid_of(0))
-
-
-def test_the_pods_of_the_example_job_share_a_log_between_them(server, tmp_path):
-    job = yaml.safe_load((ROOT / "deploy/replay-job.yaml").read_text())["spec"]
-    (container,) = job["template"]["spec"]["containers"]
-    write_folder(tmp_path / "log", 19)
-    here = "--target", server.target, "--model", "small"
-    for index in range(job["completions"]):
-        words = (
-            w.replace("$(SHARD)", str(index)).replace("/data", str(tmp_path))
-            for w in container["args"]
-        )
-        assert "0 already there, 0 failed" in bevtools(*words, *here).stdout
-    assert len(list((tmp_path / "results/grid").iterdir())) == 19

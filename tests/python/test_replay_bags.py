@@ -7,26 +7,34 @@ from functools import partial
 
 import numpy as np
 import pytest
+import zstandard
 from mcap.reader import make_reader
 
 from bevserve import Camera
 from tests.python import logs
 from tests.python.logs import PERIOD, START
-from tests.python.replaying import RIG, TOO_LARGE, grid_of, grids, motion, picture, replay, server
+from tests.python.replaying import (
+    RIG,
+    TOO_LARGE,
+    by_number,
+    grid_of,
+    grids,
+    motion,
+    picture,
+    replay,
+    server,
+)
 
 __all__ = ["grid_of", "replay", "server"]
 
 FRONT = RIG.cameras[0]
 
 
-def by_number(tmp_path):
-    return {(int(time) - START) // PERIOD: grid for time, grid in grids(tmp_path).items()}
-
-
 @pytest.fixture
 def assert_frames(tmp_path, grid_of):
-    def check(numbers):
-        np.testing.assert_equal(by_number(tmp_path), {n: grid_of(n) for n in numbers})
+    def check(numbers, moving=True):
+        wanted = {n: grid_of(n, ego_motion=motion(n) if moving else None) for n in numbers}
+        np.testing.assert_equal(by_number(tmp_path), wanted)
 
     return check
 
@@ -63,7 +71,7 @@ KINDS = {
 @pytest.mark.parametrize("name", KINDS)
 def test_each_kind_of_bag(replay, grid_of, tmp_path, name):
     path = logs.write_bag(tmp_path / "bag", RIG, picture, 6, KINDS[name]).rename(tmp_path / name)
-    done = replay(path, "--world-frame", "odom")
+    done = replay(path)
     assert (done.returncode, done.stderr) == (0, "")
     wanted = {str(START + n * PERIOD): grid_of(n, ego_motion=motion(n)) for n in range(6)}
     np.testing.assert_equal(grids(tmp_path), wanted)
@@ -112,7 +120,7 @@ def test_a_split_bag_with_no_metadata(replay, assert_frames, tmp_path, suffix):
     (tmp_path / f"drive/drive_12.{suffix}").touch()
     done = replay(tmp_path / "drive")
     assert (done.returncode, done.stderr) == (0, f"note: drive_12.{suffix} is empty\n")
-    assert_frames(range(11))
+    assert_frames(range(11), moving=False)
 
 
 def test_the_metadata_names_a_split_bags_files(replay, assert_frames, tmp_path):
@@ -120,7 +128,7 @@ def test_the_metadata_names_a_split_bags_files(replay, assert_frames, tmp_path):
     metadata = tmp_path / "drive/metadata.yaml"
     metadata.write_text(f"rosbag2_bagfile_information: {{relative_file_paths: {names[:3]}}}")
     assert replay(tmp_path / "drive").returncode == 0
-    assert_frames(range(2))
+    assert_frames(range(2), moving=False)
     assert "it has no camera info" in replay(tmp_path / names[1]).stderr
     (tmp_path / names[1]).write_text("words")
     assert "drive_1.mcap: it is not an MCAP file" in replay(tmp_path / "drive").stderr
@@ -128,6 +136,35 @@ def test_the_metadata_names_a_split_bags_files(replay, assert_frames, tmp_path):
     assert "it lists 'drive_1.mcap', which is missing" in replay(tmp_path / "drive").stderr
     metadata.write_text("[")
     assert "run `ros2 bag reindex`" in replay(tmp_path / "drive").stderr
+
+
+def write_vehicle(path, names, x=0, lag=0):
+    with logs.Ros2Log(path) as log:
+        for n in range(4):
+            time = START + n * PERIOD + lag
+            log.tf("/tf", time, "base_link", "odom", logs.ego_pose(time + x * 10**8))
+            for name in names:
+                log.mount(RIG.camera(name), time)
+                log.image(name, time, picture(n, name))
+
+
+@pytest.mark.parametrize(
+    ("names", "x", "cause"),
+    [
+        (RIG.names, 0, "'a.mcap' and 'b.mcap' both have images of '/front/image_raw/compressed'"),
+        (["left", "right"], 30, "'b.mcap' and an earlier file put 'base_link' in two places"),
+        (["left", "right"], 0, None),  # two recorders on one vehicle
+    ],
+)
+def test_two_vehicles_files_are_not_one_drive(replay, assert_frames, tmp_path, names, x, cause):
+    (folder := tmp_path / "drive").mkdir()
+    write_vehicle(folder / "a.mcap", ["front"])
+    write_vehicle(folder / "b.mcap", names, x, lag=7 * 10**6 * bool(cause))
+    listing = "rosbag2_bagfile_information: {relative_file_paths: [a.mcap, b.mcap]}"
+    (folder / "metadata.yaml").write_text(listing)
+    done = replay(folder)
+    assert cause in done.stderr if cause else done.returncode == 0
+    assert_frames([] if cause else range(4), moving=False)
 
 
 def test_a_bag_beside_samples_is_not_the_log(replay, tmp_path):
@@ -199,6 +236,8 @@ def test_a_schema_in_idl(replay, assert_frames, tmp_path):
         (b"#ROSBAG V2.0\n\7", "its bag header is incomplete"),
         (b"SQLite format 3\0" + bytes(200), "no rosbag2 tables"),
         (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "does not decompress"),
+        (zstandard.compress(b"SQLite format 3\0" * 9)[:-3], "its zstd stream is cut short"),
+        (zstandard.compress(b"words") * 2 + b"\x28\xb5", "its zstd stream is cut short"),
         (b"\x89MCAP0\r\n", "it has no images"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
@@ -224,9 +263,10 @@ def test_a_bag_that_was_cut_short(replay, assert_frames, tmp_path, name):
     path = write_in_order(tmp_path / name, KINDS[name], 20)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     done = replay(path)
-    assert (done.returncode, f"{name} is cut short" in done.stderr) == (0, True)
+    assert (done.returncode, f"{name} is cut short" in done.stderr) == (1, True)
+    assert replay(path, "--accept", "cut_short").returncode == 0
     assert 5 < len(grids(tmp_path)) < 12
-    assert_frames(range(len(grids(tmp_path))))
+    assert_frames(range(len(grids(tmp_path))), moving=False)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +283,7 @@ def test_a_bag_with_a_hole(replay, assert_frames, tmp_path, name, cause):
     assert (done.returncode, cause in done.stderr) == (1, True)
     found = by_number(tmp_path)
     assert 3 < len(found) < 20
-    assert_frames(found)
+    assert_frames(found, moving=False)
 
 
 class FaultyLog(logs.Ros2Log):
@@ -288,8 +328,10 @@ def test_an_mcap_log_is_read_as_far_as_damage_allows(replay, assert_frames, tmp_
     done = replay(path)
     cause = "fails its checksum" if length is None else "is malformed, and hides the rest"
     assert (done.returncode, cause in done.stderr) == (1, True)
-    assert done.stdout.endswith("0 failed\n1 damaged parts of the log were left out\n")
     found = by_number(tmp_path)
+    assert done.stdout.endswith(
+        f"{20 - len(found)} failed\n1 damaged parts of the log were left out\n"
+    )
     assert {0, 19} <= set(found)
     assert (len(found) < 20) == (length is None)
     assert_frames(found)

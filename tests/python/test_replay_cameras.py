@@ -8,7 +8,7 @@ import pytest
 from grpc import StatusCode
 from scipy.spatial.transform import Rotation, Slerp
 
-from bevserve import Camera, Client, Distortion, Rig, ServerError
+from bevserve import Camera, Client, Distortion, EgoMotion, Rig, ServerError
 from bevserve.calibration.poses import OPTICAL_TO_BODY, invert, make_pose
 from bevserve.errors import InputError
 from bevserve.logs.transforms import Link, Moment, Transforms
@@ -16,7 +16,7 @@ from tests.e2e import wire
 from tests.python import logs
 from tests.python.logs import LAG, PERIOD, START
 from tests.python.programs import bevtools
-from tests.python.replaying import RIG, grid_of, grids, picture, replay, server
+from tests.python.replaying import RIG, by_number, grid_of, grids, motion, picture, replay, server
 
 __all__ = ["grid_of", "replay", "server"]
 
@@ -69,15 +69,67 @@ def lossy(bag):
 
 def test_a_lost_image_is_never_replaced_by_its_neighbour(replay, lossy, tmp_path):
     done = replay(lossy, "--tolerance-ms", "500")
-    assert "1 frames lack a camera" in done.stderr
-    assert "2 of 14 images are in no frame" in done.stderr
-    assert sorted(grids(tmp_path)) == [str(START + n * PERIOD) for n in (0, 1, 3, 4)]
+    assert (done.returncode, done.stdout) == (1, "4 frames written, 0 already there, 1 failed\n")
+    assert f"{START + 2 * PERIOD}: error: 'left' has no image" in done.stderr
+    assert sorted(by_number(tmp_path)) == [0, 1, 3, 4]
 
 
-def test_a_model_that_names_its_cameras_goes_without(replay, lossy, grid_of, tmp_path):
-    assert "1 warnings of missing_camera" in replay(lossy, model="named").stdout
-    wanted = grid_of(2, ["front", "right"], "named")
-    np.testing.assert_equal(grids(tmp_path)[str(START + 2 * PERIOD)], wanted)
+def losing(bag, name, lost):
+    def pictures(n, camera):
+        return None if camera == name and n in lost else picture(n, camera)
+
+    return logs.write_bag(bag, RIG, pictures, 20)
+
+
+@pytest.mark.parametrize("name", ["front", "right"])
+@pytest.mark.parametrize("lost", [range(2, 20), range(9), range(1, 19), range(1, 20), [7]])
+def test_a_dead_cameras_frames_fail(replay, bag, tmp_path, name, lost):
+    done = replay(losing(bag, name, lost))
+    assert (done.returncode, done.stdout.endswith(f", {len(lost)} failed\n")) == (1, True)
+    assert set(by_number(tmp_path)) == set(range(20)) - set(lost)
+    assert replay(bag, "--accept", "missing_camera").returncode == 0
+
+
+@pytest.mark.parametrize("name", ["front", "right"])
+def test_cameras_may_start_and_stop_a_little_apart(replay, bag, tmp_path, name):
+    assert replay(losing(bag, name, [0, 1, 19])).returncode == 0
+    assert set(by_number(tmp_path)) == set(range(2, 19))
+
+
+def test_the_slowest_camera_must_come_first(replay, bag, tmp_path):
+    assert "name it first with --camera" in replay(losing(bag, "left", range(1, 20, 2))).stderr
+    assert replay(losing(bag, "front", range(1, 20, 2))).returncode == 0
+
+
+def test_a_camera_with_no_images_at_all_is_missed(replay, bag):
+    done = replay(losing(bag, "left", range(20)))
+    assert (done.returncode, "'/left/camera_info' has no images" in done.stderr) == (1, True)
+    assert replay(bag, "--camera", "front=/front/image_raw/compressed").returncode == 0
+
+
+@pytest.mark.parametrize("name", ["front", "left"])
+def test_a_model_that_allows_it_goes_without_a_camera(replay, bag, grid_of, tmp_path, name):
+    for _ in range(2):
+        done = replay(losing(bag, name, [2]), model="named")
+        assert (done.returncode, "1 warnings of missing_camera" in done.stdout) == (0, True)
+    others = [each for each in RIG.names if each != name]
+    poses = motion(2).ego_to_world | {name: motion(2).reference_to_world}
+    wanted = grid_of(2, others, "named", ego_motion=EgoMotion(motion(2).reference_to_world, poses))
+    np.testing.assert_equal(by_number(tmp_path)[2], wanted)
+    (file,) = (tmp_path / "out/warnings").iterdir()
+    (warning,) = json.loads(file.read_text())
+    assert (file.stem, warning["code"]) == (str(START + 2 * PERIOD), "missing_camera")
+    assert replay(losing(bag, name, []), model="named").returncode == 0
+    assert not file.exists()
+
+
+def test_different_images_with_one_stamp_fail(replay, bag, tmp_path):
+    with logs.Ros2Log(bag) as log:
+        log.mount(FRONT)
+        for n, shown in (0, 0), (0, 0), (1, 1), (1, 2):
+            log.image("front", START + n * PERIOD, picture(shown, "front"))
+    assert "different images have this stamp" in replay(bag).stderr
+    assert list(by_number(tmp_path)) == [0]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +186,33 @@ def test_one_camera_on_several_topics(replay, bag, assert_front_alone):
     assert_front_alone()
 
 
+@pytest.mark.parametrize("name", ["semantic_segmentation_front", "second"])
+def test_a_simulators_labels_are_never_pooled(replay, bag, assert_front_alone, name):
+    with logs.Ros2Log(bag) as log:
+        write_front(log)
+        log.mount(moved(FRONT, FRONT.camera_to_ego, name))
+        log.image(name, START, picture(0, name))
+    if name == "second":
+        assert "have one pose" in replay(bag).stderr
+    flags = ["--camera", "front=/front/image_raw/compressed"] * (name == "second")
+    assert replay(bag, *flags).returncode == 0
+    assert_front_alone()
+
+
+@pytest.mark.parametrize("grey_images", [2, 3])
+def test_a_grey_transport_never_stands_in_for_colour(replay, bag, assert_front_alone, grey_images):
+    grey = wire.encode(np.zeros((48, 64), np.uint8), "JPEG")
+    with logs.Ros2Log(bag) as log:
+        write_front(log)
+        for n in range(grey_images):
+            log.image("front", START + n * PERIOD, grey, topic="image_raw/foxglove")
+    if grey_images == 3:
+        assert "has only 1 images, and '/front/image_raw/foxglove' has 3" in replay(bag).stderr
+    else:
+        assert replay(bag).returncode == 0
+        assert_front_alone()
+
+
 def test_zeros_in_k_or_after_the_coefficients(bag):
     coefficients = [-0.03, 0.035, 0.001, 0.002, -0.012]
     with logs.Ros2Log(bag) as log:
@@ -180,11 +259,12 @@ def test_a_baseline_that_only_later_camera_info_has(bag):
     np.testing.assert_allclose(pose, SECOND.camera_to_ego, atol=1e-12)
 
 
-def test_images_that_change_their_frame_get_a_note(replay, bag):
+def test_images_that_change_their_frame_are_refused(replay, bag):
     with logs.Ros2Log(bag) as log:
         log.image("front", START - PERIOD, picture(1, "front"), frame="spare")
         write_front(log)
-    assert "name more than one frame, and all are taken to be in the last" in replay(bag).stderr
+    assert "its images name both 'spare' and 'front'" in replay(bag).stderr
+    assert replay(bag, "--accept", "frame_id").returncode == 0
 
 
 @pytest.mark.parametrize("images", ["raw", "rectified"])
@@ -205,14 +285,16 @@ def test_a_pair_that_is_not_parallel(bag, images):
         np.testing.assert_allclose(camera.camera_to_ego, wanted, atol=1e-12)
 
 
-def test_a_frame_with_x_forward_is_diagnosed_and_can_be_read(replay, bag, assert_front_alone):
+def test_a_frame_with_x_forward_is_diagnosed_and_can_be_read(
+    replay, bag, assert_front_alone, tmp_path
+):
     with logs.Ros2Log(bag) as log:
         log.mount(moved(FRONT, FRONT.camera_to_ego @ invert(OPTICAL_TO_BODY)))
         log.image("front", START, picture(0, "front"))
     done = replay(bag)
-    assert done.stderr.startswith("warning: axes (front): ")
+    assert "the calibration looks wrong: axes (front): " in done.stderr
     assert "give --axes body" in done.stderr
-    assert "the calibration looks wrong (axes)" in done.stdout
+    assert (done.returncode, (tmp_path / "out").exists()) == (1, False)
     assert replay(bag, "--axes", "body").stderr == ""
     assert_front_alone()
 
@@ -221,13 +303,14 @@ def test_a_camera_that_is_binned_twice_is_diagnosed(replay, bag):
     with logs.Ros2Log(bag) as log:
         log.info(FRONT, START, width=256, height=192, binning_x=4, binning_y=4)
         write_front(log)
-    assert replay(bag).stderr.startswith("warning: resolution (front): ")
+    assert "the calibration looks wrong: resolution (front): " in replay(bag).stderr
+    assert replay(bag, "--accept", "resolution").returncode == 0
 
 
 def test_a_server_that_cannot_diagnose_gets_a_note(replay, lossy):
     error = ServerError(StatusCode.UNIMPLEMENTED, "")
     with mock.patch.object(Client, "check_rig", side_effect=error):
-        done = replay(lossy)
+        done = replay(lossy, "--accept", "missing_camera")
     assert (done.returncode, "calibration was not checked" in done.stderr) == (0, True)
 
 
@@ -262,7 +345,7 @@ def along_x(parent, x):
     return Link(parent, (x, 0, 0, 0, 0, 0, 1))
 
 
-def test_a_parent_that_changes_is_followed_as_tf2_does():
+def test_a_parent_that_changes_is_followed():
     tree = Transforms(patience=5)
     for child, x in ("truck", 100), ("trailer", 200):
         tree.add(child, along_x("map", x), Moment(0, 0), static=True)
@@ -274,7 +357,7 @@ def test_a_parent_that_changes_is_followed_as_tf2_does():
     ):
         tree.add("camera", along_x(parent, x), Moment(time, time), static=False)
     found = [tree.lookup("camera", "map", Moment(t, t))[0, 3] for t in (5, 15, 29, 30, 35, 45)]
-    assert found == [100, 101, 102, 208, 208.5, 209]
+    assert found == [99, 101, 102, 208, 208.5, 209.5]
     with pytest.raises(InputError, match="no nearer than"):
         tree.lookup("camera", "map", Moment(46, 46))
     tree.add("camera", along_x("truck", 7), Moment(0, 50), static=True)
@@ -376,20 +459,54 @@ def test_a_clock_offset_is_named(replay, bag, grid_of, tmp_path, frames, log_tim
     np.testing.assert_equal(found[str(START + 10**9)], wanted)
 
 
-@pytest.mark.parametrize(
-    ("delay", "latency", "note"),
-    [(5 * PERIOD, 0, "0.5 s ahead"), (0, 4 * 10**9, "4 s behind")],
-)
-def test_a_likely_clock_offset_gets_a_note(replay, bag, delay, latency, note):
-    """Either the camera starts and ends a little later, or the recorder hears it much later."""
+def write_late_camera(bag, stamps, log_times):
+    """The left camera's images have these stamps, and the recorder hears them at these times."""
     with logs.Ros2Log(bag) as log:
-        for camera, start in (FRONT, START), (LEFT, START + delay):
+        for camera, times in (
+            (FRONT, zip(*[range(40)] * 2, strict=True)),
+            (LEFT, zip(stamps, log_times, strict=True)),
+        ):
             log.mount(camera)
-            for n in range(8):
-                log.image(camera.name, start + n * PERIOD, picture(n, camera.name))
-            log.latency += latency
-    done = replay(bag)
-    assert (done.returncode, f"note: the stamps of 'left' are {note}" in done.stderr) == (0, True)
+            for n, heard in times:
+                log.latency = (heard - n) * PERIOD
+                log.image(camera.name, START + n * PERIOD, picture(heard % 40, camera.name))
+    return bag
+
+
+@pytest.mark.parametrize(
+    ("stamps", "log_times", "cause"),
+    [
+        (range(8, 48), range(8, 48), "0.8 s ahead"),
+        (range(8, 47), range(8, 47), "0.8 s ahead"),
+        (range(-4, 36), range(-4, 36), "0.4 s behind"),
+        (range(8, 30), range(22), "0.8 s ahead"),
+        (range(40), range(40, 80), "4 s behind"),
+    ],
+)
+def test_a_likely_clock_offset_is_refused(replay, bag, tmp_path, stamps, log_times, cause):
+    done = replay(write_late_camera(bag, stamps, log_times))
+    assert (done.returncode, f"the stamps of 'left' are {cause}" in done.stderr) == (1, True)
+    assert not (tmp_path / "out").exists()
+    assert "frames written" in replay(bag, "--clock-offset", "left=0").stdout
+
+
+def test_a_corrected_clock_offset_leaves_no_wrong_result(replay, bag, grid_of, tmp_path):
+    write_late_camera(bag, range(8, 48), range(40))
+    assert "give --accept clock" in replay(bag, "--clock-offset", "left=-0.8").stderr
+    assert (
+        "frames written" in replay(bag, "--clock-offset", "front=-0.05", "--accept", "clock").stdout
+    )
+    assert "begun with --clock-offset" in replay(bag, "--clock-offset", "left=0.8").stderr
+    offsets = "--clock-offset", "front=0", "--clock-offset", "left=0.8"
+    assert "results were removed" in replay(bag, *offsets).stdout
+    wanted = {
+        str(START + n * PERIOD): grid_of(n, ["front", "left"], rig=Rig([FRONT, LEFT]))
+        for n in range(40)
+    }
+    np.testing.assert_equal(grids(tmp_path), wanted)
+    assert {file.name for file in (tmp_path / "out/.inputs").iterdir()} == set(wanted)
+    record = json.loads((tmp_path / "out/replay.json").read_text())
+    assert record["corrections"] == {"--clock-offset": ["front=0", "left=0.8"]}
 
 
 def test_images_of_another_size_than_their_camera_info(replay, bag):

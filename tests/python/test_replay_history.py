@@ -13,6 +13,7 @@ from tests.e2e.stage import until
 from tests.e2e.vehicle import RIG, VIEW, picture
 from tests.python import drives, logs
 from tests.python.drives import pose_of
+from tests.python.logs import PERIOD, START
 from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
 
 SCENES = "a" * 9 + "b" * 4 + "c" * 3
@@ -30,6 +31,17 @@ def server(tmp_path_factory):
 @pytest.fixture
 def data_set(tmp_path):
     return drives.write_drives(tmp_path / "set", SCENES)
+
+
+@pytest.fixture(scope="module")
+def long_drive(server, tmp_path_factory):
+    """A bag of 13 s, and each model's files for the whole of it."""
+    folder = tmp_path_factory.mktemp("long")
+    log = logs.write_bag(folder / "a.mcap", RIG.select(["CAM_FRONT"]), picture, 130)
+    for model in HISTORIES:
+        where = "--out", folder / model, "--target", server.target
+        bevtools("replay", log, *where, "--model", model, "--outputs", "joined_grid")
+    return log, {model: files(folder, model) for model in HISTORIES}
 
 
 @pytest.fixture
@@ -146,11 +158,77 @@ def test_a_mended_frame_redoes_the_rest_of_its_scene(command, data_set, tmp_path
 def test_an_mcap_log_is_one_scene(command, tmp_path):
     log = tmp_path / "a.mcap"
     logs.write_bag(log, RIG, picture, 6)
-    assert "give --world-frame" in bevtools(*command(log)).stderr
+    assert (
+        "has the motion of 'base_link'" in bevtools(*command(log, "--world-frame", "none")).stderr
+    )
     wanted = unbroken(command, tmp_path, log, "--world-frame", "odom")
-    bevtools(*command(log, "--world-frame", "odom"))
+    bevtools(*command(log))
     (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
-    assert "1 frames written, 5 already" in bevtools(*command(log, "--world-frame", "odom")).stdout
+    assert "1 frames written, 5 already" in bevtools(*command(log)).stdout
+    assert files(tmp_path) == wanted
+
+
+@pytest.mark.parametrize("model", HISTORIES)
+@pytest.mark.parametrize(
+    ("flags", "numbers"),
+    [
+        ("--every 7", range(0, 130, 7)),
+        ("--start 9.05 --end 9.5", range(91, 95)),
+        ("--start -0.1", range(128, 130)),
+        ("--start 0.5 --end -1 --every 55", (5, 60, 115)),
+    ],
+)
+def test_chosen_frames_get_their_history(
+    server, command, long_drive, tmp_path, model, flags, numbers
+):
+    log, whole = long_drive
+    counter = f'bevserve_frames_total{{code="OK",model="{model}"}}'
+    wanted = {str(START + n * PERIOD): whole[model][str(START + n * PERIOD)] for n in numbers}
+    before, words = server.metrics()[counter], command(log, *flags.split(), model=model)
+    assert bevtools(*words).stdout == f"{len(numbers)} frames written, 0 already there, 0 failed\n"
+    assert files(tmp_path) == wanted
+    assert server.metrics()[counter] - before <= len(numbers) * (41 if model == "spaced" else 5)
+    (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
+    assert (
+        bevtools(*words).stdout == f"1 frames written, {len(numbers) - 1} already there, 0 failed\n"
+    )
+    assert files(tmp_path) == wanted
+
+
+def test_outputs_that_need_no_history_can_be_chosen_and_resumed(command, data_set, tmp_path):
+    words = command(data_set, "--outputs", "grid", "--every", "2")
+    assert bevtools(*words).stdout == "8 frames written, 0 already there, 0 failed\n"
+    (tmp_path / "out/grid/s4.npy").unlink()
+    assert bevtools(*words).stdout == "1 frames written, 7 already there, 0 failed\n"
+
+
+def test_a_log_too_slow_for_the_history_is_not_passed(command, tmp_path):
+    with logs.Ros2Log(log := tmp_path / "a.mcap") as bag:
+        bag.mount(RIG.cameras[0])
+        for n in range(4):
+            bag.tf("/tf", time := START + n * 30 * PERIOD, "base_link", "odom", np.eye(4))
+            bag.image(RIG.names[0], time, picture(n, RIG.names[0]))
+    for _ in range(2):
+        done = bevtools(*command(log))
+        assert (done.returncode, "3 of its 4 frames lack earlier" in done.stderr) == (1, True)
+    assert bevtools(*command(log, "--accept", "history")).returncode == 0
+
+
+def retime(data_set, change):
+    table = data_set / "v1.0-mini/sample_data.json"
+    records = json.loads(table.read_text())
+    table.write_text(json.dumps([r | {"timestamp": change(r["timestamp"])} for r in records]))
+
+
+@pytest.mark.parametrize("start", [0, drives.START_US - 10**6], ids=["since 1970", "since boot"])
+@pytest.mark.parametrize(("unit", "factor"), [("s", 1e-6), ("ms", 1e-3), ("ns", 1000)])
+def test_timestamps_in_another_unit(command, data_set, tmp_path, unit, factor, start):
+    wanted = unbroken(command, tmp_path, data_set, model="spaced")
+    retime(data_set, lambda time: (time - start) * factor)
+    done = bevtools(*command(data_set, model="spaced"))
+    if (unit, start) != ("ns", 0):  # which can be nothing else
+        assert (done.returncode, f"give --time-unit {unit}," in done.stderr) == (1, True)
+        assert bevtools(*command(data_set, "--time-unit", unit, model="spaced")).returncode == 0
     assert files(tmp_path) == wanted
 
 

@@ -1,7 +1,11 @@
 """The encodings of a log's images, and video."""
 
+import shutil
+
+import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from bevserve import Client, Rig
 from tests.e2e import wire
@@ -127,10 +131,62 @@ def test_12_bits_in_16(replay, assert_shows, tmp_path):
     path = write_raw(tmp_path / "a.mcap", "16UC1", wide(GREY[..., 0], bits=12))
     assert "it has only depth images" in replay(path).stderr
     chosen = "--camera", "front=/front/image_raw"
-    assert "give --bit-depth" in replay(path, *chosen).stderr
+    assert ("give --bit-depth" in replay(path, *chosen).stderr, grids(tmp_path)) == (True, {})
     assert "raise --bit-depth from 10" in replay(path, *chosen, "--bit-depth", "10").stderr
     assert replay(path, *chosen, "--bit-depth", "12").stderr == ""
     assert_shows(grids(tmp_path)[str(START)], GREY, 0)
+
+
+def test_a_dark_image_among_bright_ones_has_16_bits(replay, tmp_path):
+    with logs.Ros2Log(tmp_path / "a.mcap") as log:
+        log.mount(FRONT)
+        for n, bits in enumerate((10, 16)):
+            fields = {"width": WIDTH, "height": HEIGHT, "data": wide(scene(), bits=bits).tobytes()}
+            log.raw_image("front", START + n * PERIOD, encoding="rgb16", **fields)
+    assert replay(tmp_path / "a.mcap").returncode == 0
+
+
+def write_compressed(path, data, form):
+    with logs.Ros2Log(path) as log:
+        log.mount(FRONT)
+        log.image("front", START, data, form)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".tiff"])
+def test_12_bits_in_a_colour_file(replay, assert_shows, tmp_path, suffix):
+    data = cv2.imencode(suffix, wide(scene()[..., ::-1], bits=12))[1].tobytes()
+    path = write_compressed(tmp_path / "a.mcap", data, suffix[1:])
+    assert (replay(path).returncode, grids(tmp_path)) == (1, {})
+    assert replay(path, "--bit-depth", "12").stderr == ""
+    assert_shows(grids(tmp_path)[str(START)], scene(), 1)
+
+
+@pytest.mark.parametrize("form", ["WEBP"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1)])
+def test_an_exif_orientation(replay, assert_shows, tmp_path, form, orientation, turns):
+    (exif := Image.Exif())[274] = orientation
+    for choice, stored in ("apply", np.rot90(scene(), turns)), ("ignore", scene()):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        data = wire.encode(stored, form, quality=98, lossless=True, exif=exif)
+        path = write_compressed(tmp_path / "a.mcap", data, form.lower())
+        assert f"EXIF orientation is {orientation}" in replay(path).stderr
+        assert replay(path, "--orientation", choice).stderr == ""
+        assert_shows(grids(tmp_path)[str(START)], scene(), 4)
+
+
+@pytest.mark.parametrize("is_grey", [False, True])
+@pytest.mark.parametrize(("label", "layout"), [("yuv422", "yuyv"), ("yuv422_yuy2", "uyvy")])
+def test_yuv_in_the_other_order(replay, assert_shows, tmp_path, label, layout, is_grey):
+    rows = yuv_rows(layout)
+    if is_grey:
+        rows[..., int(layout == "yuyv")] = 128
+    path = write_raw(tmp_path / "a.mcap", label, rows)
+    assert f"--encoding 'front={layout}'" in replay(path).stderr
+    for flag in (layout, f"front={layout}"):
+        assert replay(path, "--encoding", flag).returncode == 0
+        if not is_grey:
+            assert_shows(grids(tmp_path)[str(START)], scene(), 3)
 
 
 @pytest.mark.parametrize(
@@ -174,10 +230,7 @@ COMPRESSED = [
     ("form", "data", "shown", "levels"), COMPRESSED, ids=[case[0] for case in COMPRESSED]
 )
 def test_a_compressed_image(replay, assert_shows, tmp_path, form, data, shown, levels):
-    with logs.Ros2Log(tmp_path / "a.mcap") as log:
-        log.mount(FRONT)
-        log.image("front", START, data, form)
-    assert replay(tmp_path / "a.mcap").stderr == ""
+    assert replay(write_compressed(tmp_path / "a.mcap", data, form)).stderr == ""
     assert_shows(grids(tmp_path)[str(START)], shown, levels)
 
 
@@ -258,21 +311,26 @@ def test_video_that_starts_between_key_frames(replay, assert_video, tmp_path, co
     assert_video(range(5, 11))
 
 
-def test_parameter_sets_in_a_message_of_their_own(replay, assert_video, tmp_path):
-    (_, first), *others = videos.encode(SCENES, "libx264")
-    cut = first.index(b"\0\0\1\x65")  # the key frame's slice
-    replay(write_video(tmp_path / "a.mcap", [(0, first[:cut]), (0, first[cut:]), *others]))
-    assert_video(range(11))
-
-
-def test_lost_and_malformed_packets_are_named(replay, tmp_path):
+def test_lost_and_malformed_packets_are_named(replay, assert_video, tmp_path):
     packets = videos.encode(SCENES, "libx264")
     packets[7] = 7, b"words"
-    del packets[4]
+    del packets[2]
     done = replay(write_video(tmp_path / "a.mcap", packets))
-    assert "the video on '/front/video' has 1 gaps" in done.stderr
     assert f"{START + 7 * PERIOD}: error: /front/video: the video has no whole" in done.stderr
-    assert done.stdout == "7 frames written, 0 already there, 3 failed\n"
+    assert (done.returncode, done.stdout) == (1, "5 frames written, 0 already there, 5 failed\n")
+    assert_video([0, 1, 5, 6, 10])
+
+
+def test_video_or_a_file_in_a_message_for_pixels(replay, assert_video, tmp_path):
+    files = [(n, wire.encode(SCENES[n], "JPEG", quality=98)) for n in range(3)]
+    for encoding, packets in ("h264", videos.encode(SCENES[:3], "libx264")), ("mjpeg", files):
+        with logs.Ros2Log(tmp_path / "a.mcap") as log:
+            log.mount(FRONT)
+            for n, data in packets:
+                fields = {"encoding": encoding, "data": data, "width": WIDTH, "height": HEIGHT}
+                log.raw_image("front", START + n * PERIOD, **fields)
+        assert "3 frames written" in replay(tmp_path / "a.mcap").stdout
+        assert_video(range(3))
 
 
 def test_video_whose_clock_is_set_back(replay, tmp_path):
@@ -296,7 +354,7 @@ def test_a_video_file(replay, assert_video, tmp_path, suffix, encoder):
     assert "with --rig FILE" in replay(folder).stderr
     ALONE.save(folder / "rig.json")
     done = replay(folder)
-    assert ("holds no times" in done.stderr) == (suffix not in ("mp4", "mkv"))
+    assert ("holds no times" in done.stderr) == (suffix in ("h264", "hevc"))
     assert_video(range(11), start=0)
 
 

@@ -35,6 +35,12 @@ def load_sample(
     return read_sample(Path(folder), model, rig, load_npy)
 
 
+def as_input(array: Array, shape: tuple[int, ...]) -> Array:
+    """For one of a model's `extra_inputs`, whose file may have a batch axis or lack it."""
+    array = without_batch(array, len(shape))
+    return array[None] if shape[0] != -1 and array.shape == shape[1:] else array
+
+
 def _read_inputs(
     folder: Path, model: Model | None, load_array: Callable[[Path], Array], for_encoder: bool
 ) -> dict[str, Array]:
@@ -43,17 +49,21 @@ def _read_inputs(
     for name, shape in (model.extra_inputs if model else {}).items():
         path, of_encoder = folder / Path(f"{name}.npy").name, shape[0] == -1
         if for_encoder if of_encoder else path.exists():
-            array = without_batch(load_array(path), len(shape))
-            inputs[name] = array[None] if not of_encoder and array.shape == shape[1:] else array
+            inputs[name] = as_input(load_array(path), shape)
     return inputs
+
+
+def rig_of(folder: Path, shared: Rig | None) -> Rig:
+    """A sample's own rig.json prevails over the one that it shares with others."""
+    own = folder / "rig.json"
+    return Rig.load(own) if shared is None or own.exists() else shared
 
 
 def read_sample(
     folder: Path, model: Model | None, rig: Rig | None, load_array: Callable[[Path], Array]
 ) -> Frame:
     """As load_sample(), with `load_array` to read each .npy file."""
-    if rig is None or (folder / "rig.json").exists():
-        rig = Rig.load(folder / "rig.json")
+    rig = rig_of(folder, rig)
     frame = Frame(rig, id=printable(folder.absolute().name))
     with within(folder):
         images = find_images(folder, rig)

@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,7 @@ class Tables:
     def __init__(self, folder: Path, sweeps: bool = False) -> None:
         self.folder = find_tables(folder)
         self._db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
         self._db.execute("CREATE TABLE data(sample, time, record)")
         self._db.execute("CREATE TABLE other(name, token, record, PRIMARY KEY(name, token))")
         with reading(path := self.folder / "sample_data.json", KIND):
@@ -109,6 +111,12 @@ class Tables:
         """Their tokens, in order of time."""
         query = "SELECT sample FROM data GROUP BY sample ORDER BY min(time), sample"
         return (token for (token,) in self._db.execute(query))
+
+    def time_of(self, sample: str) -> float | None:
+        """Its earliest timestamp, in the tables' unit; None if it has no sound one."""
+        query = "SELECT min(time) FROM data WHERE sample = ?"
+        time: float | None = self._db.execute(query, (sample,)).fetchone()[0]
+        return time
 
     def scenes_of_samples(self) -> Iterator[tuple[str, str]]:
         """Each sample's token and its scene's name, in order of time."""

@@ -31,6 +31,13 @@ def invert(pose: ArrayLike) -> Matrix:
         raise InputError("a transform is singular; was it left unfilled?") from None
 
 
+def is_rigid(pose: Matrix) -> bool:
+    """Whether a 4x4 matrix is a rotation and a translation, typed to a few decimals."""
+    turn = pose[:3, :3]
+    has_unit_axes = np.isfinite(pose).all() and np.allclose(turn @ turn.T, np.eye(3), atol=0.01)
+    return bool(has_unit_axes and np.linalg.det(turn) > 0 and np.allclose(pose[3], (0, 0, 0, 1)))
+
+
 def split_projection(projection: Matrix) -> tuple[Matrix, Matrix]:
     """KITTI's P as intrinsics, and the move from the first camera that its fourth column holds."""
     intrinsics = projection[:3, :3]

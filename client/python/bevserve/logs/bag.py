@@ -2,15 +2,16 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
+from typing import IO
 
 import yaml
 import zstandard
 from mcap.writer import MCAP0_MAGIC
 
-from bevserve._text import read_text
+from bevserve._text import read_text, refuse_odd_spaces
 from bevserve.errors import InputError, printable, within
 from bevserve.logs import ros1_file, sqlite_file
 from bevserve.logs.kinds import BAG_SUFFIXES, VIDEO_SUFFIXES, files_in
@@ -23,18 +24,21 @@ _STORAGES: dict[bytes, Callable[[Path], Storage]] = {
     sqlite_file.MAGIC: sqlite_file.SqliteFile,
 }
 _OPEN_FILES = 2  # a frame's images may lie on both sides of a split
+_ZSTD_PIECE = 1 << 13  # bytes, so few that even at zstd's best ratio they unpack into 256 MiB
 
 
 def _listed_files(metadata: Path) -> list[Path]:
     with within(metadata.name):
+        text = read_text(metadata)
         try:
-            content = yaml.load(read_text(metadata), yaml.BaseLoader)
+            content = yaml.load(text, yaml.BaseLoader)
             # Old bags put the folder's name first, and bags from Windows use its separator.
             names = content["rosbag2_bagfile_information"]["relative_file_paths"]
             files = [metadata.with_name(PureWindowsPath(name).name) for name in names]
         except (yaml.YAMLError, KeyError, TypeError, ValueError):
             files = []
         if not files:
+            refuse_odd_spaces(text)
             raise InputError("it has no relative_file_paths; remove it, or run `ros2 bag reindex`")
         for file in files:
             if not file.exists():
@@ -45,11 +49,22 @@ def _listed_files(metadata: Path) -> list[Path]:
         return files
 
 
-def _files_of(path: Path) -> list[Path]:
+def files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     metadata = path / "metadata.yaml"
     return _listed_files(metadata) if metadata.exists() else files_in(path, BAG_SUFFIXES)
+
+
+def _decompress(file: IO[bytes], copy: IO[bytes]) -> None:
+    """zstandard's copy_stream() would not say that the last frame is incomplete."""
+    frame = zstandard.ZstdDecompressor().decompressobj()
+    while piece := frame.unused_data or file.read(_ZSTD_PIECE):
+        if frame.eof:
+            frame = zstandard.ZstdDecompressor().decompressobj()
+        copy.write(frame.decompress(piece))
+    if not frame.eof:
+        raise InputError("its zstd stream is cut short; copy the file again")
 
 
 def _open_decompressed(path: Path) -> Storage:
@@ -57,16 +72,16 @@ def _open_decompressed(path: Path) -> Storage:
     copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
     with path.open("rb") as file:
         try:
-            zstandard.ZstdDecompressor().copy_stream(file, copy)
+            _decompress(file, copy)
         except zstandard.ZstdError:
             raise InputError("its zstd stream does not decompress; copy the file again") from None
     copy.flush()
-    storage = _open(Path(copy.name))
+    storage = open_storage(Path(copy.name))
     weakref.finalize(storage, copy.close)
     return storage
 
 
-def _open(path: Path) -> Storage:
+def open_storage(path: Path) -> Storage:
     """Goes by the content, since files are often misnamed."""
     with path.open("rb") as file:
         start = file.read(64)
@@ -93,13 +108,13 @@ def payload_of(channel: Channel, data: bytes) -> bytes:
 
 
 class Bag:
-    """A file, or a folder of them. An address starts with its file's number."""
+    """The parts of one recording. An address starts with its file's number."""
 
-    def __init__(self, path: Path) -> None:
-        self.files = files = _files_of(path)
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.files = files
         self.notes: list[str] = []
-        self._is_folder = path.is_dir()
-        self._storage = lru_cache(_OPEN_FILES)(lambda number: _open(files[number]))
+        self.cut_short: list[str] = []  # the names of those that are
+        self._storage = lru_cache(_OPEN_FILES)(lambda number: open_storage(files[number]))
 
     def _scan_file(
         self,
@@ -109,7 +124,7 @@ class Bag:
         progress: Callable[[float], object],
     ) -> Iterator[Record]:
         name = printable(self.files[number].name)
-        prefix = f"{name}: " if self._is_folder else ""
+        prefix = f"{name}: " if len(self.files) > 1 else ""
         try:
             storage = self._storage(number)
             for record in storage.scan(wanted, lambda message: report_damage(prefix + message)):
@@ -118,7 +133,7 @@ class Bag:
         except InputError as error:
             raise InputError(f"{prefix}{error}") from None
         if storage.cut_short:
-            self.notes.append(f"{name} is cut short, and is read as far as it is whole")
+            self.cut_short.append(name)
 
     def scan(
         self,

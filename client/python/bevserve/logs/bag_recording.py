@@ -1,24 +1,30 @@
 """The images, camera info and tf of a bag."""
 
 import sqlite3
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bevserve.errors import InputError, printable
+import av
+
+from bevserve.errors import InputError, printable, unknown
 from bevserve.logs import messages, pixels
 from bevserve.logs.bag import Bag, payload_of
 from bevserve.logs.decoders import Decoder, decoder_for
-from bevserve.logs.options import PixelOptions
+from bevserve.logs.drives import OverlapCheck
+from bevserve.logs.options import PixelOptions, RecordingOptions
 from bevserve.logs.picture import Picture
 from bevserve.logs.pixels import Pixels
 from bevserve.logs.recording import ImageTopic, Recording
 from bevserve.logs.storage import Channel, Record, Report
 from bevserve.logs.timeline import Timeline
-from bevserve.logs.transforms import Moment
-from bevserve.logs.video import Decoded, decode_packets
+from bevserve.logs.transforms import Moment, Transforms
+from bevserve.logs.video import Decoded, decode, packet_of
+from bevserve.logs.video_headers import reader_for
+from bevserve.logs.video_index import CodedPicture, VideoIndex
 
 # B-frames put a video's stamps out of order, but by less than this.
 _MOST_REORDERING_NS = 2 * 10**9
@@ -34,12 +40,22 @@ class _OpenChannel:
     first_bad_time: int = 0
 
 
-@dataclass
 class _Video:
-    codec: str
-    packets: int = 0
-    latest_stamp: int = 0
-    turns_back_at: int | None = None  # the log time at which its stamps first go far back
+    def __init__(self, codec: str, options: RecordingOptions) -> None:
+        self.codec, self.index = codec, VideoIndex(codec, "video_gap" not in options.accept)
+        self._read_header = reader_for(codec)
+        self._last: tuple[int, bytes] | None = None
+
+    def add(self, moment: Moment, data: memoryview, place: list[int]) -> None:
+        # A message that was recorded twice would be decoded twice.
+        last, self._last = self._last, (moment.stamp, bytes(data))
+        if last != self._last:
+            self.index.add_message(*moment, self._read_header(data), place)
+
+
+def _with_static(topic: str) -> str:
+    """The name that a tf topic shares with its tf_static."""
+    return topic.removesuffix("_static") if topic.endswith("tf_static") else topic
 
 
 class BagRecording(Recording):
@@ -49,36 +65,57 @@ class BagRecording(Recording):
     """
 
     def __init__(
-        self, path: Path, patience: int, report_damage: Report, progress: Callable[[float], object]
+        self,
+        files: Sequence[Path],
+        options: RecordingOptions,
+        report_damage: Report,
+        progress: Callable[[float], object],
     ) -> None:
-        self._bag = Bag(path)
-        super().__init__(self._bag.files, patience)
+        super().__init__(files, options)
+        self._bag, self._report_damage = Bag(files), report_damage
         self._by_channel: dict[Channel, _OpenChannel | None] = {}  # None if it is not read
         self._channels: list[_OpenChannel] = []
         self._videos: dict[str, _Video] = {}
-        self._packets = Timeline()  # by topic, and numbered in the order of decoding
-        self._repeats: Counter[str] = Counter()
-        self._changing_frames: set[str] = set()  # topics whose images name more than one
-        for record in self._bag.scan(self._is_wanted, report_damage, progress):
-            self._index(record)
-        for channel in self._channels:
-            if channel.bad_messages:
-                report_damage(self._describe_damage(channel))
+        self._latest: dict[str, Moment] = {}  # by image topic
+        self._shared_stamps = Timeline()  # by topic: those that different images have
+        self._has_shared_stamps = False
+        self._overlaps = OverlapCheck(files)
+        self._links: dict[str, Transforms] = defaultdict(partial(Transforms, options.tolerance_ns))
+        self._scan(("image", "info", "tf"), report_damage, progress)
+        self.notes += self._bag.notes
+        self.cut_short += self._bag.cut_short
+        self._keep_tf()
+        self._overlaps.check()
         for topic, video in self._videos.items():
             self._open_video(topic, video)
-        self.notes += self._bag.notes + self.transforms.notes_on_ignored()
-        for topic in sorted(self._changing_frames & self.topics.keys()):
-            self.notes.append(
-                f"the images of {topic!r} name more than one frame, and all are taken to be in "
-                f"the last, {self.topics[topic].frame!r}"
-            )
-        for topic, count in self._repeats.items():
-            self.notes.append(f"{count} images of {topic!r} repeat the stamp of an earlier one")
 
-    def _is_wanted(self, channel: Channel) -> bool:
-        if channel not in self._by_channel:
-            self._by_channel[channel] = self._open_channel(channel)
-        return self._by_channel[channel] is not None
+    def _scan(
+        self, roles: Sequence[str], report_damage: Report, progress: Callable[[float], object]
+    ) -> None:
+        def is_wanted(channel: Channel) -> bool:
+            if channel not in self._by_channel:
+                self._by_channel[channel] = self._open_channel(channel)
+            return (opened := self._by_channel[channel]) is not None and opened.role in roles
+
+        for record in self._bag.scan(is_wanted, report_damage, progress):
+            self._index(record)
+        for channel in self._channels:
+            if channel.bad_messages and channel.role in roles:
+                self._report_damage(self._describe_damage(channel))
+
+    def _keep_tf(self) -> None:
+        named = [_with_static(topic) for topic in self._options.tf]
+        for topic in named:
+            if topic not in self._links:
+                raise unknown("topic in --tf", topic, self._links)
+        self.tf = {topic: self._links[topic] for topic in named or self._links}
+        self._links.clear()
+        self.notes += (note for tree in self.tf.values() for note in tree.notes_on_ignored())
+
+    def read_odometry(self) -> dict[str, Transforms]:
+        if not self._links and any(channel.role == "odometry" for channel in self._channels):
+            self._scan(("odometry",), lambda _: None, lambda _: None)  # damage has been reported
+        return dict(self._links)
 
     def _open_channel(self, channel: Channel) -> _OpenChannel | None:
         if not channel.type and channel.encoding != "json":
@@ -112,22 +149,26 @@ class BagRecording(Recording):
         assert opened
         try:
             message = opened.decode(payload_of(record.channel, record.data))
-            if opened.role == "tf":
-                self._index_tf(record, message)
+            if opened.role == "image":
+                self._index_image(record, message, opened.number)
             elif opened.role == "info":
                 self._index_info(record, message)
             else:
-                self._index_image(record, message, opened.number)
+                self._index_links(record, message)
         except sqlite3.Error:  # the index's, and no fault of the message
             raise
         except Exception:  # each decoder has errors of its own
             opened.first_bad_time = opened.first_bad_time or record.log_time
             opened.bad_messages += 1
 
-    def _index_tf(self, record: Record, message: Any) -> None:
-        static = record.channel.topic.endswith("tf_static")
+    def _index_links(self, record: Record, message: Any) -> None:
+        topic = _with_static(record.channel.topic)
+        is_static = topic != record.channel.topic
         for child, stamp, link in messages.links_of(message):
-            self.transforms.add(child, link, Moment(stamp, record.log_time), static)
+            moment, tree = Moment(stamp, record.log_time), self._links[topic]
+            if len(self.files) > 1 and not is_static and child in tree.edges:
+                self._overlaps.add_link(tree.edges[child], record.address[0], moment, link)
+            tree.add(child, link, moment, is_static)
 
     def _index_info(self, record: Record, message: Any) -> None:
         topic, frame = record.channel.topic, messages.frame_of(message)
@@ -137,29 +178,42 @@ class BagRecording(Recording):
 
     def _index_image(self, record: Record, message: Any, channel: int) -> None:
         topic, picture = record.channel.topic, messages.picture_of(message)
-        stamp, frame = messages.stamp_of(message) or record.log_time, messages.frame_of(message)
-        is_new = self.images.add(topic, stamp, [record.log_time, channel, *record.address])
+        moment = Moment(messages.stamp_of(message) or record.log_time, record.log_time)
         if topic not in self.topics:
             self._describe_topic(topic, picture)
-        elif self.topics[topic].frame not in ("", frame):
-            self._changing_frames.add(topic)
-        self.topics[topic].frame = frame
+        self._follow_topic(topic, moment, messages.frame_of(message))
+        if len(self.files) > 1:
+            self._overlaps.add_image(topic, record.address[0], moment)
+        place = [channel, *record.address]
         if video := self._videos.get(topic):
-            self._packets.add(topic, video.packets, [stamp, channel, *record.address])
-            video.packets += 1
-            if stamp < video.latest_stamp - _MOST_REORDERING_NS:
-                video.turns_back_at = video.turns_back_at or record.log_time
-            video.latest_stamp = max(stamp, video.latest_stamp)
-        elif not is_new:
-            self._repeats[topic] += 1
+            video.add(moment, picture.data, place)
+            return
+        is_new = self.images.add(topic, moment.stamp, [moment.log_time, *place])
+        # Nothing is lost if the same image was recorded twice.
+        if not is_new and self._still(topic, moment.stamp).data != picture.data:
+            self._has_shared_stamps |= self._shared_stamps.add(topic, moment.stamp, None)
+
+    def _follow_topic(self, topic: str, moment: Moment, frame: str) -> None:
+        described, latest = self.topics[topic], self._latest.setdefault(topic, moment)
+        if frame and described.frame not in ("", frame):
+            described.other_frame = described.frame
+        described.frame = frame or described.frame
+        if moment.stamp >= latest.stamp:
+            self._latest[topic] = moment
+        elif latest.stamp - moment.stamp > _MOST_REORDERING_NS and not described.fault:
+            # A converter may write still images in any order, each with its own log time.
+            is_out_of_order = not described.is_video and moment.log_time < latest.log_time
+            if not is_out_of_order:
+                described.fault = (
+                    f"its stamps go back at log time {moment.log_time}; split the log there"
+                )
 
     def _describe_topic(self, topic: str, first: Picture) -> None:
-        self.topics[topic] = ImageTopic(first.format, is_depth=first.is_depth(topic))
+        described = self.topics[topic] = ImageTopic(first.format, is_depth=first.is_depth(topic))
         if codec := first.codec:
-            self._videos[topic] = _Video(codec)
-            self.topics[topic].is_video = True
+            self._videos[topic], described.is_video = _Video(codec, self._options), True
         else:
-            self.topics[topic].size = first.size or pixels.size_of_file(first.data)
+            described.size, described.is_grey = pixels.describe(first)
         if first.compressed_encoding.startswith("rgb"):
             self.notes.append(
                 f"{topic!r} has the format {first.format!r}. Its files are read as they stand, "
@@ -167,28 +221,38 @@ class BagRecording(Recording):
             )
 
     def _open_video(self, topic: str, video: _Video) -> None:
-        def decode() -> Decoded:
-            return decode_packets(video.codec, self._packets_of(topic))
-
-        if not self._start_video(topic, decode):
+        video.index.finish()
+        for picture in video.index.pictures():
+            if not self.images.add(topic, picture.stamp, [picture.log_time]):
+                self._has_shared_stamps |= self._shared_stamps.add(topic, picture.stamp, None)
+        if not self._start_video(topic, partial(self._decode, video)):
             self.notes.append(
                 f"{topic!r} is left out: it has no key frame with parameter sets that decodes as "
                 f"{self.topics.pop(topic).format!r}; start recording before the encoder starts"
             )
 
-    def _packets_of(self, topic: str) -> Iterator[tuple[int, memoryview]]:
-        for _, (stamp, *place) in self._packets.each(topic):
-            yield stamp, self._picture(*place).data
+    def _decode(self, video: _Video) -> Decoded:
+        def packets() -> Iterator[tuple[CodedPicture, Any]]:
+            for picture in video.index.pictures():
+                parts = (self._picture(*place).data for place in picture.parts)
+                yield picture, packet_of(b"".join(parts))
+
+        decoder = av.CodecContext.create(video.codec, "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        return decode(decoder, packets())
 
     def _picture(self, channel: int, *address: int) -> Picture:
         opened = self._channels[channel]
         data = payload_of(opened.channel, self._bag.read(address))
         return messages.picture_of(opened.decode(data))
 
+    def _still(self, topic: str, stamp: int) -> Picture:
+        _, (_, *place) = self.images.latest(topic, stamp)
+        return self._picture(*place)
+
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:
-        if topic not in self._videos:
-            _, (_, *place) = self.images.latest(topic, stamp)
-            return pixels.from_picture(self._picture(*place), options)
-        if time := self._videos[topic].turns_back_at:
-            raise InputError(f"the video's stamps go back at log time {time}; split the log there")
-        return self._read_video(topic, stamp, options)
+        if self._has_shared_stamps and self._shared_stamps.has(topic, stamp):
+            raise InputError("different images have this stamp; correct the driver's clock")
+        if topic in self._videos:
+            return self._read_video(topic, stamp, options)
+        return pixels.from_picture(self._still(topic, stamp), options)

@@ -1,7 +1,7 @@
 """A recorded camera's calibration at any time, from its camera info and tf."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from bevserve.errors import InputError, within
 from bevserve.logs import stereo
 from bevserve.logs.cameras import GIVE_RIG, Source
 from bevserve.logs.options import RecordingOptions
+from bevserve.logs.pixels import Pixels
 from bevserve.logs.recording import Recording
 from bevserve.logs.transforms import Moment
 from bevserve.rig import Camera
@@ -29,6 +30,7 @@ class CameraTrack:
     def __init__(self, recording: Recording, source: Source, options: RecordingOptions) -> None:
         self.source = source
         self.clock_offset = round(options.clock_offsets.get(source.name, 0) * 1e9)
+        self.pixel_options = options.pixels_of(source.name)
         self.notes: list[str] = []
         self._recording, self._options = recording, options
         self._first_camera: stereo.FirstCamera | None = None
@@ -39,18 +41,29 @@ class CameraTrack:
         moment = self._recording.moment_near(self.source.topic, time + self.clock_offset)
         return Moment(moment.stamp - self.clock_offset, moment.log_time)
 
-    def first_success(self, attempt: Callable[[Moment], T]) -> T:
+    def ends(self) -> tuple[int, int]:
+        """The times of the camera's first and last images."""
+        first, last = self._recording.ends_of(self.source.topic)
+        return first.stamp - self.clock_offset, last.stamp - self.clock_offset
+
+    def successes(self, attempt: Callable[[Moment], T]) -> Iterator[T]:
         """Tries moments from the camera's first image to its last. If all fail, so does this."""
-        first, last = (
-            m.stamp - self.clock_offset for m in self._recording.ends_of(self.source.topic)
-        )
+        first, last = self.ends()
         errors = []
         for step in range(_TRIES):
             try:
-                return attempt(self.moment_near(first + (last - first) * step // (_TRIES - 1)))
+                yield attempt(self.moment_near(first + (last - first) * step // (_TRIES - 1)))
             except InputError as error:
                 errors.append(error)
-        raise errors[-1]
+        if len(errors) == _TRIES:
+            raise errors[-1]
+
+    def first_success(self, attempt: Callable[[Moment], T]) -> T:
+        return next(self.successes(attempt))
+
+    def pixels_at(self, moment: Moment) -> Pixels:
+        stamp = moment.stamp + self.clock_offset
+        return self._recording.read(self.source.topic, stamp, self.pixel_options)
 
     def check_lens(self) -> None:
         """Finds a fault that every camera info has, before any frame is sent."""

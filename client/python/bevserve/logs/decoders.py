@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -84,6 +84,11 @@ _MAKERS = {
 
 
 def decoder_for(channel: Channel) -> Decoder:
+    return _decoder_for(channel._replace(topic=""))
+
+
+@lru_cache(64)  # a fleet's logs have the same few types, and each takes a while to compile
+def _decoder_for(channel: Channel) -> Decoder:
     if channel.encoding not in _MAKERS:
         raise InputError(
             f"its messages are in {channel.encoding!r}; convert them to one of {', '.join(_MAKERS)}"

@@ -5,15 +5,25 @@ import os
 import re
 import sqlite3
 import stat
+import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from bevserve._arrays import load_npy
-from bevserve.logs.log import Entry
+from bevserve._arrays import Matrix, load_npy, to_matrix
+from bevserve._text import read_json
+from bevserve.calibration._files import reading
+from bevserve.calibration.poses import is_rigid
+from bevserve.errors import InputError, within
+from bevserve.frame import Frame
+from bevserve.logs.log import Entry, Place, pose_of_grid
+from bevserve.logs.timeline import END_OF_TIME
 from bevserve.model import Model
-from bevserve.rig import Rig
-from bevserve.sample import read_sample
+from bevserve.rig import EgoMotion, Rig, to_rig
+from bevserve.sample import read_sample, rig_of
+
+MOTION_FILE = "motion.json"
 
 
 def natural_key(name: str) -> bytes:
@@ -31,22 +41,42 @@ def _is_sample(entry: os.DirEntry[str]) -> bool:
         return True
 
 
+def _read_motion(sample: Path) -> tuple[int, Matrix]:
+    """The sample's time, and the vehicle's pose in the world."""
+    with reading(path := sample / MOTION_FILE, "an object of timestamp_ns and ego_to_world"):
+        content = read_json(path)
+        time = content["timestamp_ns"]
+        if type(time) is not int or not 0 < time <= END_OF_TIME:
+            raise InputError(f"timestamp_ns: got {time!r:.60}; give a whole number of nanoseconds")
+        with within("ego_to_world"):
+            pose = to_matrix(content["ego_to_world"], 4)
+            if not is_rigid(pose):
+                raise InputError("it is not a rotation and a translation; is it transposed?")
+    return time, pose
+
+
 class FolderLog:
     """Each folder in `folder` is a frame. A rig.json beside them serves those that have none.
 
-    An array that could never fit in a request of `message_bytes` is not read.
+    An array that could never fit in a request of `message_bytes` is not read. With `timed`, entries
+    have their times.
     """
 
     def __init__(
-        self, folder: Path, model: Model | None = None, message_bytes: float = math.inf
+        self,
+        folder: Path,
+        model: Model | None = None,
+        message_bytes: float = math.inf,
+        timed: bool = False,
     ) -> None:
         self.notes: list[str] = []
-        self._folder, self._model = folder, model
+        self._folder, self._model, self._timed = folder, model, timed
         # A float64 file shrinks to a quarter when it is sent as fp16.
         self._load_array = partial(load_npy, most_bytes=4 * message_bytes)
         self._rig = Rig.load(folder / "rig.json") if (folder / "rig.json").exists() else None
         # It sorts in a temporary file.
         self._db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
         self._db.execute("CREATE TABLE samples(place, name)")
         with os.scandir(folder) as listing:
             names = (entry.name for entry in listing if _is_sample(entry))
@@ -58,6 +88,26 @@ class FolderLog:
 
     def __iter__(self) -> Iterator[Entry]:
         for (encoded,) in self._db.execute("SELECT name FROM samples ORDER BY place, name"):
-            name = os.fsdecode(encoded)
-            arguments = self._folder / name, self._model, self._rig, self._load_array
-            yield Entry(name, partial(read_sample, *arguments))
+            sample, time = self._folder / os.fsdecode(encoded), None
+            if self._timed:
+                with suppress(InputError, OSError):  # load() says why
+                    time = _read_motion(sample)[0]
+            load, locate = partial(self._load, sample), partial(self._locate, sample)
+            yield Entry(sample.name, load, locate, time)
+
+    def _load(self, sample: Path) -> Frame:
+        frame = read_sample(sample, self._model, self._rig, self._load_array)
+        if not self._timed:
+            return frame
+        time, pose = _read_motion(sample)
+        if self._model and self._model.history:
+            frame.timestamp_ns = time
+            frame.ego_motion = EgoMotion(pose, dict.fromkeys(to_rig(frame.rig).names, pose))
+        return frame
+
+    def _locate(self, sample: Path) -> Place | None:
+        if not (sample / MOTION_FILE).exists():
+            return None
+        time, pose = _read_motion(sample)
+        rig = rig_of(sample, self._rig)
+        return Place(time, "world", pose_of_grid(pose, rig.ego_to_grid))

@@ -31,8 +31,20 @@ def _has_tables(folder: Path) -> bool:
     return any((place / "sample_data.json").exists() for place in (folder, *inner))
 
 
-def _has_samples(folder: Path) -> bool:
-    return any(path.is_dir() and files_in(path, _SAMPLE_SUFFIXES) for path in _entries(folder))
+def folders_in(folder: Path) -> list[Path]:
+    """In natural order."""
+    return sorted(filter(Path.is_dir, _entries(folder)), key=lambda path: natural_key(path.name))
+
+
+def has_samples(folder: Path) -> bool:
+    """A folder of thumbnails has no rig, and a drive with a thumbnail has its recording too."""
+    has_rig = (folder / "rig.json").exists()
+    return any(
+        (has_rig or (path / "rig.json").exists())
+        and files_in(path, _SAMPLE_SUFFIXES)
+        and not files_in(path, BAG_SUFFIXES + VIDEO_SUFFIXES)
+        for path in filter(Path.is_dir, _entries(folder))
+    )
 
 
 def kind_of(path: Path) -> Kind:
@@ -43,6 +55,6 @@ def kind_of(path: Path) -> Kind:
     if _has_tables(path):
         return "nuscenes"
     has_bags = bool(files_in(path, BAG_SUFFIXES))
-    if not (has_bags or files_in(path, VIDEO_SUFFIXES)) or _has_samples(path):
+    if not (has_bags or files_in(path, VIDEO_SUFFIXES)) or has_samples(path):
         return "folder"
     return "bag" if has_bags else "videos"

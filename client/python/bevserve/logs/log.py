@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from bevserve._arrays import Matrix
+from bevserve.calibration.poses import invert
 from bevserve.frame import Frame
 
 
@@ -10,7 +11,12 @@ class Place(NamedTuple):
 
     timestamp_ns: int
     world_frame: str  # its name in tf
-    grid_to_world: Matrix
+    grid_to_world: Matrix | None  # None if the log has no pose at this time
+    is_in_world: bool = True  # False if the log has no odometry, and that frame is the vehicle's
+
+
+def pose_of_grid(ego_to_world: Matrix, ego_to_grid: Matrix | None) -> Matrix:
+    return ego_to_world if ego_to_grid is None else ego_to_world @ invert(ego_to_grid)
 
 
 class Entry(NamedTuple):
@@ -18,8 +24,10 @@ class Entry(NamedTuple):
 
     id: str  # differs from the log's others
     load: Callable[[], Frame]
-    locate: Callable[[], Place] | None = None  # reads no image; None if the log has no times
+    locate: Callable[[], Place | None]  # reads no image; None if the log has no times
+    time: int | None = None  # in nanoseconds, to choose frames by
     scene: str = ""  # in a log for a temporal model, the frames of each scene come together
+    is_wanted: bool = True  # False if it is there only to be a later frame's history
 
 
 class Log(Protocol):

@@ -14,7 +14,7 @@ from mcap.stream_reader import StreamReader, breakup_chunk
 from mcap.writer import MCAP0_MAGIC
 
 from bevserve.errors import InputError
-from bevserve.logs.storage import CACHED_CHUNKS, Address, Channel, Record, Report
+from bevserve.logs.storage import CACHED_CHUNKS, Address, Channel, Outline, Record, Report
 
 
 def _records_from(file: BufferedReader, offset: int) -> Iterator[records.McapRecord]:
@@ -64,18 +64,22 @@ class McapFile:
             elif not record.schema_id:
                 self._channels[record.id] = channel
 
-    def _declare_from_summary(self) -> None:
-        """The summary, if it is sound, repeats the declarations that a lost chunk held."""
+    def outline(self) -> Outline | None:
+        last_log_time = None
         with self._path.open("rb") as file, suppress(Exception):
             footer = next(_records_from(file, self._size - FOOTER_SIZE - len(MCAP0_MAGIC)))
             if isinstance(footer, records.Footer) and footer.summary_start:
                 for record in _records_from(file, footer.summary_start):
                     self._declare(record)
+                    if isinstance(record, records.Statistics):
+                        last_log_time = record.message_end_time
+        channels = list(self._channels.values())
+        return Outline(channels, last_log_time) if channels and last_log_time else None
 
     def _channel_of(self, message: records.Message) -> Channel:
         """A topic whose declaration was lost may be a camera, which every frame would then lack."""
         if message.channel_id not in self._channels:
-            self._declare_from_summary()
+            self.outline()  # the summary repeats the declarations that a lost chunk held
         if message.channel_id not in self._channels:
             lost = self._lost_chunk
             why = "is missing" if lost is None else f"was in the unreadable chunk at byte {lost}"

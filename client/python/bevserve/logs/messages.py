@@ -9,7 +9,7 @@ import numpy as np
 from bevserve.logs.picture import Picture
 from bevserve.logs.transforms import Link
 
-Role = Literal["image", "info", "tf"]
+Role = Literal["image", "info", "tf", "odometry"]
 
 _ROLES: dict[str, Role] = {
     "Image": "image",
@@ -23,6 +23,7 @@ _ROLES: dict[str, Role] = {
     "tfMessage": "tf",
     "FrameTransform": "tf",
     "FrameTransforms": "tf",
+    "Odometry": "odometry",
 }
 
 
@@ -57,14 +58,22 @@ def info_of(message: Any) -> dict[str, Any]:
     return info
 
 
+def _link(parent: str, at: Any, turn: Any) -> Link:
+    return Link(parent.lstrip("/"), (at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w))
+
+
 def links_of(message: Any) -> Iterator[tuple[str, int, Link]]:
-    """Each transform, after its child frame and its stamp."""
-    for link in getattr(message, "transforms", [message]):
-        parent = link.parent_frame_id if hasattr(link, "parent_frame_id") else frame_of(link)
-        transform = getattr(link, "transform", link)
-        at, turn = transform.translation, transform.rotation
-        numbers = at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w
-        yield link.child_frame_id.lstrip("/"), stamp_of(link), Link(parent.lstrip("/"), numbers)
+    """Each transform of a tf or an Odometry message, after its child frame and its stamp."""
+    for entry in getattr(message, "transforms", [message]):
+        parent = entry.parent_frame_id if hasattr(entry, "parent_frame_id") else frame_of(entry)
+        if hasattr(entry, "pose"):
+            child = _field(entry, "child_frame_id", "body_frame_id")
+            pose = getattr(entry.pose, "pose", entry.pose)
+            link = _link(parent, pose.position, pose.orientation)
+        else:
+            child, transform = entry.child_frame_id, getattr(entry, "transform", entry)
+            link = _link(parent, transform.translation, transform.rotation)
+        yield child.lstrip("/"), stamp_of(entry), link
 
 
 def picture_of(message: Any) -> Picture:

@@ -1,9 +1,11 @@
 """The key frames of a data set in the nuScenes schema."""
 
 import sqlite3
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,13 @@ from bevserve.calibration.poses import invert, mean_pose
 from bevserve.errors import InputError
 from bevserve.frame import Frame
 from bevserve.logs.lidar import Bounds, gather_points
-from bevserve.logs.log import Entry, Place
-from bevserve.logs.timeline import END_OF_TIME
+from bevserve.logs.log import Entry, Place, pose_of_grid
+from bevserve.logs.time_units import choose_unit, to_nanoseconds
 from bevserve.rig import EgoMotion, Rig
 
 Channels = dict[str, dict[str, Any]]  # a sample's sample_data records
+
+_UNIT_SAMPLE = 200  # so many samples show the unit of time
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class NuscenesOptions:
     points: bool = False
     point_bounds: Bounds | None = None
     lens: str | None = None  # the model of any distortion coefficients in the tables
+    time_unit: str | None = None  # of the tables' timestamps; by default it is checked to be us
+    timed: bool = False  # whether anything but the order of frames depends on their times
 
 
 def _record_of(channels: Channels, sensor: str) -> dict[str, Any]:
@@ -60,8 +66,13 @@ class NuscenesLog:
         self._tables = Tables(folder, sweeps=options.points)
         self._cameras, self._reference, self._lidar_grid = cameras, reference, lidar_grid
         self._to_world = options.to_world or EgoFrame.at(reference).to_world
+        times = map(self._tables.time_of, islice(self._tables.samples(), _UNIT_SAMPLE))
+        self._unit = options.time_unit or choose_unit(
+            [time for time in times if time is not None], options.timed or options.temporal
+        )
         # It sorts in a temporary file. Rows are added in order of time.
         self._db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
         self._db.execute("CREATE TABLE samples(token, scene)")
         self._db.executemany("INSERT INTO samples VALUES (?, ?)", self._chosen_samples())
         self._db.execute("CREATE INDEX by_scene ON samples(scene)")
@@ -83,7 +94,9 @@ class NuscenesLog:
         # Scenes can overlap in time, if a data set has several vehicles.
         order = "scene, rowid" if self._options.temporal else "rowid"
         for token, scene in self._db.execute(f"SELECT token, scene FROM samples ORDER BY {order}"):
-            yield Entry(token, partial(self._load, token), partial(self._locate, token), scene)
+            time = to_nanoseconds(self._tables.time_of(token), self._unit)
+            load, locate = partial(self._load, token), partial(self._locate, token)
+            yield Entry(token, load, locate, time, scene)
 
     def _rig(self, token: str, reference: str) -> Rig:
         rig = self._tables.rig(token, reference, self._lidar_grid, self._options.lens)
@@ -91,9 +104,9 @@ class NuscenesLog:
 
     def _timestamp_ns(self, channels: Channels, rig: Rig) -> int:
         time = channels.get(self._reference, channels[rig.names[0]]).get("timestamp")
-        if not isinstance(time, int | float) or not abs(time) < END_OF_TIME // 1000:
-            raise InputError(f"its timestamp is {time!r:.60}; give microseconds since 1970")
-        return round(time) * 1000
+        if (nanoseconds := to_nanoseconds(time, self._unit)) is None:
+            raise InputError(f"its timestamp is {time!r:.60}; give a time in {self._unit}")
+        return nanoseconds
 
     def _ego_pose(self, channels: Channels, rig: Rig, sensor: str) -> Matrix:
         if sensor == MEAN_OF_CAMERAS:
@@ -101,8 +114,7 @@ class NuscenesLog:
         return self._tables.ego_to_world(_record_of(channels, sensor))
 
     def _grid_to_world(self, channels: Channels, rig: Rig, sensor: str) -> Matrix:
-        pose = self._ego_pose(channels, rig, sensor)
-        return pose if rig.ego_to_grid is None else pose @ invert(rig.ego_to_grid)
+        return pose_of_grid(self._ego_pose(channels, rig, sensor), rig.ego_to_grid)
 
     @property
     def _grid_sensor(self) -> str:

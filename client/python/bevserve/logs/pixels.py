@@ -1,20 +1,24 @@
 """Turns a recording's pictures into images that the server takes."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
-from av import VideoFrame
+from av import VideoCodecContext, VideoFrame
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bevserve._arrays import Array
 from bevserve.errors import InputError
 from bevserve.images import PixelFormat, RawImage, YuvMatrix
 from bevserve.logs.options import PixelOptions
+from bevserve.logs.orientation import UPRIGHT, Orientation
 from bevserve.logs.picture import JPEG_MAGIC, PNG_MAGIC, Picture
+from bevserve.logs.video import packet_of
 
 # Other names for an encoding. OpenCV's types are taken to have its order of channels.
 _ALIASES = {
@@ -36,6 +40,7 @@ _UNSPECIFIED_MATRIX = 2
 _PLANAR_420 = "yuv420p", "yuvj420p"
 # ffmpeg_image_transport's third field is what it gave the encoder. A mosaic goes in as the luma.
 _MOSAIC_IN_LUMA = re.compile(r"[^;]*;[^;]*;(bayer_(?:rggb|bggr|gbrg|grbg))8")
+_BITS_PER_SAMPLE, _ORIENTATION = 258, 274  # tags of TIFF and EXIF
 
 
 class Pixels(NamedTuple):
@@ -74,9 +79,9 @@ def _from_samples(samples: Array, layout: str, options: PixelOptions) -> Pixels:
     brightest = None
     if samples.dtype.itemsize == 2:
         brightest = int(samples[..., :3].max())
-        if brightest >> options.bit_depth:
-            raise InputError(f"a sample is {brightest}; raise --bit-depth from {options.bit_depth}")
-        samples = (samples >> (options.bit_depth - 8)).astype(np.uint8)
+        if brightest >> (depth := options.bit_depth or 16):
+            raise InputError(f"a sample is {brightest}; raise --bit-depth from {depth}")
+        samples = (samples >> (depth - 8)).astype(np.uint8)
     if layout.startswith("bayer"):
         samples, layout = _demosaic(samples[..., 0], layout), "rgb"
     name: PixelFormat = "grey8" if layout == "mono" else "bgr8" if layout[0] == "b" else "rgb8"
@@ -88,20 +93,25 @@ def _plane(plane: VideoPlane) -> Array:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
-def from_video(frame: VideoFrame, message_format: str, options: PixelOptions) -> Pixels:
+def from_video(
+    frame: VideoFrame, message_format: str, orientation: Orientation, options: PixelOptions
+) -> Pixels:
     """A picture of a stream, whose messages have this `format` or `encoding`."""
     if not (match := _MOSAIC_IN_LUMA.match(message_format)):
-        return _from_frame(frame, options)
+        return _from_frame(frame, options, orientation)
     if frame.format.name not in (*_PLANAR_420, "gray"):
         raise InputError(
             f"its Bayer mosaic is in {frame.format.name}; encode it as nv12 or yuv420p"
         )
-    return _from_samples(_plane(frame.planes[0])[..., None], match[1], options)
+    rgb = _demosaic(_plane(frame.planes[0]), match[1])
+    return _from_samples(orientation.apply(rgb), "rgb", options)
 
 
-def _from_frame(frame: VideoFrame, options: PixelOptions) -> Pixels:
+def _from_frame(
+    frame: VideoFrame, options: PixelOptions, orientation: Orientation = UPRIGHT
+) -> Pixels:
     """`options` say what the frame leaves unspecified. Plain 4:2:0 goes as it is, in NV12."""
-    size = width, height = frame.width, frame.height
+    size = width, height = orientation.size_of((frame.width, frame.height))
     space = frame.colorspace
     if space == _UNSPECIFIED_MATRIX:
         space = Colorspace.ITU709 if options.yuv_matrix == "bt709" else Colorspace.ITU601
@@ -109,13 +119,13 @@ def _from_frame(frame: VideoFrame, options: PixelOptions) -> Pixels:
     full_range = frame.color_range == ColorRange.JPEG if known_range else options.full_range
     is_420 = frame.format.name in _PLANAR_420 and not (width % 2 or height % 2)
     if is_420 and space in _MATRICES:
-        y, u, v = map(_plane, frame.planes)
+        y, u, v = (orientation.apply(_plane(plane)) for plane in frame.planes)
         nv12 = np.empty((height * 3 // 2, width), np.uint8)
         nv12[:height], nv12[height:, ::2], nv12[height:, 1::2] = y, u, v
         return Pixels(RawImage(nv12, "nv12", matrix=_MATRICES[space], full_range=full_range), size)
     frame.colorspace = space
     frame.color_range = ColorRange.JPEG if full_range else ColorRange.MPEG
-    return Pixels(RawImage(frame.to_ndarray(format="rgb24"), "rgb8"), size)
+    return Pixels(RawImage(orientation.apply(frame.to_ndarray(format="rgb24")), "rgb8"), size)
 
 
 def _semi_planar(picture: Picture, encoding: str, options: PixelOptions) -> Pixels:
@@ -159,44 +169,70 @@ def _from_raw(picture: Picture, options: PixelOptions) -> Pixels:
     return _from_samples(rows.view(sample).reshape(height, width, channels), layout, options)
 
 
-def _open_file(picture: Picture) -> Array:
-    """[H,W,1] of 8 or 16 bits, or [H,W,3]."""
+def _check_orientation(file: Image.Image, options: PixelOptions) -> bool:
+    """Returns whether to apply the file's EXIF orientation."""
+    orientation = file.getexif().get(_ORIENTATION, 1)
+    if orientation in range(2, 9) and not options.orientation:
+        raise InputError(
+            f"its EXIF orientation is {orientation}, which some programs apply and others ignore; "
+            "give --orientation apply if the calibration is of the upright picture, or else "
+            "--orientation ignore"
+        )
+    return options.orientation == "apply"
+
+
+def _samples_of(file: Image.Image, data: memoryview, options: PixelOptions) -> Array:
+    if file.mode.startswith("RGB") and 16 in getattr(file, "tag_v2", {}).get(_BITS_PER_SAMPLE, ()):
+        # Pillow would keep only the top 8 bits of this TIFF.
+        (frame,) = VideoCodecContext.create("tiff", "r").decode(packet_of(bytes(data)))
+        return frame.to_ndarray(format="rgb48le")
+    file.load()
+    if _check_orientation(file, options):
+        file = ImageOps.exif_transpose(file)
+    if file.mode.startswith("I"):
+        return np.asarray(file).astype(np.uint16)[..., None]
+    return np.atleast_3d(np.asarray(file if file.mode == "L" else file.convert("RGB")))
+
+
+@contextmanager
+def _opened(content: bytes | memoryview, form: str) -> Iterator[Image.Image]:
     try:
-        with Image.open(BytesIO(picture.data)) as file:
-            if file.mode.startswith("I"):
-                return np.asarray(file).astype(np.uint16)[..., None]
-            return np.atleast_3d(np.asarray(file if file.mode == "L" else file.convert("RGB")))
+        with Image.open(BytesIO(content)) as file:
+            yield file
+    except InputError:
+        raise
     except Exception:  # each of Pillow's readers has errors of its own
         raise InputError(
-            f"its format is {picture.format!r:.60}, and its data is no whole JPEG, PNG, TIFF or "
-            "WebP image; record the camera in one of those, raw, or as H.264 or H.265"
+            f"its format is {form!r:.60}, and its data is no whole JPEG, PNG, TIFF or WebP image; "
+            "record the camera in one of those, raw, or as H.264 or H.265"
         ) from None
 
 
-def size_of_file(content: bytes | memoryview) -> tuple[int, int] | None:
-    """From its header; None if that cannot be read."""
-    try:
-        with Image.open(BytesIO(content)) as file:
-            return file.size
-    except Exception:  # each of Pillow's readers has errors of its own
-        return None
+def size_as_served(content: bytes, form: str, options: PixelOptions) -> tuple[int, int]:
+    """Of a file that goes to the server as it is."""
+    with _opened(content, form) as file:
+        return (ImageOps.exif_transpose(file) if _check_orientation(file, options) else file).size
+
+
+def describe(picture: Picture) -> tuple[tuple[int, int] | None, bool]:
+    """A still image's size, or None if that cannot be read, and whether it is grey."""
+    if picture.is_raw:
+        return picture.size, _ALIASES.get(picture.encoding, picture.encoding).startswith("mono")
+    with suppress(InputError), _opened(picture.data, picture.format) as file:
+        return file.size, file.mode.startswith(("L", "I")) and not picture.is_mosaic
+    return None, False
 
 
 def from_picture(picture: Picture, options: PixelOptions) -> Pixels:
     """For a still image. A JPEG or a PNG that needs no conversion is left for the server."""
-    if picture.size:
-        return _from_raw(picture, options)
-    match = _INTERLEAVED.fullmatch(picture.encoding)
-    # A mosaic that the transport converted, as to mono8, is a mosaic no longer.
-    is_mosaic = (
-        match
-        and "bayer" in match[1]
-        and not picture.compressed_encoding.startswith(("mono", "bgr", "rgb"))
-    )
+    if picture.is_raw:
+        return _from_raw(picture._replace(format=options.encoding or picture.format), options)
     is_plain = bytes(picture.data[:4]).startswith((JPEG_MAGIC, PNG_MAGIC))
-    if is_plain and not is_mosaic and not picture.is_16_bit_png:
+    if is_plain and not picture.is_mosaic and not picture.is_16_bit_png:
         return Pixels(bytes(picture.data))
-    samples = _open_file(picture)
+    with _opened(picture.data, picture.format) as file:
+        samples = _samples_of(file, picture.data, options)
     if samples.shape[2] == 3:
         return _from_samples(samples, "rgb", options)
-    return _from_samples(samples, match[1] if match and is_mosaic else "mono", options)
+    mosaic = _INTERLEAVED.fullmatch(picture.encoding) if picture.is_mosaic else None
+    return _from_samples(samples, mosaic[1] if mosaic else "mono", options)

@@ -1,7 +1,10 @@
 """The frames of a recording."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
@@ -11,95 +14,111 @@ from bevserve.frame import Frame
 from bevserve.images import RawImage
 from bevserve.logs import clocks
 from bevserve.logs.camera_track import CameraTrack
-from bevserve.logs.cameras import Source
-from bevserve.logs.log import Entry, Place
-from bevserve.logs.options import RecordingOptions
-from bevserve.logs.pixels import Pixels, size_of_file
+from bevserve.logs.cameras import CHOOSE, CameraChooser, Source
+from bevserve.logs.image_checks import check_images, check_size
+from bevserve.logs.log import Entry, Place, pose_of_grid
+from bevserve.logs.options import EVERY_CAMERA, NO_WORLD, RecordingOptions
+from bevserve.logs.pairing import Moments, Pairing
 from bevserve.logs.recording import Recording
-from bevserve.logs.timeline import Timeline
+from bevserve.logs.tf_choice import choose_tf
 from bevserve.logs.transforms import Moment
+from bevserve.logs.world import World, find_world, unused_motion
 from bevserve.rig import Camera, EgoMotion, Rig
 
-_DARK_BITS = 12  # a 16-bit image within so many bits is nearly black in its top 8
-
-
-def _check_size(size: tuple[int, int] | None, camera: Camera) -> None:
-    if size and size != (camera.width, camera.height) and camera.image_to_input is None:
-        raise InputError(
-            f"its image is {size[0]} x {size[1]}, and its calibration is for {camera.width} x "
-            f"{camera.height}; give a calibration at the image's resolution with --rig FILE"
-        )
+_SAME_POSE = 1e-3  # in metres, and in radians
+# What no vehicle does between the exposures of one frame.
+_JUMP_METRES, _MOST_METRES_A_SECOND = 0.5, 100
 
 
 class RecordedLog:
-    """A frame is an image of the first camera, with the nearest in time of each other's.
+    """A frame's id is its time in nanoseconds, which is the stamp of the first camera's image.
 
-    Its id is that image's stamp in nanoseconds. `faults` are what stands in the way of every frame,
-    and if there are any, the log has no frames.
+    `faults` are what stands in the way of every frame, and if there are any, the log has no frames.
     """
 
-    def __init__(
-        self, recording: Recording, sources: list[Source], options: RecordingOptions
-    ) -> None:
+    def __init__(self, recording: Recording, options: RecordingOptions) -> None:
         self._recording, self._options = recording, options
-        names = [source.name for source in sources]
-        for name in options.clock_offsets.keys() - set(names):
-            raise unknown("camera in --clock-offset", name, names)
-        self._tracks = [CameraTrack(recording, source, options) for source in sources]
-        self._frames = Timeline()  # under "": the moment of each camera's image, by its name
-        self.notes: list[str] = []
+        self.notes = list(recording.notes)
         self.faults: list[str] = []
-        checks = [self._check_world_frame]
+        self.sources: list[Source] = []
+        self.world: World | None = None
+        self._tracks: list[CameraTrack] = []
+        self._other_tf: list[str] = []  # the topics of other vehicles
+        self._pairing: Pairing | None = None
+        if not self._run(self._choose_cameras):
+            return
+        checks: list[Callable[[], None]] = [self._find_world, self._check_grid_frame]
         for track in self._tracks:
-            checks += [track.check_pose, partial(self._check_images, track)]
+            topic = recording.topics[track.source.topic]
+            checks += [track.check_pose, partial(check_images, track, topic, options.accept)]
         checks += [partial(self._check_clock, track) for track in self._tracks[1:]]
         for check in checks:
-            try:
-                check()
-            except InputError as error:
-                self.faults.append(str(error))
+            self._run(check)
         self.notes += dict.fromkeys(note for track in self._tracks for note in track.notes)
-        if not self.faults:
-            self._match()
+        if not self.faults and self._run(self._check_poses_differ):
+            self._run(self._pair)
 
-    def _check_world_frame(self) -> None:
-        if self._options.world_frame:
-            with within("--world-frame"):
-                self._tracks[0].first_success(self._ego_to_world)
+    def _run(self, step: Callable[[], None]) -> bool:
+        try:
+            step()
+        except InputError as error:
+            self.faults.append(str(error))
+            return False
+        return True
 
-    def _try_image(self, track: CameraTrack, moment: Moment) -> Pixels:
-        stamp = moment.stamp + track.clock_offset
-        pixels = self._recording.read(track.source.topic, stamp, self._options.pixels)
-        size = size_of_file(pixels.image) if isinstance(pixels.image, bytes) else pixels.size
-        _check_size(size, track.unplaced_camera(moment))
-        return pixels
+    def _choose_cameras(self) -> None:
+        recording, options = self._recording, self._options
+        chooser = CameraChooser(recording, options)
+        try:
+            self.sources = chooser.choose()
+        finally:
+            self.notes += chooser.notes
+        self.faults += chooser.doubts
+        names = [source.name for source in self.sources]
+        for flag, given in (
+            ("--clock-offset", options.clock_offsets),
+            ("--encoding", options.encodings),
+        ):
+            for name in given.keys() - {*names, EVERY_CAMERA}:
+                raise unknown(f"camera in {flag}", name, names)
+        self._other_tf = choose_tf(recording, self.sources, options)
+        self.notes += (f"{t!r} is left out: it is another vehicle's tf" for t in self._other_tf)
+        self._tracks = [CameraTrack(recording, source, options) for source in self.sources]
 
-    def _check_video(self, track: CameraTrack) -> None:
-        """By its first picture alone, since a later one would need all those before it."""
-        topic = track.source.topic
-        first = self._recording.ends_of(topic)[0]
-        pixels = self._recording.read(topic, first.stamp, self._options.pixels)
-        _check_size(pixels.size, track.first_success(track.unplaced_camera))
-        if gaps := clocks.timing_of(self._recording, topic).gaps:
-            self.notes.append(
-                f"the video on {topic!r} has {gaps} gaps. If packets were lost there, its pictures "
-                "are smeared until the next key frame"
+    def _first_moment(self) -> Moment:
+        return self._tracks[0].moment_near(self._tracks[0].ends()[0])
+
+    def _find_world(self) -> None:
+        options = self._options
+        self.world = find_world(self._recording, options, self._first_moment(), self._other_tf)
+        if options.temporal and not self.world:
+            raise InputError(
+                f"the model has history, and neither tf nor an Odometry topic has the motion of "
+                f"{options.ego_frame!r}; record it, or name the frames with --ego-frame and "
+                "--world-frame"
             )
+        if options.world_frame or options.temporal:
+            self._check_motion()
 
-    def _check_stills(self, track: CameraTrack) -> None:
-        brightest = track.first_success(partial(self._try_image, track)).brightest
-        is_dark = brightest is not None and not brightest >> _DARK_BITS
-        if is_dark and self._options.pixels.bit_depth == 16:
-            self.notes.append(
-                f"the first 16-bit image of {track.source.topic!r} reaches only {brightest}, so it "
-                "is nearly black; if the sensor has 10 or 12 bits, give --bit-depth"
-            )
+    def _check_motion(self) -> None:
+        if self.world:
+            with within(f"the motion in {self.world.frame!r}"):
+                self._tracks[0].first_success(self.world.ego_to_world)
 
-    def _check_images(self, track: CameraTrack) -> None:
-        track.check_lens()
-        is_video = self._recording.topics[track.source.topic].is_video
-        with within(track.source.topic):
-            (self._check_video if is_video else self._check_stills)(track)
+    def _check_grid_frame(self) -> None:
+        with within("--grid-frame"):
+            self._tracks[0].first_success(self._ego_to_grid)
+
+    def _check_poses_differ(self) -> None:
+        if self._options.cameras or self._options.rig:
+            return
+        poses = {t.source.topic: t.first_success(t.camera_at).camera_to_ego for t in self._tracks}
+        for one, other in combinations(poses, 2):
+            if np.abs(poses[one] - poses[other]).max() < _SAME_POSE:
+                raise InputError(
+                    f"{one!r} and {other!r} have one pose, so one may show labels or a copy of the "
+                    f"other; {CHOOSE}"
+                )
 
     def _offset(self, track: CameraTrack) -> clocks.Offset:
         first = self._tracks[0]
@@ -118,40 +137,13 @@ class RecordedLog:
 
     def _check_clock(self, track: CameraTrack) -> None:
         """Images that are far apart in time can still match, if the offset is whole periods."""
-        offset = self._offset(track)
-        message = self._describe_offset(track, offset.nanoseconds)
-        is_sure = offset.evidence == "span" and abs(offset.nanoseconds) > clocks.FAR_NS
-        if is_sure and track.source.name not in self._options.clock_offsets:
-            raise InputError(f"{message}, and if it is right, give an offset of 0")
-        if offset.evidence != "phase":
-            self.notes.append(message)
-
-    def _match(self) -> None:
-        first, used, partial_frames = self._tracks[0], 0, 0
-        for stamp, (log_time, *_) in self._recording.images.each(first.source.topic):
-            time = stamp - first.clock_offset
-            moments = {first.source.name: Moment(time, log_time)}
-            for track in self._tracks[1:]:
-                own = track.moment_near(time)
-                # Each must be the other's nearest, so no image serves two frames.
-                if own.stamp == time or (
-                    abs(own.stamp - time) <= self._options.tolerance_ns
-                    and first.moment_near(own.stamp).stamp == time
-                ):
-                    moments[track.source.name] = own
-            if len(moments) < len(self._tracks) and not self._options.allow_missing:
-                partial_frames += 1
-                continue
-            used += len(moments)
-            self._frames.add("", time, moments)
-        total = sum(self._recording.images.count(track.source.topic) for track in self._tracks)
-        if not used:
-            self.faults.append(self._why_no_frames())
+        given = self._options.clock_offsets.get(track.source.name)
+        if given == 0 or "clock" in self._options.accept:
             return
-        if partial_frames:
-            self.notes.append(f"{partial_frames} frames lack a camera within --tolerance-ms")
-        if used < total:
-            self.notes.append(f"{total - used} of {total} images are in no frame")
+        if (offset := self._offset(track)).evidence != "phase":
+            mend = "an offset of 0" if given is None else "--accept clock"
+            message = self._describe_offset(track, offset.nanoseconds)
+            raise InputError(f"{message}, and if it is right, give {mend}")
 
     def _why_no_frames(self) -> str:
         offsets = {track: self._offset(track).nanoseconds for track in self._tracks[1:]}
@@ -162,43 +154,98 @@ class RecordedLog:
             "choose the cameras with --camera NAME=TOPIC"
         )
 
+    def _pair(self) -> None:
+        recording, options = self._recording, self._options
+        pairing = Pairing(recording, self._tracks, options)
+        if not pairing.whole_count and not options.allow_missing:
+            raise InputError(self._why_no_frames())
+        if pairing.is_staggered:
+            self._check_motion()
+        if pairing.is_staggered and not self.world and options.world_frame != NO_WORLD:
+            if frame := unused_motion(recording, options, self._first_moment()):
+                raise InputError(
+                    f"its cameras fire at different times, and it has the motion of {frame!r} but "
+                    f"not of {options.ego_frame!r}; name the vehicle's frame with --ego-frame, or "
+                    f"give --world-frame {NO_WORLD} if the vehicle stands still"
+                )
+            self.notes.append("it has no odometry, so the vehicle is taken to stand still")
+        if count := pairing.count + pairing.left_out_count - pairing.whole_count:
+            self.notes.append(f"{count} frames lack a camera within --tolerance-ms")
+        if pairing.unpaired_images:
+            self.notes.append(f"{pairing.unpaired_images} images are in no frame")
+        self._pairing = None if self.faults else pairing
+
+    @property
+    def whole_frames(self) -> int:
+        """How many have all the cameras."""
+        return self._pairing.whole_count if self._pairing else 0
+
+    @property
+    def follows_motion_unasked(self) -> bool:
+        """Whether a frame depends on the odometry, though no flag names it."""
+        is_staggered = self._pairing is not None and self._pairing.is_staggered
+        return is_staggered and self.world is not None and not self._options.world_frame
+
     def __len__(self) -> int:
-        return self._frames.count("")
+        return self._pairing.count if self._pairing else 0
 
     def __iter__(self) -> Iterator[Entry]:
-        for time, stored in self._frames.each(""):
-            moments = {name: Moment(*moment) for name, moment in stored.items()}
-            reference = moments[self._tracks[0].source.name]
-            load = partial(self._load, reference, moments)
-            yield Entry(str(time), load, partial(self._locate, reference))
+        for at, moments in self._pairing or ():
+            load, locate = partial(self._load, at, moments), partial(self._locate, at)
+            yield Entry(str(at.stamp), load, locate, at.stamp)
 
-    def _ego_to_world(self, moment: Moment) -> Matrix:
-        ego, world = self._options.ego_frame, self._options.world_frame
-        return self._recording.transforms.lookup(ego, world, moment) if world else np.eye(4)
+    def _ego_to_grid(self, moment: Moment) -> Matrix | None:
+        options = self._options
+        if options.grid_frame:
+            return self._recording.transforms.lookup(options.ego_frame, options.grid_frame, moment)
+        return options.rig.ego_to_grid if options.rig else None
 
-    def _locate(self, moment: Moment) -> Place:
-        frame = self._options.world_frame or self._options.ego_frame
-        return Place(moment.stamp, frame, self._ego_to_world(moment))
+    def _locate(self, at: Moment) -> Place:
+        ego_to_grid = self._ego_to_grid(at)
+        if not self.world:
+            pose = pose_of_grid(np.eye(4), ego_to_grid)
+            return Place(at.stamp, self._options.ego_frame, pose, is_in_world=False)
+        with suppress(InputError):  # a frame that does not need the pose has a result without it
+            pose = pose_of_grid(self.world.ego_to_world(at), ego_to_grid)
+            return Place(at.stamp, self.world.frame, pose)
+        return Place(at.stamp, self.world.frame, None)
+
+    def _ego_motion(self, at: Moment, moments: Moments) -> EgoMotion | None:
+        options, world = self._options, self.world
+        is_staggered = any(moment.stamp != at.stamp for moment in moments.values())
+        if not world or not (is_staggered or options.temporal or options.world_frame):
+            return None
+        each = {source.name: moments.get(source.name, at) for source in self.sources}
+        by_moment = {moment: world.ego_to_world(moment) for moment in {at, *each.values()}}
+        for moment, pose in by_moment.items():
+            metres = math.dist(pose[:3, 3], by_moment[at][:3, 3])
+            if metres > _JUMP_METRES + _MOST_METRES_A_SECOND * abs(moment.stamp - at.stamp) / 1e9:
+                raise InputError(
+                    f"the vehicle jumps {metres:.1f} m in {world.frame!r} between two cameras' "
+                    "exposures; give a --world-frame that does not jump, such as odom"
+                )
+        return EgoMotion(by_moment[at], {name: by_moment[m] for name, m in each.items()})
 
     def _image(self, track: CameraTrack, moment: Moment, camera: Camera) -> RawImage | bytes:
-        topic, stamp = track.source.topic, moment.stamp + track.clock_offset
-        with within(topic):
-            pixels = self._recording.read(topic, stamp, self._options.pixels)
-            _check_size(pixels.size, camera)
+        with within(track.source.topic):
+            pixels = track.pixels_at(moment)
+            check_size(pixels.size, camera)
         return pixels.image
 
-    def _load(self, reference: Moment, moments: dict[str, Moment]) -> Frame:
-        cameras, images, poses = [], {}, {}
+    def _load(self, at: Moment, moments: Moments) -> Frame:
+        for source in () if self._options.allow_missing else self.sources:
+            if source.name not in moments:
+                raise InputError(
+                    f"{source.name!r} has no image within --tolerance-ms. If it is slower than the "
+                    "others, name it first with --camera; to leave out such frames, give --accept "
+                    "missing_camera"
+                )
+        cameras, images = [], {}
         for track in self._tracks:
             name = track.source.name
-            moment = moments.get(name, reference)
-            cameras.append(track.camera_at(moment))
-            poses[name] = self._ego_to_world(moment)
+            cameras.append(track.camera_at(moments.get(name, at)))
             if name in moments:
-                images[name] = self._image(track, moment, cameras[-1])
-        given = self._options.rig
-        rig = Rig(cameras, given.ego_to_grid if given else None)
-        frame = Frame(rig, images, id=str(reference.stamp), timestamp_ns=reference.stamp)
-        if self._options.world_frame:
-            frame.ego_motion = EgoMotion(poses[cameras[0].name], poses)
+                images[name] = self._image(track, moments[name], cameras[-1])
+        frame = Frame(Rig(cameras, self._ego_to_grid(at)), images, id=str(at.stamp))
+        frame.timestamp_ns, frame.ego_motion = at.stamp, self._ego_motion(at, moments)
         return frame

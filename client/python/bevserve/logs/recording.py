@@ -1,15 +1,21 @@
 """What a bag or a set of video files holds, indexed in temporary files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bevserve.logs.options import PixelOptions
+from bevserve.logs import orientation
+from bevserve.logs.options import PixelOptions, RecordingOptions
+from bevserve.logs.orientation import UPRIGHT, Orientation
 from bevserve.logs.pixels import Pixels, from_video
 from bevserve.logs.timeline import END_OF_TIME, START_OF_TIME, Timeline
 from bevserve.logs.transforms import Moment, Transforms
 from bevserve.logs.video import Decoded, VideoCursor
+
+# A recording that starts between key frames has nothing to show until the next. If that takes
+# longer than this, the pictures before it count as frames that are lost.
+_LONGEST_LEAD_IN_NS = 5 * 10**9
 
 
 @dataclass
@@ -20,20 +26,27 @@ class ImageTopic:
     frame: str = ""  # in tf
     size: tuple[int, int] | None = None  # width and height, if they could be read
     is_depth: bool = False
+    is_grey: bool = False
     is_video: bool = False
+    orientation: Orientation = UPRIGHT  # of a video, as it is applied
+    lead_in: int = 0  # nanoseconds of video before its first image, which cannot be decoded
+    other_frame: str = ""  # one that its images name beside `frame`
+    fault: str = ""  # what keeps it from being a camera
 
 
 class Recording(ABC):
     """One thread at a time may use it."""
 
-    def __init__(self, files: list[Path], patience: int) -> None:
-        self.files = files
+    def __init__(self, files: Sequence[Path], options: RecordingOptions) -> None:
+        self.files, self._options = files, options
         self.notes: list[str] = []
+        self.cut_short: list[str] = []  # the names of the files that are
         self.topics: dict[str, ImageTopic] = {}
         self.images = Timeline()  # by topic and stamp: a list that starts with the log time
         self.info_frames: dict[str, str] = {}  # by topic of camera info
         self.infos = Timeline()  # by topic and stamp
-        self.transforms = Transforms(patience)
+        self.tf: dict[str, Transforms] = {}  # by topic; a tf topic's includes its tf_static
+        self.transforms = Transforms(options.tolerance_ns)  # those that choose_tf() chose
         self._cursors: dict[str, VideoCursor] = {}
 
     def moment_near(self, topic: str, stamp: int) -> Moment:
@@ -45,22 +58,28 @@ class Recording(ABC):
         """Those of the topic's first and last images."""
         return self.moment_near(topic, START_OF_TIME), self.moment_near(topic, END_OF_TIME)
 
+    def read_odometry(self) -> dict[str, Transforms]:
+        """By topic of Odometry messages. It may read the whole recording again."""
+        return {}
+
     def _start_video(self, topic: str, decode: Callable[[], Decoded]) -> bool:
         """Leaves out what comes before the first whole picture. False if there is none."""
         first = next(decode(), None)
-        if first is None:
+        if first is None or not self.images.count(topic):
             return False
-        stamp, frame = first
+        (stamp, frame), described = first, self.topics[topic]
         self._cursors[topic] = VideoCursor(decode)
-        self.topics[topic].size = frame.width, frame.height
-        if count := self.images.remove_before(topic, stamp):
+        if self._options.pixels.orientation != "ignore":
+            described.orientation = orientation.of_video(frame)
+        described.size = described.orientation.size_of((frame.width, frame.height))
+        if 0 < (lead_in := stamp - self.ends_of(topic)[0].stamp) <= _LONGEST_LEAD_IN_NS:
+            described.lead_in, count = lead_in, self.images.remove_before(topic, stamp)
             self.notes.append(f"{count} packets of {topic!r} come before its first key frame")
         return True
 
     def _read_video(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:
-        return from_video(
-            self._cursors[topic].picture_at(stamp), self.topics[topic].format, options
-        )
+        described, frame = self.topics[topic], self._cursors[topic].picture_at(stamp)
+        return from_video(frame, described.format, described.orientation, options)
 
     @abstractmethod
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:

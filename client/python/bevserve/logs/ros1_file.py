@@ -17,7 +17,7 @@ from rosbags.rosbag1.reader import (
 )
 
 from bevserve.errors import InputError
-from bevserve.logs.storage import CACHED_CHUNKS, Address, Channel, Record, Report
+from bevserve.logs.storage import CACHED_CHUNKS, Address, Channel, Outline, Record, Report
 
 MAGIC = b"#ROSBAG V2.0\n"
 
@@ -85,12 +85,19 @@ class Ros1File:
             raise InputError("it is encrypted; run `rosbag decrypt` on it")
         return index_offset
 
-    def _declare_from_index(self, offset: int) -> None:
-        """The index repeats the declarations that a lost chunk may have held."""
+    def outline(self) -> Outline | None:
+        last_log_time = 0
         with self._path.open("rb") as file, suppress(ReaderError, UnicodeDecodeError):
+            if not 0 < (offset := self._read_bag_header(file)) <= self._size:
+                return None
             file.seek(offset)
-            while (record := _read_record(file)).type == RecordType.CONNECTION:
-                self._declare(record)
+            while file.tell() < self._size:
+                if (record := _read_record(file)).type == RecordType.CONNECTION:
+                    self._declare(record)
+                else:
+                    last_log_time = max(last_log_time, record.header.get_time("end_time"))
+            return Outline(list(self._channels.values()), last_log_time)
+        return None
 
     def _messages(self, outer: _BagRecord, offset: int) -> Iterator[Record]:
         for index, record in enumerate(_contents(outer)):
@@ -109,8 +116,7 @@ class Ros1File:
         with self._path.open("rb") as file:
             index_offset = self._read_bag_header(file)
             self.cut_short = not 0 < index_offset <= self._size
-            if not self.cut_short:
-                self._declare_from_index(index_offset)
+            self.outline()  # the index repeats the declarations that a lost chunk may have held
             while (offset := file.tell()) < (self._size if self.cut_short else index_offset):
                 try:
                     outer = _read_record(file)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bevserve.errors import InputError
-from bevserve.logs.storage import Address, Channel, Record, Report
+from bevserve.logs.storage import Address, Channel, Outline, Record, Report
 
 MAGIC = b"SQLite format 3\0"
 
@@ -37,6 +37,13 @@ class SqliteFile:
             number: Channel(topic, name, encoding, *definitions.get(name, ()))
             for number, topic, name, encoding in topics
         }
+
+    def outline(self) -> Outline | None:
+        try:
+            (last_log_time,) = self._db.execute("SELECT max(timestamp) FROM messages").fetchone()
+            return Outline(list(self._channels().values()), last_log_time or 0)
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
+            return None
 
     def scan(self, wanted: Callable[[Channel], bool], report_damage: Report) -> Iterator[Record]:
         mend = "`sqlite3 FILE .recover | sqlite3 NEW.db3` saves what remains"

@@ -27,6 +27,13 @@ class Record(NamedTuple):
     data: bytes
 
 
+class Outline(NamedTuple):
+    """What a file's index says of it."""
+
+    channels: list[Channel]
+    last_log_time: int
+
+
 class Storage(Protocol):
     """One file. It is read in the order of writing, so no index of it is held in memory."""
 
@@ -34,6 +41,9 @@ class Storage(Protocol):
 
     def scan(self, wanted: Callable[[Channel], bool], report_damage: Report) -> Iterator[Record]:
         """`report_damage` hears of each part that cannot be read, and is left out."""
+
+    def outline(self) -> Outline | None:
+        """None if the file has no sound index, as when its recorder was killed."""
 
     def read(self, address: Address) -> bytes:
         """The data of a record that scan() gave."""

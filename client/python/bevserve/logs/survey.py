@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from bevserve.errors import InputError
 from bevserve.logs import clocks
-from bevserve.logs.cameras import CameraChooser, Source, info_topic
+from bevserve.logs.cameras import info_topic
 from bevserve.logs.options import RecordingOptions
 from bevserve.logs.recorded import RecordedLog
 from bevserve.logs.recording import Recording
@@ -33,23 +32,19 @@ def _describe(recording: Recording, topic: str, name: str | None, reference: str
 
 def survey(recording: Recording, options: RecordingOptions) -> dict[str, Any]:
     """As JSON can hold it. Clock offsets are from the first topic, which is the first camera's."""
-    chooser, sources = CameraChooser(recording, options), list[Source]()
-    try:
-        sources = chooser.choose()
-        log = RecordedLog(recording, sources, options)
-        frames, notes, lacks = len(log), log.notes, log.faults
-    except InputError as error:
-        frames, notes, lacks = 0, [], [str(error)]
-        if not recording.transforms.frames and not options.rig:
-            lacks.append("it has no tf, so nothing says where its cameras are mounted")
+    log = RecordedLog(recording, options)
+    sources, lacks = log.sources, log.faults
+    if not sources and not recording.tf and not options.rig:
+        lacks.append("it has no tf, so nothing says where its cameras are mounted")
     names = {source.topic: source.name for source in sources}
     topics = [*names, *sorted(recording.topics.keys() - names.keys())]
     return {
         "files": [file.name for file in recording.files],
         "topics": [_describe(recording, topic, names.get(topic), topics[0]) for topic in topics],
         "camera_info": sorted(recording.info_frames),
-        "tf_frames": sorted(recording.transforms.frames),
-        "frames": frames,
-        "notes": recording.notes + chooser.notes + notes,
+        "tf_frames": sorted({frame for tree in recording.tf.values() for frame in tree.frames}),
+        "world_frame": log.world and log.world.frame,
+        "frames": log.whole_frames,
+        "notes": log.notes,
         "lacks": lacks,
     }

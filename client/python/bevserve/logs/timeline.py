@@ -32,6 +32,9 @@ class Timeline:
         query = "DELETE FROM items WHERE name = ? AND time < ?"
         return self._db.execute(query, (name, time)).rowcount
 
+    def has(self, name: str, time: int) -> bool:
+        return any(self._select("AND time = ?", name, time))
+
     def count(self, name: str) -> int:
         return int(
             self._db.execute("SELECT count(*) FROM items WHERE name = ?", (name,)).fetchone()[0]

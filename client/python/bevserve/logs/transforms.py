@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,6 +15,12 @@ from bevserve.errors import InputError, unknown
 from bevserve.logs.timeline import Timeline
 
 _NORM_TOLERANCE = 0.02  # allows for a quaternion typed to two decimals
+# Over so long a gap and so far, a straight line no longer says where a vehicle was.
+_DROPOUT_NS, _DROPOUT_METRES = 2 * 10**9, 1
+_BEYOND_THE_ENDS = (
+    "to this time; leave such frames out with --start and --end, give a --world-frame that tf has "
+    "throughout, or give --clock-offset if the camera's clock is not tf's"
+)
 
 
 class Link(NamedTuple):
@@ -57,40 +63,89 @@ def _fault(child: str, link: Link) -> str | None:
     return None
 
 
+class Edge:
+    """The link from one frame to its parent, over time."""
+
+    def __init__(self, child: str, moving: Timeline, static: Timeline, patience: int) -> None:
+        self.child, self._moving, self._static, self._patience = child, moving, static, patience
+        self._is_static = True  # as its last link was
+        self.constant: Link | None = None  # None if it changes
+        self.parents: set[str] = set()
+        self.moves = False  # whether it changes other than on tf_static
+        self.changes_static = False
+
+    def add(self, link: Link, moment: Moment, static: bool) -> None:
+        if static or self._is_static:
+            self._static.replace(self.child, moment.log_time, link if static else None)
+        if not static:
+            self._moving.replace(self.child, moment.stamp, link)
+        self._is_static = static
+        if not self.parents:
+            self.constant = link
+        elif self.constant != link:
+            self.constant = None
+            self.changes_static |= static
+            self.moves |= not static
+        self.parents.add(link.parent)
+
+    def _fixed_link(self, moment: Moment) -> Link | None:
+        link = self.constant or self._static.latest(self.child, moment.log_time)[1]
+        return Link(*link) if link else None
+
+    def parent(self, moment: Moment) -> str:
+        if len(self.parents) == 1:
+            return next(iter(self.parents))
+        link = self._fixed_link(moment) or Link(*self._moving.latest(self.child, moment.stamp)[1])
+        return link.parent
+
+    def _check_near(self, stamp: int, time: int, why: str) -> None:
+        if (gap := abs(stamp - time)) > self._patience:
+            raise InputError(f"tf has {self.child!r} no nearer than {gap / 1e9:.3f} s {why}")
+
+    def to_parent(self, moment: Moment) -> Matrix:
+        if link := self._fixed_link(moment):
+            return _pose(*link.numbers)
+        stamp, links = moment.stamp, self._moving.around(self.child, moment.stamp)
+        time, (parent, numbers) = links[0]
+        if len(links) == 1 and stamp != time:
+            self._check_near(stamp, time, _BEYOND_THE_ENDS)
+            # The link beside this one, to carry its motion on.
+            beside = self._moving.around(self.child, time if stamp < time else time - 1)
+            links += [other for other in beside if other[0] != time]
+        other_time, (other_parent, other_numbers) = links[-1]
+        # Across a change of parent, tf2 holds the earlier link.
+        if other_time == time or other_parent != parent:
+            return _pose(*numbers)
+        is_far = math.dist(numbers[:3], other_numbers[:3]) > _DROPOUT_METRES
+        if is_far and abs(other_time - time) > _DROPOUT_NS:
+            nearest = min(time, other_time, key=lambda each: abs(each - stamp))
+            self._check_near(stamp, nearest, "to this time, and it moved meanwhile")
+        return _interpolate(numbers, other_numbers, (stamp - time) / (other_time - time))
+
+
 class Transforms:
-    """A moving link is interpolated, or held for `patience` nanoseconds beyond its ends.
+    """A moving link is interpolated, or extrapolated for `patience` nanoseconds beyond its ends.
 
     A static link holds from when it was logged until the next one of its child, and the first
     also holds before that. A link that never changes holds at all times, on whichever topic.
     """
 
-    def __init__(self, patience: int) -> None:
+    def __init__(self, patience: int, edges: Mapping[str, Edge] | None = None) -> None:
         self._patience = patience
         self._moving = Timeline()  # by stamp
         self._static = Timeline()  # by log time; None from when the link moves instead
-        self._is_static: dict[str, bool] = {}  # as the child's last link was
-        self._constant: dict[str, Link | None] = {}  # None if it changes
-        self._only_parent: dict[str, str | None] = {}  # None if it changes
-        self._changed_static: set[str] = set()
         self._ignored: Counter[tuple[str, str]] = Counter()  # by child and fault
-        self.frames: set[str] = set()
+        self.edges = dict(edges or {})  # by child
+        self.frames = {*self.edges, *(p for edge in self.edges.values() for p in edge.parents)}
 
     def add(self, child: str, link: Link, moment: Moment, static: bool) -> None:
         if fault := _fault(child, link):
             self._ignored[child, fault] += 1
             return
-        if static or self._is_static.get(child, True):
-            self._static.replace(child, moment.log_time, link if static else None)
-        if not static:
-            self._moving.replace(child, moment.stamp, link)
-        self._is_static[child] = static
+        if child not in self.edges:
+            self.edges[child] = Edge(child, self._moving, self._static, self._patience)
+        self.edges[child].add(link, moment, static)
         self.frames.update((child, link.parent))
-        if self._only_parent.setdefault(child, link.parent) != link.parent:
-            self._only_parent[child] = None
-        if self._constant.setdefault(child, link) != link:
-            self._constant[child] = None
-            if static:
-                self._changed_static.add(child)
 
     def notes_on_ignored(self) -> list[str]:
         return [
@@ -102,55 +157,28 @@ class Transforms:
         up, down = self._path(source, target, moment)
         return [
             f"tf gives {child!r} more than one "
-            f"{'pose on tf_static' if self._only_parent[child] else 'parent'}; each frame uses "
-            "the one that held at its time"
+            f"{'parent' if len(edge.parents) > 1 else 'pose on tf_static'}; each frame uses the "
+            "one that held at its time"
             for child in up + down
-            if child in self._changed_static or not self._only_parent[child]
+            if (edge := self.edges[child]).changes_static or len(edge.parents) > 1
         ]
 
-    def _fixed_link(self, child: str, moment: Moment) -> Link | None:
-        link = self._constant[child] or self._static.latest(child, moment.log_time)[1]
-        return Link(*link) if link else None
-
-    def _parent(self, child: str, moment: Moment) -> str:
-        if parent := self._only_parent[child]:
-            return parent
-        link = self._fixed_link(child, moment) or Link(*self._moving.latest(child, moment.stamp)[1])
-        return link.parent
-
-    def _to_parent(self, child: str, moment: Moment) -> Matrix:
-        if link := self._fixed_link(child, moment):
-            return _pose(*link.numbers)
-        (time, (parent, numbers)), *later = self._moving.around(child, moment.stamp)
-        if later:
-            next_time, (next_parent, next_numbers) = later[0]
-            # Across a change of parent, tf2 holds the earlier link.
-            if next_parent == parent:
-                return _interpolate(
-                    numbers, next_numbers, (moment.stamp - time) / (next_time - time)
-                )
-        elif (gap := abs(moment.stamp - time)) > self._patience:
-            raise InputError(
-                f"tf has {child!r} no nearer than {gap / 1e9:.3f} s to this time; raise "
-                "--tolerance-ms, or give --clock-offset if the camera's clock is not tf's"
-            )
-        return _pose(*numbers)
-
-    def _ancestry(self, frame: str, moment: Moment) -> list[str]:
+    def ancestry(self, frame: str, moment: Moment) -> list[str]:
+        """The frame, and each one above it."""
         if not self.frames:
             raise InputError("the log has no tf")
         if frame not in self.frames:
             raise unknown("tf frame", frame, sorted(self.frames))
         chain = [frame]
-        while chain[-1] in self._only_parent:
-            if (parent := self._parent(chain[-1], moment)) in chain:
+        while chain[-1] in self.edges:
+            if (parent := self.edges[chain[-1]].parent(moment)) in chain:
                 raise InputError(f"tf has a loop through {parent!r}, above {frame!r}")
             chain.append(parent)
         return chain
 
     def _path(self, source: str, target: str, moment: Moment) -> tuple[list[str], list[str]]:
         """The links above each, up to where they meet."""
-        up, down = self._ancestry(source, moment), self._ancestry(target, moment)
+        up, down = self.ancestry(source, moment), self.ancestry(target, moment)
         if up[-1] != down[-1]:
             raise InputError(
                 f"tf does not join {source!r}, whose root is {up[-1]!r}, to {target!r}, whose "
@@ -164,5 +192,5 @@ class Transforms:
         for links in self._path(source, target, moment):
             poses.append(np.eye(4))
             for child in links:
-                poses[-1] = self._to_parent(child, moment) @ poses[-1]
+                poses[-1] = self.edges[child].to_parent(moment) @ poses[-1]
         return invert(poses[1]) @ poses[0]

@@ -1,26 +1,31 @@
 """A video file for each camera."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from itertools import chain, dropwhile, islice, takewhile
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import av
-from av import VideoFrame
+from av.bitstream import BitStreamFilterContext
 
 from bevserve.errors import InputError, printable, within
-from bevserve.logs.kinds import VIDEO_SUFFIXES, files_in
-from bevserve.logs.options import PixelOptions
+from bevserve.logs.options import PixelOptions, RecordingOptions
 from bevserve.logs.pixels import Pixels
 from bevserve.logs.recording import ImageTopic, Recording
 from bevserve.logs.storage import Report
-from bevserve.logs.video import Decoded, decode_all, sound_only
+from bevserve.logs.video import Decoded, decode, packet_of
+from bevserve.logs.video_headers import Header, reader_for
+from bevserve.logs.video_index import VideoIndex
 
-# These keep no time for a picture, so FFmpeg would guess one.
-_UNTIMED_FORMATS = "h264", "hevc", "avi"
+_BARE_FORMATS = "h264", "hevc"  # these keep no time for a picture, so FFmpeg would guess one
 _FORMATS = "mov,matroska,avi,mpegts,h264,hevc"  # no playlists, which would open other files
+_DURATION_TAG = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")  # Matroska's, for one stream of several
+_SHORTFALL = 1.5  # periods by which a whole file's pictures may end before it says that they do
 
 
 class _VideoFile:
@@ -30,45 +35,70 @@ class _VideoFile:
         if not container.streams.video:
             raise InputError("it has no video stream; move it out of the log")
         self._container, self.stream = container, container.streams.video[0]
-        self.is_timed = container.format.name not in _UNTIMED_FORMATS
         if (context := self.stream.codec_context) is None:
             raise InputError("FFmpeg has no decoder for its video; convert it to H.264 or H.265")
+        self.codec, self._format = context.name, container.format.name
+        self.is_bare = self._format in _BARE_FORMATS
         self.rate = context.framerate or self.stream.guessed_rate or Fraction(25)
-        self.is_whole = True  # known once the packets have ended
+        self.is_cut_short = False  # known once index() has returned
 
-    def _stamp(self, pts: int) -> int:
-        """In an untimed file, `pts` is the picture's number."""
-        tick = self.stream.time_base if self.is_timed else 1 / self.rate
-        assert tick
-        return round(pts * tick * 10**9)
-
-    def _packets(self) -> "Iterator[av.Packet[av.VideoStream]]":
+    def packets(self) -> Iterator[Any]:
         try:
             yield from (packet for packet in self._container.demux(self.stream) if packet.size)
         except av.FFmpegError:
-            self.is_whole = False
+            self.is_cut_short = True
 
-    def stamps(self) -> Iterator[int]:
-        """In the order of decoding. No picture is decoded."""
-        for number, packet in enumerate(self._packets()):
-            pts = packet.pts if self.is_timed else number
-            if pts is not None and not packet.is_discard:
-                yield self._stamp(pts)
+    def _seconds(self, number: int, packet: Any) -> Fraction | None:
+        if self.is_bare:
+            return number / self.rate
+        # An AVI file has a slot for each picture in the order of decoding, and leaves a dropped
+        # picture's empty.
+        ticks = packet.dts if self._format == "avi" else packet.pts
+        return None if ticks is None else ticks * self.stream.time_base
 
-    def _counted_frames(self) -> Iterator[VideoFrame]:
-        """They end at a malformed packet, after which they would be miscounted."""
-        packets = dropwhile(lambda item: not item[1].is_keyframe, enumerate(self._packets()))
-        for first, key_frame in islice(packets, 1):
-            from_key_frame = chain([key_frame], (packet for _, packet in packets))
-            frames = takewhile(bool, decode_all(self.stream.codec_context, from_key_frame))
-            for number, frame in enumerate(filter(None, frames), first):
-                frame.pts = number
-                yield frame
+    def _header_reader(self) -> Callable[[Any], Header]:
+        read = reader_for(self.codec)
+        if self.codec not in _BARE_FORMATS:
+            # Only an AVI file's stamps are in the order of decoding.
+            return lambda packet: replace(read(packet), order=packet.pts)
+        to_annex_b = BitStreamFilterContext(f"{self.codec}_mp4toannexb", self.stream)
 
-    def pictures(self) -> Decoded:
-        decoder = self.stream.codec_context
-        frames = decode_all(decoder, self._packets()) if self.is_timed else self._counted_frames()
-        return ((self._stamp(f.pts), f) for f in sound_only(frames) if f.pts is not None)
+        def read_converted(packet: Any) -> Header:
+            try:
+                converted = to_annex_b.filter(packet_of(bytes(packet)))
+            except av.FFmpegError:
+                converted = []
+            return read(memoryview(b"".join(map(bytes, converted))))
+
+        return read_converted
+
+    def _stated_seconds(self) -> float:
+        """How long the file says that its video is; 0 if it does not say."""
+        stream = self.stream
+        if self._format == "avi":
+            return float(stream.frames * (stream.time_base or 0))
+        if "matroska" in self._format and len(self._container.streams) == 1:
+            return (self._container.duration or 0) / av.time_base
+        if match := _DURATION_TAG.fullmatch(stream.metadata.get("DURATION", "")):
+            return 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3])
+        return 0
+
+    def index(self, options: RecordingOptions) -> VideoIndex:
+        """It has a picture for each packet. None is decoded."""
+        gaps_may_be_losses = self._format != "avi" and "video_gap" not in options.accept
+        index, read_header = VideoIndex(self.codec, gaps_may_be_losses), self._header_reader()
+        count, end = 0, 0.0
+        for packet in self.packets():
+            header, seconds = read_header(packet), self._seconds(count, packet)
+            is_shown = seconds is not None and not packet.is_discard
+            index.add_picture(round((seconds or 0) * 10**9), header, is_shown, packet.is_corrupt)
+            length = packet.duration * self.stream.time_base if packet.duration else 1 / self.rate
+            count, end = count + 1, max(end, float((seconds or 0) + length))
+        index.finish()
+        if "mov" in self._format:
+            self.is_cut_short |= count < self.stream.frames
+        self.is_cut_short |= self._stated_seconds() - end > _SHORTFALL / self.rate
+        return index
 
 
 @contextmanager
@@ -90,39 +120,49 @@ def _open(path: Path) -> Iterator[_VideoFile]:
         yield _VideoFile(container)
 
 
-def _pictures(path: Path) -> Decoded:
+def _decode(path: Path, index: VideoIndex, count: int | None) -> Decoded:
     with _open(path) as file:
-        yield from file.pictures()
+        coded = zip(index.pictures(), file.packets(), strict=False)
+        yield from decode(file.stream.codec_context, islice(coded, count))
 
 
 class VideoRecording(Recording):
     """A file, or a folder of them. It has neither camera info nor tf."""
 
     def __init__(
-        self, path: Path, patience: int, report_damage: Report, progress: Callable[[float], object]
+        self,
+        files: Sequence[Path],
+        options: RecordingOptions,
+        report_damage: Report,
+        progress: Callable[[float], object],
     ) -> None:
-        super().__init__(files_in(path, VIDEO_SUFFIXES) if path.is_dir() else [path], patience)
-        for number, file in enumerate(self.files):
-            progress(number / len(self.files))
+        super().__init__(files, options)
+        for number, file in enumerate(files):
+            progress(number / len(files))
             with within(file.name):
                 self._index(file, report_damage)
 
     def _index(self, path: Path, report_damage: Report) -> None:
-        topic = printable(path.name)
+        topic, count = printable(path.name), None
         with _open(path) as file:
-            for stamp in file.stamps():
-                self.images.add(topic, stamp, [stamp])
-            found = self.images.count(topic)
-            if not file.is_whole:
-                report_damage(f"{topic} cannot be read after its first {found} pictures")
-            if not file.is_timed:
-                self.notes.append(
-                    f"{topic!r} holds no times, so its pictures are counted from 0 s at "
-                    f"{float(file.rate):g} a second"
+            index = file.index(self._options)
+        if file.is_cut_short:
+            self.cut_short.append(topic)
+        if file.is_bare:
+            self.notes.append(
+                f"{topic!r} holds no times, so its pictures are counted from 0 s at "
+                f"{float(file.rate):g} a second"
+            )
+            if (count := index.first_loss()) is not None:
+                report_damage(
+                    f"{topic} has lost a picture after its first {count}, so the later ones "
+                    "cannot be counted; record to .mkv or .ts, which keep times"
                 )
-            codec = file.stream.codec_context.name
-        self.topics[topic] = ImageTopic(codec, path.stem, is_video=True)
-        if not self._start_video(topic, partial(_pictures, path)) or not self.images.count(topic):
+        for picture in islice(index.pictures(), count):
+            if picture.is_shown:
+                self.images.add(topic, picture.stamp, [picture.stamp])
+        self.topics[topic] = ImageTopic(file.codec, path.stem, is_video=True)
+        if not self._start_video(topic, partial(_decode, path, index, count)):
             raise InputError("it has no key frame that can be decoded; move it out of the log")
 
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:

@@ -1,8 +1,9 @@
 """Flags that several commands take."""
 
 import argparse
-import sys
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from bevserve import Client, Tls
 from bevserve.calibration.code_bases import CODE_BASES, EgoFrame
@@ -39,7 +40,7 @@ def add_reference(parser: argparse._ActionsContainer) -> None:
         "--for",
         dest="code_base",
         choices=CODE_BASES,
-        help="the code base that trained the model; it sets the next two",
+        help="the code base that trained the model, unless it names its own; it sets the next two",
     )
     parser.add_argument(
         "--reference",
@@ -54,9 +55,14 @@ def add_reference(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def choose_ego_frame(args: argparse.Namespace) -> EgoFrame:
+def choose_ego_frame(args: argparse.Namespace, models_own: str = "") -> EgoFrame:
+    """`models_own` is the code base that the model names, which the flags overrule."""
     if args.code_base is None:
-        return EgoFrame.at(args.reference or "LIDAR_TOP", args.lidar_grid)
+        usual = CODE_BASES.get(models_own, EgoFrame.at())
+        lidar_grid = args.lidar_grid or usual.lidar_grid
+        if args.reference in (None, usual.reference):
+            return replace(usual, lidar_grid=lidar_grid)
+        return EgoFrame.at(args.reference, lidar_grid)
     chosen = CODE_BASES[args.code_base]
     other_grid = args.lidar_grid and not chosen.lidar_grid
     if other_grid or args.reference not in (None, chosen.reference):
@@ -67,27 +73,53 @@ def choose_ego_frame(args: argparse.Namespace) -> EgoFrame:
     return chosen
 
 
-def announce_ego_frame(args: argparse.Namespace) -> None:
-    """Says on standard error which was chosen, unless --reference named it."""
-    chosen = choose_ego_frame(args).as_flags()
+def notes_on_ego_frame(args: argparse.Namespace, models_own: str = "") -> list[str]:
+    """They say which was chosen, unless --reference named it."""
+    chosen = choose_ego_frame(args, models_own).as_flags()
     if args.code_base:
-        print(f"note: --for {args.code_base} means {chosen}", file=sys.stderr)
-    elif args.reference is None:
-        print(
-            f"note: using {chosen}. A checkpoint needs the ego frame that it was trained in, "
-            f"which --for {'|'.join(CODE_BASES)} picks",
-            file=sys.stderr,
-        )
+        return [f"--for {args.code_base} means {chosen}"]
+    if args.reference:
+        return []
+    if models_own in CODE_BASES:
+        return [f"using {chosen}, since the model is from {models_own}"]
+    return [
+        f"using {chosen}. A checkpoint needs the ego frame that it was trained in, which --for "
+        f"{'|'.join(CODE_BASES)} picks"
+    ]
 
 
 def add_images(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--images", choices=("raw", "rectified"), help="which kind will be sent")
 
 
+def add_image_files(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--bit-depth",
+        type=int,
+        choices=range(8, 17),
+        metavar="8..16",
+        help="how many low bits of a 16-bit sample are in use",
+    )
+    parser.add_argument(
+        "--orientation",
+        "--exif-orientation",
+        choices=("apply", "ignore"),
+        help="what to do with an image's EXIF orientation, or a video's display matrix",
+    )
+
+
 def add_lens(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--lens", choices=LENS_MODELS, help="where the calibration names none, or the wrong one"
     )
+
+
+def number(text: str) -> float:
+    """NaN, which fails any test of its range, for what is no number."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def names(text: str) -> list[str]:

@@ -9,8 +9,10 @@ import numpy as np
 from mcap_protobuf.writer import Writer
 from scipy.spatial.transform import Rotation
 
-from bevserve._arrays import Array
+from bevserve._arrays import Array, Matrix
 from bevserve.boxes import Boxes
+from bevserve.calibration.poses import is_rigid
+from bevserve.errors import InputError
 from bevserve.logs.log import Place
 from bevserve.tools.results_folder import Description
 
@@ -42,13 +44,15 @@ def _quaternion(rotation: Array) -> dict[str, float]:
     return _named("xyzw", Rotation.from_matrix(rotation).as_quat())
 
 
-def _transform(place: Place, stamp: dict[str, int]) -> Any:
+def _transform(parent: str, pose: Matrix, stamp: dict[str, int]) -> Any:
+    if not is_rigid(pose):
+        raise InputError("the rig's ego_to_grid scales or mirrors, which tf cannot show")
     return _MESSAGES["FrameTransform"](
         timestamp=stamp,
-        parent_frame_id=place.world_frame,
+        parent_frame_id=parent,
         child_frame_id=_GRID_FRAME,
-        translation=_named("xyz", place.grid_to_world[:3, 3]),
-        rotation=_quaternion(place.grid_to_world[:3, :3]),
+        translation=_named("xyz", pose[:3, 3]),
+        rotation=_quaternion(pose[:3, :3]),
     )
 
 
@@ -71,6 +75,17 @@ def _scene_update(boxes: Boxes, stamp: dict[str, int]) -> Any:
     return update
 
 
+def _best_classes(scores: Array, has_empty_class: bool) -> Array:
+    """From [class,z,y,x]; -1 where no class is likely to be present."""
+    is_softmax = np.allclose(scores.sum(0), 1, atol=0.01)
+    is_occupancy = scores.shape[1] > 1
+    if len(scores) > 1 and (has_empty_class or is_softmax or is_occupancy):
+        return np.asarray(scores.argmax(0))
+    # Each class has a score of its own, which is a probability or else a logit.
+    even_odds = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
+    return np.where(scores.max(0) > even_odds, scores.argmax(0), -1)
+
+
 def _classes_from_above(values: Array, description: Description) -> Array:
     """[y,x]: the class of each cell, or of each column's highest voxel; -1 where it has none."""
     names = [axis.name for axis in description.axes]
@@ -78,13 +93,14 @@ def _classes_from_above(values: Array, description: Description) -> Array:
     absent = [name for name in order if name not in names]
     values = values.reshape(*values.shape, *[1] * len(absent))
     values = values.transpose([[*names, *absent].index(name) for name in order])[0]
-    if "class" not in names:
+    empty = [i for i, name in enumerate(description.classes) if name.lower() in _EMPTY_CLASSES]
+    is_whole = values.dtype.kind != "f" or np.array_equal(values, np.round(values))
+    if "class" not in names and is_whole and len(description.classes) != 1:
         labels = values[0].astype(int)
     elif values.dtype.kind == "f":
-        labels = values.argmax(0)
+        labels = _best_classes(values, bool(empty))
     else:  # A mask for each class. Later ones lie on top, as lane lines do on a road.
         labels = np.where(values.any(0), len(values) - 1 - values[::-1].argmax(0), -1)
-    empty = [i for i, name in enumerate(description.classes) if name.lower() in _EMPTY_CLASSES]
     if not empty and len(labels) > 1 and labels.min() >= 0:  # Most voxels are air.
         empty = [int(np.bincount(labels.ravel()).argmax())]
     downward = np.where(np.isin(labels, empty), -1, labels)[::-1]
@@ -123,8 +139,9 @@ def write(
         for count, (place, outputs) in enumerate(frames):
             time = place.timestamp_ns if place else count * _UNTIMED_PERIOD_NS
             stamp = {"seconds": time // 10**9, "nanos": time % 10**9}
-            if place:
-                writer.write_message("/tf", _transform(place, stamp), time, time)
+            if place and place.grid_to_world is not None:
+                link = _transform(place.world_frame, place.grid_to_world, stamp)
+                writer.write_message("/tf", link, time, time)
             for name, values in outputs.items():
                 description = descriptions[name]
                 if name == "boxes":

@@ -8,9 +8,11 @@ from bevserve._arrays import Matrix
 from bevserve.calibration._files import pick_cameras
 from bevserve.calibration.placement import POSE_FORM, Placement
 from bevserve.errors import InputError, unknown, within
-from bevserve.logs.options import RecordingOptions
+from bevserve.logs.discovery import FoundLog
+from bevserve.logs.options import NO_WORLD, RecordingOptions
 from bevserve.rig import Rig
 from bevserve.tools import flags, recording_flags
+from bevserve.tools.reporter import Reporter
 
 if TYPE_CHECKING:
     from bevserve.logs.cameras import Source
@@ -42,25 +44,29 @@ def read(args: argparse.Namespace, placement: Placement) -> Rig:
     # These need an extra.
     from bevserve.logs.camera_track import CameraTrack
     from bevserve.logs.cameras import CameraChooser
+    from bevserve.logs.tf_choice import choose_tf
 
     options = RecordingOptions(
         cameras=flags.by_name(args.camera, "NAME=TOPIC"),
         ego_frame=args.ego_frame.lstrip("/"),
+        world_frame=NO_WORLD,
+        tf=args.tf,
         axes=args.axes,
         images=args.images,
         lens=args.lens,
     )
-    unreadable: list[str] = []
-    recording = recording_flags.open_recording(args.path, options, unreadable.append)
-    recording_flags.print_notes(unreadable + recording.notes)
+    reporter, unreadable = Reporter(), list[str]()
+    recording = recording_flags.open_recording(FoundLog.at(args.path), options, unreadable.append)
+    reporter.notes(unreadable + recording.notes)
     chooser, cameras = CameraChooser(recording, options), []
     with within(args.path):
         sources = chooser.choose()
-        recording_flags.print_notes(chooser.notes)
+        reporter.notes(chooser.notes)
+        choose_tf(recording, sources, options)
         options = replace(options, poses=_given_poses(args, placement, sources))
         for source in pick_cameras({each.name: each for each in sources}, args.cameras).values():
             track = CameraTrack(recording, source, options)
             track.check_pose()
             cameras.append(track.first_success(track.camera_at))
-            recording_flags.print_notes(track.notes)
+            reporter.notes(track.notes)
     return Rig(cameras)

@@ -30,6 +30,7 @@ from bevserve.calibration.poses import Conventions
 from bevserve.errors import InputError, printable, unknown, within
 from bevserve.rig import Rig
 from bevserve.tools import flags, import_log, recording_flags
+from bevserve.tools.reporter import Reporter
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -172,7 +173,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.lens and getattr(args, "images", None) == "rectified":
         print("note: --lens has no effect on rectified images", file=sys.stderr)
     if "reference" in args:
-        flags.announce_ego_frame(args)
+        Reporter().notes(flags.notes_on_ego_frame(args))
     if args.out is None:
         sys.stdout.write(rig.to_json())
         return
@@ -253,6 +254,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     stereo = add("basalt", _basalt, "Basalt's calibration .json")
     log = add("log", lambda args: import_log.read(args, _placement(args)), import_log.HELP)
     recording_flags.add_camera(log)
+    recording_flags.add_tf(log)
 
     for command in (tables, infos):
         command.add_argument("--sample", default="0", help="a token or an index; the default is 0")

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bevserve.errors import printable
+from bevserve.logs.discovery import FoundLog
 from bevserve.tools import recording_flags
+from bevserve.tools.reporter import print_table
 
 _HEADINGS = "camera", "topic", "format", "size", "images", "Hz", "gaps", "offset (s)", "frame"
 
@@ -16,18 +18,16 @@ def _row(topic: dict[str, Any]) -> tuple[str, ...]:
     rate = topic["rate_hz"] and f"{topic['rate_hz']:.2f}"
     offset = f"{topic['clock_offset_s']:+.3f}"
     cells = topic["camera"], topic["topic"], topic["format"], size, str(topic["images"]), rate
-    return tuple(printable(c or "-") for c in (*cells, str(topic["gaps"]), offset, topic["frame"]))
+    return tuple(c or "-" for c in (*cells, str(topic["gaps"]), offset, topic["frame"]))
 
 
 def _print(report: dict[str, Any]) -> None:
     if report["topics"]:
-        rows = [_HEADINGS, *map(_row, report["topics"])]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print_table([_HEADINGS, *map(_row, report["topics"])])
         print()
     for label, key in ("camera info", "camera_info"), ("tf frames", "tf_frames"):
         print(printable(f"{label}: {', '.join(report[key]) or 'none'}"))
+    print(printable(f"world frame: {report['world_frame'] or 'none'}"))
     for label, key in ("note", "notes"), ("unreadable", "unreadable"), ("lacks", "lacks"):
         for line in report[key]:
             print(printable(f"{label}: {line}"))
@@ -37,8 +37,10 @@ def _print(report: dict[str, Any]) -> None:
 def _run(args: argparse.Namespace) -> None:
     from bevserve.logs.survey import survey  # needs an extra
 
-    options, unreadable = recording_flags.options_from(args), list[str]()
-    recording = recording_flags.open_recording(args.log, options, unreadable.append)
+    log, unreadable = FoundLog.at(args.log), list[str]()
+    options = recording_flags.options_from(args, log)
+    recording = recording_flags.open_recording(log, options, unreadable.append)
+    unreadable += recording_flags.describe_cuts(recording, options)
     report = survey(recording, options) | {"unreadable": unreadable}
     if args.json:
         print(json.dumps(report, indent=2))

@@ -1,6 +1,8 @@
 """Imports calibration, compares a server with your own code, and inspects and replays logs."""
 
 import argparse
+import re
+import sqlite3
 import sys
 
 from bevserve.errors import InputError, ServerError, printable
@@ -9,7 +11,7 @@ from bevserve.tools.error_text import describe
 
 # The package's extras, by the first word of the modules that they bring.
 _EXTRAS = dict.fromkeys(("av", "foxglove", "mcap", "rosbags", "zstandard"), "mcap")
-_EXTRAS["pyarrow"] = "av2"
+_EXTRAS["pyarrow"] = "parquet"
 
 
 def main() -> None:
@@ -29,10 +31,10 @@ def main() -> None:
     args = parser.parse_args()
     try:
         args.run(args)
-    except (InputError, ServerError, OSError) as error:
+    except (InputError, ServerError, OSError, sqlite3.OperationalError) as error:
         sys.exit(f"error: {printable(describe(error))}")
     except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get(str(error.name).split("_")[0])) is None:
+        if (extra := _EXTRAS.get(re.split("[._]", str(error.name))[0])) is None:
             raise
         sys.exit(f"error: this needs {error.name}; install the package as bevserve[{extra}]")
     except KeyboardInterrupt:

@@ -1,142 +1,182 @@
 """Decides which of a log's frames to send, and writes their results."""
 
 import hashlib
-import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
+from grpc import StatusCode
 
 from bevserve import Model, Result
 from bevserve._wire import pb
-from bevserve.errors import InputError, ServerError, printable
+from bevserve.errors import InputError, ServerError
 from bevserve.frame import EncodedFrame
-from bevserve.logs.log import Entry, Log
+from bevserve.logs.log import Entry
+from bevserve.result import FrameWarning
+from bevserve.tools.accepting import check_warnings
 from bevserve.tools.error_text import describe
-from bevserve.tools.frame_reader import digest_of
+from bevserve.tools.frame_reader import digest_of, needs_history
+from bevserve.tools.reporter import Reporter
 from bevserve.tools.results_folder import ResultsFolder, Stored
 
-_OTHER_INPUTS = "error: its results are of other inputs; remove them, or change --out"
-
-
-def say(place: object, message: str) -> None:
-    tqdm.write(printable(f"{place}: {message}"), file=sys.stderr)
+_OTHER_INPUTS = "its results are of other inputs; remove them, or change --out"
+_LOST_HISTORY = "history_reset", "history_gap"
 
 
 class _Sent(NamedTuple):
     id: str
-    digest: str  # of its own inputs; or with `history_only`, of its scene so far
-    history_only: bool = False
-    starts_scene: bool = False  # whether it is the first of its scene that was sent
+    digest: str  # of its own inputs
+    is_wanted: bool = True
     stored: Stored = Stored.NOTHING  # what the folder had, if that was looked up before sending
+    scene_so_far: str | None = None  # for the first of its scene to be sent, the digest before it
 
 
-class _Tally:
-    """What one thread has seen."""
+@dataclass
+class Tally:
+    """Frames that have results are counted by what the folder had for them before."""
 
-    def __init__(self) -> None:
-        self.found: Counter[Stored] = Counter()
-        self.failed = 0
+    written: Counter[Stored] = field(default_factory=Counter)
+    found: Counter[Stored] = field(default_factory=Counter)
+    failed: set[str] = field(default_factory=set)
+    warnings: Counter[str] = field(default_factory=Counter)  # by code
+    short_of_history: int = 0  # frames
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.written + other.written,
+            self.found + other.found,
+            self.failed | other.failed,
+            self.warnings + other.warnings,
+            self.short_of_history + other.short_of_history,
+        )
 
 
+@dataclass
 class Replayer:
     """For a model without history.
 
-    frames() runs on the stream's thread, and record() on the caller's. No count is shared.
+    frames() runs on the stream's thread, and record() on the caller's. Each has its own tally.
     """
 
-    def __init__(
-        self, folder: ResultsFolder, model: Model, read: Callable[[Entry], EncodedFrame], bar: Any
-    ) -> None:
-        self._folder, self._model, self._read, self._bar = folder, model, read, bar
+    folder: ResultsFolder
+    model: Model
+    outputs: Collection[str]
+    accepted: Collection[str]
+    read: Callable[[Entry], EncodedFrame]
+    reporter: Reporter
+    bar: Any
+
+    def __post_init__(self) -> None:
         self._under_way: deque[_Sent] = deque()
-        self._unsent, self._answered = _Tally(), _Tally()  # by frames(), and by record()
-        self._written: Counter[Stored] = Counter()  # by what was there before
-        self._warnings: Counter[str] = Counter()
+        self._unsent, self._answered = Tally(), Tally()
 
     @staticmethod
-    def shard(log: Log, index: int, shards: int) -> Iterator[Entry]:
-        return islice(log, index, None, shards)
+    def shard(entries: Iterable[Entry], index: int, shards: int) -> Iterator[Entry]:
+        return islice(entries, index, None, shards)
 
     @property
-    def failed(self) -> int:
-        return self._unsent.failed + self._answered.failed
+    def tally(self) -> Tally:
+        return self._unsent + self._answered
 
-    def digest_if_readable(self, entry: Entry) -> str | None:
+    def _digest_if_readable(self, entry: Entry) -> str | None:
         try:
-            return digest_of(self._read(entry))
+            return digest_of(self.read(entry))
+        except ServerError:
+            raise
         except Exception:  # frames() reports it
             return None
+
+    def _stored_digests(self, entries: Iterable[Entry]) -> Iterator[tuple[str, str]]:
+        """The id of each frame that has results, and the digest that they should have."""
+        for entry in entries:
+            if self.folder.has(entry.id) and (digest := self._digest_if_readable(entry)):
+                yield entry.id, digest
+
+    def require_same_log(self, entries: Iterable[Entry]) -> None:
+        """Tells a log that has moved from another of its name, by the first frame with results."""
+        folder = self.folder
+        if folder.record.began_with_this_path:
+            return
+        first = next((folder.look_up(*pair) for pair in self._stored_digests(entries)), None)
+        if first is Stored.STALE or (first is None and folder.record.format != 1):
+            raise InputError(
+                f"{folder.root}: it holds the results of {folder.record.source!r}, and this log's "
+                "frames differ; give another --out"
+            )
+
+    def _fail(self, frame: str, why: str, tally: Tally) -> None:
+        tally.failed.add(frame)
+        self.reporter.error(frame, why)
+        if self.folder.record.is_corrected:  # its results were made with the flags as they were
+            self.folder.remove(frame)
 
     def _readable(self, entries: Iterable[Entry]) -> Iterator[tuple[_Sent, EncodedFrame]]:
         for entry in entries:
             try:
-                frame = self._read(entry)
+                frame = self.read(entry)
+            except ServerError:
+                raise
             except Exception as error:  # whatever a parser makes of one frame's files
-                self._unsent.failed += 1
-                say(entry.id, f"error: {describe(error)}")
-                self._bar.update()
+                self._fail(entry.id, describe(error), self._unsent)
+                self.bar.update(entry.is_wanted)
             else:
-                yield _Sent(entry.id, digest_of(frame)), frame
+                yield _Sent(entry.id, digest_of(frame), entry.is_wanted), frame
 
-    def _needs_writing(self, frame: str, stored: Stored, tally: _Tally) -> bool:
+    def _passes(self, frame: str, warnings: list[FrameWarning], tally: Tally) -> bool:
+        """Fails the frame if a warning says that its result is wrong, and else counts them."""
+        try:
+            check_warnings(warnings, self.accepted)
+        except InputError as error:
+            self._fail(frame, str(error), tally)
+            return False
+        tally.warnings.update(warning.code for warning in warnings)
+        tally.short_of_history += any(warning.code in _LOST_HISTORY for warning in warnings)
+        return True
+
+    def _needs_writing(self, frame: str, stored: Stored, tally: Tally) -> bool:
         """Counts the frame in `tally` if it does not."""
         if stored in (Stored.CURRENT, Stored.UNCHECKED):
-            tally.found[stored] += 1
+            tally.found[stored] += self._passes(frame, self.folder.warnings_of(frame), tally)
             return False
-        if stored is Stored.STALE and not self._folder.began_with_this_path:
-            tally.failed += 1
-            say(frame, _OTHER_INPUTS)
+        if stored is Stored.STALE and not self.folder.record.began_with_this_path:
+            self._fail(frame, _OTHER_INPUTS, tally)
             return False
         return True
 
     def frames(self, entries: Iterable[Entry]) -> Iterator[EncodedFrame]:
         for sent, frame in self._readable(entries):
-            stored = self._folder.look_up(sent.id, sent.digest)
+            stored = self.folder.look_up(sent.id, sent.digest)
             if self._needs_writing(sent.id, stored, self._unsent):
                 self._under_way.append(sent._replace(stored=stored))
                 yield frame
             else:
-                self._bar.update()
+                self.bar.update()
 
     def record(self, result: Result) -> None:
         sent = self._under_way.popleft()
-        if self._report(sent.id, result):
+        if self._succeeded(sent, result):
             self._write(sent.id, sent.digest, sent.stored, result)
 
-    def _report(self, frame: str, result: Result) -> bool:
-        """Counts an answer and says its error or new warnings. Returns whether it succeeded."""
-        self._bar.update()
+    def _succeeded(self, sent: _Sent, result: Result) -> bool:
+        self.bar.update(sent.is_wanted)
         if result.error:
-            self._answered.failed += 1
-            say(frame, f"error: {result.error}")
-            return False
-        if result.model_hash != self._model.hash:
-            raise InputError(f"the server's {self._model.name} changed during the replay")
-        for warning in result.warnings:
-            self._warnings[warning.code] += 1
-            if self._warnings[warning.code] == 1:
-                say(frame, f"warning: {warning.message}")
-        return True
+            self._fail(sent.id, str(result.error), self._answered)
+        elif result.model_hash != self.model.hash:
+            why = f"the server's {self.model.name} changed during the replay"
+            raise ServerError(StatusCode.FAILED_PRECONDITION, why)
+        return not result.error
 
     def _write(self, frame: str, digest: str, stored: Stored, result: Result) -> None:
-        self._folder.put(frame, digest, result)
-        self._written[stored] += 1
-
-    def print_summary(self) -> None:
-        written, found = self._written, self._unsent.found + self._answered.found
-        print(
-            f"{written.total()} frames written, {found.total()} already there, {self.failed} failed"
-        )
-        if count := written[Stored.STALE]:
-            print(f"{count} results were replaced, since their inputs had changed")
-        if count := found[Stored.UNCHECKED]:
-            print(f"{count} results are in format 1, and cannot be checked against this log")
-        for code, count in self._warnings.items():
-            print(f"{count} warnings of {code}")
+        tally, warnings = self._answered, result.warnings
+        new = [warning for warning in warnings if warning.code not in tally.warnings]
+        if self._passes(frame, warnings, tally):
+            self.folder.put(frame, digest, result)
+            tally.written[stored] += 1
+            for warning in new:
+                self.reporter.say(f"{frame}: warning: {warning.message}")
 
 
 def _chained(earlier: str, digest: str) -> str:
@@ -147,62 +187,76 @@ def _chained(earlier: str, digest: str) -> str:
 class TemporalReplayer(Replayer):
     """For a model with history, whose results also depend on the earlier frames of their scene.
 
-    So a result is stored under a digest of all the scene's frames that succeeded, up to its own.
-    A scene is taken up at its first frame without a current result, after the frames that rebuild
-    the history there. All the rest is then sent, and written where the digest has changed.
+    So a result is stored under a digest of all the scene's frames that entered the history, up to
+    its own. A scene is taken up at its first frame without a current result, after the frames that
+    rebuild the history there. All the rest is then sent, and written where the digest has changed.
     """
 
-    _scene_digest = ""  # up to the last frame that record() saw succeed
+    _scene_digest = ""  # up to the last frame that record() saw enter the history
 
     @staticmethod
-    def shard(log: Log, index: int, shards: int) -> Iterator[Entry]:
-        for _, scene in islice(groupby(log, attrgetter("scene")), index, None, shards):
+    def shard(entries: Iterable[Entry], index: int, shards: int) -> Iterator[Entry]:
+        for _, scene in islice(groupby(entries, attrgetter("scene")), index, None, shards):
             yield from scene
+
+    def _stored_digests(self, entries: Iterable[Entry]) -> Iterator[tuple[str, str]]:
+        for _, scene in groupby(entries, attrgetter("scene")):
+            earlier = ""
+            for entry in scene:
+                is_stored = entry.is_wanted and self.folder.has(entry.id)
+                if (is_stored or not entry.is_wanted) and (own := self._digest_if_readable(entry)):
+                    earlier = _chained(earlier, own)
+                    if is_stored:
+                        yield entry.id, earlier
 
     def frames(self, entries: Iterable[Entry]) -> Iterator[EncodedFrame]:
         for _, scene in groupby(entries, attrgetter("scene")):
-            for count, (sent, frame) in enumerate(self._rest_of(self._readable(scene))):
-                self._under_way.append(sent._replace(starts_scene=count == 0))
-                flags = pb.Frame(reset_history=count == 0, history_only=sent.history_only)
+            for sent, frame in self._rest_of(self._readable(scene)):
+                self._under_way.append(sent)
+                # The server refuses history_only in a call whose outputs need no history.
+                flags = pb.Frame(
+                    reset_history=sent.scene_so_far is not None,
+                    history_only=not sent.is_wanted and needs_history(self.outputs),
+                )
                 yield EncodedFrame([*frame.pieces, flags.SerializeToString()])
 
     def _rest_of(
         self, scene: Iterator[tuple[_Sent, EncodedFrame]]
     ) -> Iterator[tuple[_Sent, EncodedFrame]]:
-        history: deque[tuple[_Sent, EncodedFrame]] = deque()
-        earlier = ""
+        # Each frame that may have to be sent, with the digest of the scene before it.
+        waiting: deque[tuple[str, _Sent, EncodedFrame]] = deque()
+        digest = ""
         for sent, frame in scene:
-            digest = _chained(earlier, sent.digest)
-            if self._folder.look_up(sent.id, digest) is not Stored.CURRENT:
+            earlier, digest = digest, _chained(digest, sent.digest)
+            if not sent.is_wanted:
+                waiting.append((earlier, sent, frame))
+                continue
+            if self.folder.look_up(sent.id, digest) is not Stored.CURRENT:
+                waiting.append((earlier, sent, frame))
                 break
-            self._unsent.found[Stored.CURRENT] += 1
-            self._bar.update()
-            earlier = digest
-            history.append((_Sent(sent.id, digest, history_only=True), frame))
-            # One is kept even if no output uses history, to carry the scene's digest to record().
-            wanted = max(self._folder.frames_to_rebuild(sent.id), 1)
-            while len(history) > wanted:
-                history.popleft()
+            self._needs_writing(sent.id, Stored.CURRENT, self._unsent)
+            self.bar.update()
+            waiting.append((earlier, sent._replace(is_wanted=False, stored=Stored.CURRENT), frame))
+            for _ in range(len(waiting) - self.folder.frames_to_rebuild(sent.id)):
+                waiting.popleft()
         else:
             return
-        yield from history
-        history.clear()
-        yield sent, frame
+        earlier, sent, frame = waiting.popleft()
+        yield sent._replace(scene_so_far=earlier), frame
+        while waiting:
+            yield waiting.popleft()[1:]
         yield from scene
 
     def record(self, result: Result) -> None:
         sent = self._under_way.popleft()
-        if sent.history_only:
-            if error := result.error:
-                why = f"{sent.id} could not be sent again to rebuild the history: {error.message}"
-                raise ServerError(error.code, why)
-            self._scene_digest = sent.digest
-            return
-        if sent.starts_scene:
-            self._scene_digest = ""
-        if not self._report(sent.id, result):
-            return
-        self._scene_digest = digest = _chained(self._scene_digest, sent.digest)
-        stored = self._folder.look_up(sent.id, digest)
-        if self._needs_writing(sent.id, stored, self._answered):
-            self._write(sent.id, digest, stored, result)
+        if sent.scene_so_far is not None:
+            self._scene_digest = sent.scene_so_far
+        if result.error and sent.stored is Stored.CURRENT:
+            why = f"{sent.id} could not be sent again to rebuild the history"
+            raise ServerError(result.error.code, f"{why}: {result.error.message}")
+        if result.history or not result.error:
+            self._scene_digest = _chained(self._scene_digest, sent.digest)
+        if self._succeeded(sent, result) and sent.is_wanted:
+            stored = self.folder.look_up(sent.id, self._scene_digest)
+            if self._needs_writing(sent.id, stored, self._answered):
+                self._write(sent.id, self._scene_digest, stored, result)

@@ -1,57 +1,52 @@
 """Where a replay puts its results, OUTPUT/ID.npy.
 
-replay.json and .inputs/ID say what made them, and outputs.json has their classes and axes.
+replay.json and .inputs/ID say what made them, outputs.json has their classes and axes, and
+warnings/ID.json has what the server said of a frame.
 """
 
 import contextlib
 import dataclasses
-import hashlib
 import json
+import math
 import os
 import shutil
-import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, NamedTuple
-from urllib.parse import quote
+from typing import NamedTuple
 
 import numpy as np
 
 from bevserve._arrays import Array, load_npy
-from bevserve._text import parse_json, read_text
+from bevserve._text import read_text
 from bevserve.calibration._files import reading
-from bevserve.errors import InputError, within
 from bevserve.grid import TensorAxis
-from bevserve.logs.log import Entry, Log
-from bevserve.result import Result
-
-FORMAT = 2
-_NAME_BYTES = 255  # the most that common file systems allow
-
-
-def _file_name(text: str, suffix: str = "") -> str:
-    """Different for each text, and never a path, hidden or too long."""
-    room = _NAME_BYTES - len(suffix)
-    escaped = [quote(os.fsencode(letter), safe="") for letter in text]
-    if text.startswith("."):
-        escaped[0] = "%2E"
-    if len(name := "".join(escaped)) <= room:
-        return name + suffix
-    # Escaping triples the bytes of a letter outside ASCII, so these are left as they are.
-    name = "".join(
-        letter if letter.isprintable() and not letter.isascii() else escape
-        for letter, escape in zip(text, escaped, strict=True)
-    )
-    if len(name.encode()) <= room:
-        return name + suffix
-    ending = "+" + hashlib.sha256(os.fsencode(text)).hexdigest()[:32]  # a text's own + is escaped
-    return name.encode()[: room - len(ending)].decode(errors="ignore") + ending + suffix
+from bevserve.logs.timeline import Timeline
+from bevserve.result import FrameWarning, Result
+from bevserve.tools.replay_record import ReplayRecord
+from bevserve.tools.whole_files import file_name, whole_file, writing
 
 
 def _has_files(folder: Path) -> bool:
-    return folder.is_dir() and any(folder.iterdir())
+    if not folder.is_dir():
+        return False
+    with os.scandir(folder) as listing:
+        return any(listing)
+
+
+def _is_whole(path: Path) -> bool:
+    """Earlier versions could leave a cut file under its own name, and so can a copy."""
+    try:
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            return (
+                os.fstat(file.fileno()).st_size == file.tell() + math.prod(shape) * dtype.itemsize
+            )
+    except Exception:  # it is missing; and a damaged header has errors of many kinds
+        return False
 
 
 class Stored(Enum):
@@ -70,126 +65,32 @@ class Description(NamedTuple):
     axes: tuple[TensorAxis, ...]
 
 
-class ResultsFolder:
-    """A file under its own name is whole, even after a kill or a power cut.
+class StoredResults:
+    """Reads a folder of results."""
 
-    Shards may share the folder. `settings` are whatever must not change between them, or between
-    a run and its resumption. A `digest` is a hash of a frame's inputs.
-    """
-
-    def __init__(
-        self, root: Path, log: Path, outputs: Sequence[str], settings: Mapping[str, Any], shard: str
-    ) -> None:
-        self._root, self._digests = root, root / ".inputs"
-        self._folders = {name: root / _file_name(name) for name in outputs}
-        self._scratch = root / f".partial-{shard}"
+    def __init__(self, root: Path, outputs: Sequence[str]) -> None:
+        self.root, self._digests, self._warnings = root, root / ".inputs", root / "warnings"
+        self._folders = {name: root / file_name(name) for name in outputs}
         self._descriptions = root / "outputs.json"
-        manifest = root / "replay.json"
-        wanted = json.loads(json.dumps({"outputs": outputs, "log": log.name, **settings}))
-        self._manifest = {"format": FORMAT, **wanted, "log_path": str(log)}
-        # In this order, since another shard may be starting: its manifest comes before its results.
-        if any(map(_has_files, self._folders.values())) or manifest.exists():
-            self._manifest = self._read_manifest(manifest, wanted)
-        # Only then are other inputs known to be a correction, and not another log of that name.
-        self.began_with_this_path = self._manifest.get("log_path") == str(log)
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        for folder in (self._scratch, self._digests, *self._folders.values()):
-            folder.mkdir(parents=True, exist_ok=True)
-        if not manifest.exists():
-            self._write_text(manifest, json.dumps(self._manifest, indent=2))
-
-    @staticmethod
-    def _read_manifest(manifest: Path, wanted: dict[str, Any]) -> dict[str, Any]:
-        with within(manifest.parent):
-            if not manifest.exists():
-                raise InputError("it holds files that no replay wrote; give another --out")
-            content = parse_json(read_text(manifest))
-            found = content if isinstance(content, dict) else {}
-            if (number := found.get("format")) not in (1, FORMAT):
-                raise InputError(f"its format is {number!r}, and this version reads 1 to {FORMAT}")
-            for key, value in wanted.items():
-                if (old := found.get(key)) != value:
-                    raise InputError(
-                        f"it was begun with {key} {old!r}, not {value!r}; give another --out"
-                    )
-            return found
-
-    def _write(self, path: Path, write: Callable[[IO[bytes]], object]) -> None:
-        partial_file = self._scratch / uuid.uuid4().hex
-        with partial_file.open("xb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial_file.replace(path)
-
-    def _write_text(self, path: Path, text: str) -> None:
-        self._write(path, lambda file: file.write(text.encode()))
+        self.index_file = self._digests / ".frames"  # no frame's file starts with a dot
 
     def _files(self, frame: str) -> dict[str, Path]:
-        return {name: folder / _file_name(frame, ".npy") for name, folder in self._folders.items()}
+        return {name: folder / file_name(frame, ".npy") for name, folder in self._folders.items()}
 
-    def _has(self, frame: str) -> bool:
-        return all(file.exists() for file in self._files(frame).values())
+    def _warnings_file(self, frame: str) -> Path:
+        return self._warnings / file_name(frame, ".json")
 
-    def require_same_log(self, log: Log, digest_of: Callable[[Entry], str | None]) -> None:
-        """Tells a log that has moved from another of its name, by the first frame with results.
+    def has(self, frame: str) -> bool:
+        return all(map(_is_whole, self._files(frame).values()))
 
-        `digest_of` gives None for a frame that cannot be read.
-        """
-        # A frame is whole once it has its last output.
-        if self.began_with_this_path or not _has_files([*self._folders.values()][-1]):
-            return
-        digests = ((entry.id, digest_of(entry)) for entry in log if self._has(entry.id))
-        first = next((self.look_up(frame, digest) for frame, digest in digests if digest), None)
-        if first is Stored.STALE or (first is None and self._manifest["format"] != 1):
-            source = self._manifest.get("log_path", self._manifest["log"])
-            raise InputError(
-                f"{self._root}: it holds the results of {source!r}, and this log's frames differ; "
-                "give another --out"
-            )
+    def get(self, frame: str, outputs: Iterable[str]) -> dict[str, Array]:
+        return {name: load_npy(self._files(frame)[name]) for name in outputs}
 
-    def look_up(self, frame: str, digest: str) -> Stored:
-        """A result of format 1 is tied to the first digest given, so that later changes show."""
-        if not self._has(frame):
-            return Stored.NOTHING
-        record, assumed = self._digests / _file_name(frame), f"{digest} assumed"
-        if not record.exists():
-            if self._manifest["format"] != 1:
-                return Stored.STALE
-            self._write_text(record, assumed)
-        states = {digest: Stored.CURRENT, assumed: Stored.UNCHECKED}
-        return states.get(self._record_lines(frame)[0], Stored.STALE)
-
-    def _record_lines(self, frame: str) -> list[str]:
-        """The digest, and for a temporal model `frames_to_rebuild`."""
-        return (self._digests / _file_name(frame)).read_text(errors="replace").split("\n")
-
-    def frames_to_rebuild(self, frame: str) -> int:
-        """As the server reported it with this frame's result, which must be current."""
-        lines = self._record_lines(frame)
-        return int(lines[1]) if len(lines) > 1 else 0
-
-    def put(self, frame: str, digest: str, result: Result) -> None:
-        if (result.classes or result.axes) and not self._descriptions.exists():
-            self._write_descriptions(result)
-        # In this order, a kill leaves no output beside the digest of other inputs.
-        files = self._files(frame)
-        for file in files.values():
-            file.unlink(missing_ok=True)
-        record = f"{digest}\n{result.history.frames_to_rebuild}" if result.history else digest
-        self._write_text(self._digests / _file_name(frame), record)
-        for name, file in files.items():
-            self._write(file, partial(np.save, arr=result.outputs[name]))
-
-    def _write_descriptions(self, result: Result) -> None:
-        content = {
-            name: {
-                "classes": result.classes.get(name, ()),
-                "axes": [dataclasses.asdict(axis) for axis in result.axes.get(name, ())],
-            }
-            for name in sorted({*result.classes, *result.axes})
-        }
-        self._write_text(self._descriptions, json.dumps(content, indent=2))
+    def warnings_of(self, frame: str) -> list[FrameWarning]:
+        if not (path := self._warnings_file(frame)).exists():
+            return []
+        with reading(path, "a list of warnings"):
+            return [FrameWarning(**entry) for entry in json.loads(read_text(path))]
 
     def descriptions(self) -> dict[str, Description]:
         if not self._descriptions.exists():
@@ -200,12 +101,123 @@ class ResultsFolder:
                 for name, e in json.loads(read_text(self._descriptions)).items()
             }
 
-    def get(self, frame: str, outputs: Iterable[str]) -> dict[str, Array] | None:
-        """None if the frame has no results."""
-        if not self._has(frame):
-            return None
-        return {name: load_npy(self._files(frame)[name]) for name in outputs}
+
+class ResultsFolder(StoredResults):
+    """A file under its own name is whole, even after a kill, a power cut or a full disk.
+
+    Shards may share the folder. A `digest` is a hash of a frame's inputs. Unless `trusts_format_1`,
+    results in that format are known to be of other inputs, and count as missing.
+    """
+
+    def __init__(
+        self, record: ReplayRecord, outputs: Sequence[str], shard: str, trusts_format_1: bool
+    ) -> None:
+        super().__init__(record.path.parent, outputs)
+        self.record, self._trusts_format_1 = record, trusts_format_1
+        self.scratch = self.root / f".partial-{shard}"
+        self._is_changed = False  # by this run
+        self.had_results = self._read_record()
+        with writing(self.root):
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in (self.scratch, self._digests, *self._folders.values()):
+                folder.mkdir(parents=True, exist_ok=True)
+
+    def _read_record(self) -> bool:
+        """False if there are no results, so that a run which wrote none binds no later one."""
+        folders: Iterable[Path] = self._folders.values()
+        if self.record.path.exists():
+            folders = (path for path in self.root.iterdir() if not path.name.startswith("."))
+        # In this order, since another shard may be starting: its record comes before its results.
+        if has_results := any(map(_has_files, folders)):
+            self.record.read()
+        return has_results
+
+    def _write(self, path: Path, content: bytes | memoryview) -> None:
+        with whole_file(path, self.scratch) as file:
+            file.write(content)
+
+    def _write_json(self, path: Path, content: object) -> None:
+        self._write(path, json.dumps(content, indent=2).encode())
+
+    def look_up(self, frame: str, digest: str) -> Stored:
+        """A result of format 1 is tied to the first digest given, so that later changes show."""
+        if not self.has(frame):
+            return Stored.NOTHING
+        record, assumed = self._digests / file_name(frame), f"{digest} assumed"
+        if not record.exists():
+            if self.record.format != 1:
+                return Stored.STALE
+            if not self._trusts_format_1:
+                return Stored.NOTHING
+            self._write(record, assumed.encode())
+        states = {digest: Stored.CURRENT, assumed: Stored.UNCHECKED}
+        return states.get(self._record_lines(frame)[0], Stored.STALE)
+
+    def _record_lines(self, frame: str) -> list[str]:
+        """The digest, and for a temporal model `frames_to_rebuild`."""
+        return (self._digests / file_name(frame)).read_text(errors="replace").split("\n")
+
+    def frames_to_rebuild(self, frame: str) -> int:
+        """As the server reported it with this frame's result, which must be current."""
+        lines = self._record_lines(frame)
+        return int(lines[1]) if len(lines) > 1 else 0
+
+    def remove(self, frame: str) -> None:
+        with writing(self.root):
+            for file in *self._files(frame).values(), self._warnings_file(frame), self.index_file:
+                file.unlink(missing_ok=True)
+
+    def put(self, frame: str, digest: str, result: Result) -> None:
+        if not self._is_changed:
+            self._begin_changes(result)
+        # In this order, a kill leaves no output beside the digest of other inputs.
+        self.remove(frame)
+        record = f"{digest}\n{result.history.frames_to_rebuild}" if result.history else digest
+        self._write(self._digests / file_name(frame), record.encode())
+        if warnings := result.warnings:
+            with writing(self._warnings):
+                self._warnings.mkdir(exist_ok=True)
+            self._write_json(self._warnings_file(frame), list(map(dataclasses.asdict, warnings)))
+        for name, file in self._files(frame).items():
+            # Given a real file, NumPy writes through a buffer of its own, and ignores a full disk.
+            np.save(content := BytesIO(), result.outputs[name])
+            self._write(file, content.getbuffer())
+
+    def _begin_changes(self, first: Result) -> None:
+        if not self.had_results and not self._read_record():
+            self._write_json(self.record.path, self.record.content)
+        if first.classes or first.axes:
+            content = {
+                name: {
+                    "classes": first.classes.get(name, ()),
+                    "axes": [dataclasses.asdict(axis) for axis in first.axes.get(name, ())],
+                }
+                for name in sorted({*first.classes, *first.axes})
+            }
+            self._write_json(self._descriptions, content)
+        self._is_changed = True
+
+    def correct(self, frames: Iterable[str]) -> int:
+        """Records the new flags, having removed the results of all frames but these.
+
+        Returns how many frames' results it removed.
+        """
+        kept, removed = Timeline(), Counter[Path]()
+        for frame in frames:
+            for suffix in "", ".npy", ".json":
+                kept.add(file_name(frame, suffix), 0, None)
+        with writing(self.root):
+            for folder in filter(
+                Path.is_dir, {*self._folders.values(), self._warnings, self._digests}
+            ):
+                with os.scandir(folder) as listing:
+                    for entry in listing:
+                        if entry.is_file() and not kept.count(entry.name):
+                            Path(entry.path).unlink(missing_ok=True)
+                            removed[folder] += 1
+        self._write_json(self.record.path, self.record.content)
+        return max(removed[folder] for folder in self._folders.values())
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._scratch.rmdir()
+            self.scratch.rmdir()

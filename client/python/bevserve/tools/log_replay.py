@@ -1,0 +1,205 @@
+"""Replays one log into one folder."""
+
+import argparse
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from bevserve import Client, Model
+from bevserve.errors import InputError, within
+from bevserve.logs.discovery import FoundLog
+from bevserve.logs.log import Entry, Place
+from bevserve.logs.selection import ChosenFrames, Selection
+from bevserve.tools import frame_index, recording_flags, summaries
+from bevserve.tools.accepting import refusal
+from bevserve.tools.frame_reader import FrameReader, needed_inputs
+from bevserve.tools.open_log import OpenLog, corrections_of, open_log
+from bevserve.tools.replay_record import ReplayRecord
+from bevserve.tools.replayer import Replayer, Tally, TemporalReplayer
+from bevserve.tools.reporter import Reporter
+from bevserve.tools.results_folder import ResultsFolder, Stored, StoredResults
+from bevserve.tools.rig_diagnosis import RigCheck
+
+# The flags on which no result depends.
+_IDLE_FLAGS = (
+    *("run", "default_of", "logs", "out", "shard", "window", "labels", "foxglove"),
+    *("nuscenes_results", "target", "timeout", "retries", "token_file"),
+)
+
+
+@dataclass
+class Outcome:
+    tally: Tally = field(default_factory=Tally)
+    damage: int = 0  # parts of the log that were left out
+    removed: int = 0  # frames' results
+    is_refused: bool = False  # whether a fault of the whole log showed in its results
+
+    @property
+    def is_right(self) -> bool:
+        return not (self.tally.failed or self.damage or self.is_refused)
+
+    def lines(self) -> Iterator[str]:
+        written, found, failed = self.tally.written, self.tally.found, len(self.tally.failed)
+        yield f"{written.total()} frames written, {found.total()} already there, {failed} failed"
+        counts = {
+            "results were replaced, since their inputs had changed": written[Stored.STALE],
+            "results were removed, since they were made with other flags": self.removed,
+            "results are in format 1, and cannot be checked against this log": found[
+                Stored.UNCHECKED
+            ],
+            **{f"warnings of {code}": count for code, count in self.tally.warnings.items()},
+            "damaged parts of the log were left out": self.damage,
+        }
+        yield from (f"{count} {what}" for what, count in counts.items() if count)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the logs of one command share."""
+
+    args: argparse.Namespace
+    client: Client
+    model: Model
+    message_bytes: int  # the server's limit
+
+
+@dataclass(frozen=True)
+class LogReplay:
+    job: Job
+    found: FoundLog
+    out: Path
+    inputs: Path | None  # its folder under --inputs
+    reporter: Reporter
+    shard: tuple[int, int] = (0, 1)
+
+    def _fingerprint(self) -> str | None:
+        """Of all that its results depend on. None if too many files would have to be looked at."""
+        args, found = self.job.args, self.found
+        if found.kind not in ("bag", "videos") or self.inputs:
+            return None
+        files = [*recording_flags.files_of(found), recording_flags.rig_file(args, found)]
+        stats = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f]
+        given = {key: value for key, value in vars(args).items() if key not in _IDLE_FLAGS}
+        text = json.dumps(
+            [self.job.model.hash, self.job.model.code_base, given, stats], default=str
+        )
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def run_unless_finished(self) -> Outcome:
+        """Does not read a log whose files are as they were when these flags last finished it."""
+        with within(self.found.path):
+            fingerprint = self._fingerprint()
+        results = StoredResults(self.out, self.job.args.outputs)
+        if fingerprint and (count := frame_index.finished_frames(results, fingerprint)):
+            return Outcome(Tally(found=Counter({Stored.CURRENT: count})))
+        return self.run(
+            lists_frames=bool(fingerprint) or summaries.is_wanted(self.job.args),
+            fingerprint=fingerprint,
+        )
+
+    def run(self, lists_frames: bool, fingerprint: str | None = None) -> Outcome:
+        """With `lists_frames`, it leaves a frame_index."""
+        args, model = self.job.args, self.job.model
+        selection = Selection(args.start, args.end, args.every)
+        opened = open_log(
+            self.found, args, model, self.job.message_bytes, selection.needs_times, self.reporter
+        )
+        rigs = RigCheck(
+            self.job.client.check_rig, opened.code_base, args.accept, opened.mends, self.reporter
+        )
+        reader = self._reader(rigs)
+        with within(self.found.path):
+            chosen = ChosenFrames(opened.log, selection, model.history)
+            if not any(chosen):
+                raise InputError("none of its frames is between --start and --end")
+            rigs.check_log(chosen)
+        with closing(self._open_folder(opened)) as folder:
+            outcome = self._send(chosen, reader, folder)
+            outcome.damage = opened.damage
+            self._check_history(outcome)
+            if lists_frames:
+                self._list_frames(chosen, folder, outcome, fingerprint)
+        return outcome
+
+    def _reader(self, rigs: RigCheck) -> FrameReader:
+        args, model = self.job.args, self.job.model
+        shapes = {name: model.extra_inputs[name] for name in needed_inputs(model, args.outputs)}
+        if shapes and not self.inputs and self.found.kind != "folder":
+            raise InputError(
+                f"{model.name} takes {', '.join(shapes)} with each frame; give --inputs DIR, with "
+                "a NAME/ID.npy in it for each input and frame"
+            )
+        images = args.bit_depth, args.orientation
+        return FrameReader(
+            self.job.message_bytes, rigs.check, args.dtype, *images, self.inputs, shapes
+        )
+
+    def _open_folder(self, opened: OpenLog) -> ResultsFolder:
+        args, model = self.job.args, self.job.model
+        settings = {"outputs": args.outputs, "model": model.name, "model_hash": model.hash}
+        settings |= {"dtype": args.dtype, "channels_last": args.channels_last, **opened.settings}
+        corrections = corrections_of(args, self.found.kind)
+        record = ReplayRecord(self.out, self.found.path.resolve(), settings, corrections)
+        shard = "{}-of-{}".format(*self.shard)
+        return ResultsFolder(record, args.outputs, shard, opened.trusts_format_1)
+
+    def _send(self, chosen: ChosenFrames, reader: FrameReader, folder: ResultsFolder) -> Outcome:
+        args, model, removed = self.job.args, self.job.model, 0
+        replayer_type = TemporalReplayer if model.history else Replayer
+        entries = partial(replayer_type.shard, chosen, *self.shard)
+        options = {key: getattr(args, key) for key in ("outputs", "dtype", "channels_last")}
+        with tqdm(unit=" frames", leave=False, disable=None) as bar:
+            if not bar.disable:
+                bar.reset(sum(entry.is_wanted for entry in entries()))
+            if model.history and not any(entries()):
+                self.reporter.notes(["temporal models are sharded by scene, and none is left"])
+            replayer = replayer_type(
+                folder, model, args.outputs, args.accept, reader.read, self.reporter, bar
+            )
+            replayer.require_same_log(chosen)
+            if folder.record.is_corrected:
+                removed = folder.correct(entry.id for entry in chosen if entry.is_wanted)
+            frames = replayer.frames(entries())
+            results = self.job.client.stream(
+                model.name, frames, window=args.window, model_hash=model.hash, **options
+            )
+            with closing(results):
+                for result in results:
+                    replayer.record(result)
+        return Outcome(replayer.tally, removed=removed)
+
+    def _check_history(self, outcome: Outcome) -> None:
+        """A pause starts a history afresh, as a scene does. But most frames must have one."""
+        tally = outcome.tally
+        short, total = tally.short_of_history, tally.written.total() + tally.found.total()
+        if short > max(1, total / 2) and not tally.failed and "history" not in self.job.args.accept:
+            why = (
+                f"{short} of its {total} frames lack earlier frames that the model needs, so "
+                "their velocities are wrong; their warnings say why"
+            )
+            self.reporter.error("", str(refusal(why, "history")))
+            outcome.is_refused = True
+
+    def _list_frames(
+        self,
+        chosen: Iterable[Entry],
+        folder: ResultsFolder,
+        outcome: Outcome,
+        fingerprint: str | None,
+    ) -> None:
+        def frames() -> Iterator[tuple[str, Place | None]]:
+            for entry in chosen:
+                if entry.is_wanted and entry.id not in outcome.tally.failed:
+                    with within(entry.id):
+                        yield entry.id, entry.locate()
+
+        wanted = sum(entry.is_wanted for entry in chosen)
+        heading = frame_index.Heading(wanted, fingerprint if outcome.is_right else None)
+        frame_index.write(folder, heading, frames())
