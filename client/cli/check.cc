@@ -15,6 +15,7 @@
 #include "client/cpp/sample.h"
 #include "kernels/read_file.h"
 #include "proto/rig_reader.h"
+#include "server/codec/exif.h"
 #include "server/model/models_file.h"
 #include "server/validation/diagnosis.h"
 
@@ -97,11 +98,23 @@ absl::Status CheckImages(const std::vector<v1::Tensor>& images, const Rig& rig,
   for (const Camera& camera : rig.cameras) {
     const auto image = std::ranges::find(images, camera.name, &v1::Tensor::camera);
     if (image == images.end()) continue;
-    BEV_ASSIGN_OR_RETURN(const ImageSize size,
-                         Within(absl::StrCat("the image of ", Quote(camera.name), ": "),
-                                SizeOfImage(std::string(image->data()))));
+    const std::string file(image->data());
+    const std::string label = absl::StrCat("the image of ", Quote(camera.name), ": ");
+    BEV_ASSIGN_OR_RETURN(const ImageSize size, Within(label, SizeOfImage(file)));
+    BEV_ASSIGN_OR_RETURN(const Orientation orientation,
+                         Within(label, Orientation::Choose(file, OrientationChoice::kApply)));
+    if (!orientation.is_upright()) {
+      findings.push_back({"orientation",
+                          {camera.name},
+                          "the image has an EXIF orientation; send it with --exif-orientation "
+                          "apply if the calibration is of the turned picture, or else ignore",
+                          /*is_problem=*/false});
+    }
     const ImageSize expected = PreprocessingFor(view, camera).expected;
-    if (size.width == expected.width && size.height == expected.height) continue;
+    const auto fits = [&](ImageSize each) {
+      return each.width == expected.width && each.height == expected.height;
+    };
+    if (fits(size) || fits(orientation.Turned(size))) continue;
     findings.push_back(
         {"resolution",
          {camera.name},

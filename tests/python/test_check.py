@@ -196,6 +196,14 @@ def test_an_inverted_rig_still_fills_the_grid(samples, tmp_path):
             inverted(camera)
 
 
+def test_an_exif_orientation_is_named_and_is_no_other_resolution(tmp_path):
+    looking({"front": 0}).save(tmp_path / "rig.json")
+    (exif := Image.Exif())[274] = 6
+    Image.new("RGB", (48, 64)).save(tmp_path / "front.jpg", exif=exif)
+    code, report = check(tmp_path)
+    assert (code, [finding["cause"] for finding in report["findings"]]) == (0, ["orientation"])
+
+
 def test_the_table_the_picture_and_the_images(server, client, tmp_path):
     camera = Camera(
         "left", 200, 100, [100, 0, 100, 0, 100, 50], camera_pose((1, 0.5, 1.5), 80, 5, -3)

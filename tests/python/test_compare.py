@@ -13,6 +13,7 @@ from bevserve import Client, Rig, load_sample
 from bevserve.calibration.poses import make_pose
 from scripts.lib.server import Server
 from tests.e2e import networks
+from tests.python import drives
 from tests.python.programs import bevtools
 
 STAGES = ["input", "depth", "features", "grid"]
@@ -41,7 +42,7 @@ def encoders(tmp_path_factory):
     folder, images = tmp_path_factory.mktemp("compare"), {"images": torch.zeros(4, 3, 48, 96)}
     functions = {
         "logits": lambda c, x: c(x),
-        "soft": networks.probabilities,
+        "positive": lambda c, x: c(x).abs(),
         "other": lambda c, x: c(x.flip(2)),
         "windows": windows,
     }
@@ -64,8 +65,11 @@ def serving(folder, encoders, changes):
 def server(encoders, tmp_path_factory):
     others = {
         "mine": {},
-        "twice": {"encoder": encoders["soft"]},
-        "never": {"encoder": encoders["logits"] | {"depth": "probabilities"}},
+        "fusion": {"code_base": "bevfusion"},
+        "bevdet": {"code_base": "bevdet"},
+        "temporal": {"history": {"frames": 1, "spacing_seconds": 0.5}},
+        "positive": {"encoder": encoders["positive"] | {"depth": "logits"}},
+        "never": {"encoder": encoders["positive"] | {"depth": "probabilities"}},
         "other": {"encoder": encoders["other"]},
         "tensors": {"encoder": "none"},
         "far": {"depth": [3, 33, 3]},
@@ -134,13 +138,12 @@ def test_the_advice_mends_it(stages, compare, encoders, tmp_path, change):
 @pytest.mark.parametrize(
     ("model", "text"),
     [
-        ("twice", "set depth: probabilities"),
         ("never", "set depth: logits"),
         ("other", "not your network"),
     ],
 )
 def test_the_encoder(stages, compare, model, text):
-    done = compare(stages("mine"), model)
+    done = compare(stages("positive"), model)
     assert (done.stderr.startswith("depth is the first"), text in done.stderr) == (True, True)
 
 
@@ -204,6 +207,30 @@ def test_a_lidars_frame(stages, compare, street):
     rig.ego_to_grid = np.linalg.inv(pose(0.94, 0, 1.84, (-1.4, 0.3, -90)))
     advice = compare(stages("mine", rig)).stderr
     assert re.search("turned by (89|90|91) degrees.*give the rig an ego_to_grid", advice), advice
+
+
+@pytest.mark.parametrize(("model", "code_base"), [("fusion", "bevfusion"), ("bevdet", "bevdet")])
+def test_a_data_sets_sample_is_put_in_the_models_own_ego_frame(server, tmp_path, model, code_base):
+    data_set, rig = drives.write_drives(tmp_path / "set", "aa"), tmp_path / "rig.json"
+    bevtools("import", "nuscenes", data_set, "--sample", "1", "--for", code_base, "--out", rig)
+    images = {name: data_set / f"FILES/s1-{name}.jpg" for name in Rig.load(rig).names}
+    with Client(server.target) as client:
+        np.savez(tmp_path / "dump.npz", grid=client.infer("mine", rig, images).array)
+    words = "compare", data_set, tmp_path / "dump.npz", "--sample", "s1", "--target", server.target
+    assert bevtools(*words, "--model", model).returncode == 0
+    assert bevtools(*words, "--model", "mine", "--for", code_base).returncode == 0
+    assert "differs" in bevtools(*words, "--model", model, "--for", "lss").stdout
+
+
+def test_the_advice_names_the_models_own_code_base(stages, compare, street):
+    rig = moved(street, lambda _: pose(0.4))
+    assert compare(stages("mine", rig), "bevdet").stderr.endswith("again with --for bevdet")
+    assert "the model is from bevfusion" in compare(stages("mine", rig), "fusion").stderr
+
+
+def test_a_temporal_model_is_given_a_first_frame(stages, compare):
+    joined = np.concatenate([stages("mine")["grid"]] * 2)
+    assert compare({"joined_grid": joined}, "temporal").returncode == 0
 
 
 def test_other_depths_are_not_called_an_ego_frame(stages, compare):

@@ -7,6 +7,7 @@ import pytest
 
 from bevserve import Axis, Grid, InputError, Rig
 from bevserve.calibration.code_bases import CODE_BASES
+from bevserve.history import History
 from bevserve.logs.lidar import bevfusion_bounds
 from bevserve.logs.nuscenes import NuscenesLog, NuscenesOptions
 from tests.e2e.vehicle import RIG
@@ -15,6 +16,7 @@ from tests.python.drives import LIDAR_TO_EGO, pose_of
 from tests.python.programs import bevtools
 
 inv = np.linalg.inv
+HISTORY = History(1, 0.5)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +73,7 @@ def test_the_way_to_the_world(data_set, code_base, wanted):
 
 @pytest.mark.parametrize("code_base", CODE_BASES)
 def test_ego_motion_puts_the_cameras_where_a_model_without_history_has_them(data_set, code_base):
-    plain, temporal = (entries(data_set, code_base, temporal=t)[2].load() for t in (False, True))
+    plain, temporal = (entries(data_set, code_base, history=h)[2].load() for h in (None, HISTORY))
     assert plain.ego_motion is None
     motion = temporal.ego_motion
     for camera in temporal.rig.cameras:
@@ -83,7 +85,7 @@ def test_ego_motion_puts_the_cameras_where_a_model_without_history_has_them(data
 def test_scenes_that_overlap_in_time_are_kept_apart(tmp_path):
     data_set = drives.write_drives(tmp_path / "set", "abab")
     assert [e.id for e in entries(data_set, "lss")] == ["s0", "s1", "s2", "s3"]
-    assert [e.id for e in entries(data_set, "lss", temporal=True)] == ["s0", "s2", "s1", "s3"]
+    assert [e.id for e in entries(data_set, "lss", history=HISTORY)] == ["s0", "s2", "s1", "s3"]
     assert [e.id for e in entries(data_set, "lss", scenes={"scene-b"})] == ["s1", "s3"]
     with pytest.raises(InputError, match="no sample of 'scene-c'"):
         entries(data_set, "lss", scenes={"scene-c"})

@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from grpc import StatusCode
+from PIL import Image
 
 from bevserve import Camera, Rig
 from bevserve._calls import stream_result
@@ -335,6 +336,17 @@ def test_a_flag_that_a_folder_was_begun_with_cannot_be_left_out(
         False,
     )
     assert {file: file.read_bytes() for file in before} == before
+
+
+def test_a_samples_files_are_read_as_the_flags_say(replay, grid_of, tmp_path):
+    log = write_folder(tmp_path / "log", 1)
+    (exif := Image.Exif())[274] = 3
+    upright = np.asarray(Image.open(log / "f0/left.jpg"))
+    (log / "f0/left.jpg").unlink()
+    Image.fromarray(upright[::-1, ::-1]).save(log / "f0/left.png", exif=exif)
+    assert (replay(log).returncode, grids(tmp_path)) == (1, {})
+    assert replay(log, "--exif-orientation", "apply").returncode == 0
+    np.testing.assert_allclose(grids(tmp_path)["f0"], grid_of(0), atol=0.05)
 
 
 def test_frames_are_chosen_by_count_or_by_time(replay, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from bevserve import Client, EgoMotion, Frame
 from tests.e2e.conftest import serve
 from tests.e2e.stage import until
-from tests.e2e.vehicle import RIG, VIEW, picture
+from tests.e2e.vehicle import RIG, VIEW, ego_pose, picture
 from tests.python import drives, logs
 from tests.python.drives import pose_of
 from tests.python.logs import PERIOD, START
@@ -187,7 +187,7 @@ def test_chosen_frames_get_their_history(
     before, words = server.metrics()[counter], command(log, *flags.split(), model=model)
     assert bevtools(*words).stdout == f"{len(numbers)} frames written, 0 already there, 0 failed\n"
     assert files(tmp_path) == wanted
-    assert server.metrics()[counter] - before <= len(numbers) * (41 if model == "spaced" else 5)
+    assert server.metrics()[counter] - before <= len(numbers) * (42 if model == "spaced" else 5)
     (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
     assert (
         bevtools(*words).stdout == f"1 frames written, {len(numbers) - 1} already there, 0 failed\n"
@@ -202,15 +202,15 @@ def test_outputs_that_need_no_history_can_be_chosen_and_resumed(command, data_se
     assert bevtools(*words).stdout == "1 frames written, 7 already there, 0 failed\n"
 
 
-def test_a_log_too_slow_for_the_history_is_not_passed(command, tmp_path):
+def test_a_log_whose_history_keeps_being_reset_is_not_passed(command, tmp_path):
     with logs.Ros2Log(log := tmp_path / "a.mcap") as bag:
         bag.mount(RIG.cameras[0])
         for n in range(4):
-            bag.tf("/tf", time := START + n * 30 * PERIOD, "base_link", "odom", np.eye(4))
+            bag.tf("/tf", time := START + n * PERIOD, "base_link", "odom", ego_pose(10 * (n % 2)))
             bag.image(RIG.names[0], time, picture(n, RIG.names[0]))
     for _ in range(2):
         done = bevtools(*command(log))
-        assert (done.returncode, "3 of its 4 frames lack earlier" in done.stderr) == (1, True)
+        assert (done.returncode, "was reset at 3 of its 4 frames" in done.stderr) == (1, True)
     assert bevtools(*command(log, "--accept", "history")).returncode == 0
 
 
@@ -218,6 +218,26 @@ def retime(data_set, change):
     table = data_set / "v1.0-mini/sample_data.json"
     records = json.loads(table.read_text())
     table.write_text(json.dumps([r | {"timestamp": change(r["timestamp"])} for r in records]))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "earlier"),
+    [([0, 1, 2.3, 3.6, 5.4, 7, 8], (5, 4)), (np.arange(7) / 2, (4, 2))],
+    ids=["uneven", "twice as many"],
+)
+def test_key_frames_are_counted_back_if_they_are_like_the_trainings(
+    server, command, tmp_path, seconds, earlier
+):
+    data_set = drives.write_drives(tmp_path / "set", "a" * 7)
+    retime(data_set, lambda t: drives.timestamp_us(seconds[round((t - drives.START_US) / 5e5)]))
+    done = bevtools(*command(data_set, "--for", "bevdet", model="spaced"))
+    assert done.stdout == "7 frames written, 0 already there, 0 failed\n"
+    with Client(server.target) as client:
+        frames = map(bevdet_frame, (*earlier[::-1], 6))
+        *_, wanted = client.stream("consecutive", frames, outputs=["joined_grid"])
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out/joined_grid/s6.npy"), wanted.array, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("start", [0, drives.START_US - 10**6], ids=["since 1970", "since boot"])

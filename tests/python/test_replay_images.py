@@ -153,7 +153,7 @@ def write_compressed(path, data, form):
     return path
 
 
-@pytest.mark.parametrize("suffix", [".tiff"])
+@pytest.mark.parametrize("suffix", [".tiff", ".png"])
 def test_12_bits_in_a_colour_file(replay, assert_shows, tmp_path, suffix):
     data = cv2.imencode(suffix, wide(scene()[..., ::-1], bits=12))[1].tobytes()
     path = write_compressed(tmp_path / "a.mcap", data, suffix[1:])
@@ -162,7 +162,7 @@ def test_12_bits_in_a_colour_file(replay, assert_shows, tmp_path, suffix):
     assert_shows(grids(tmp_path)[str(START)], scene(), 1)
 
 
-@pytest.mark.parametrize("form", ["WEBP"])
+@pytest.mark.parametrize("form", ["WEBP", "JPEG", "PNG"])
 @pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1)])
 def test_an_exif_orientation(replay, assert_shows, tmp_path, form, orientation, turns):
     (exif := Image.Exif())[274] = orientation
@@ -171,7 +171,7 @@ def test_an_exif_orientation(replay, assert_shows, tmp_path, form, orientation, 
         data = wire.encode(stored, form, quality=98, lossless=True, exif=exif)
         path = write_compressed(tmp_path / "a.mcap", data, form.lower())
         assert f"EXIF orientation is {orientation}" in replay(path).stderr
-        assert replay(path, "--orientation", choice).stderr == ""
+        assert replay(path, "--exif-orientation", choice).stderr == ""
         assert_shows(grids(tmp_path)[str(START)], scene(), 4)
 
 

@@ -43,6 +43,8 @@ def server(tmp_path_factory):
     }
     models = {
         "detector": detector,
+        "fusion": detector | {"code_base": "bevfusion"},
+        "bevdet": detector | {"code_base": "bevdet"},
         "fused": {
             "history": {"frames": 1},
             "head": networks.write(folder, "fuse", "pt", fuse, inputs)
@@ -63,10 +65,10 @@ def replay(server, tmp_path):
     return run
 
 
-def write_bag(path, frames=3, posed=range(3)):
+def write_bag(path, frames=3, posed=range(3), lidar="velodyne"):
     path.parent.mkdir(exist_ok=True)
     with logs.Ros2Log(path) as log:
-        log.tf("/tf_static", 0, "velodyne", "base_link", LIDAR_TO_EGO)
+        log.tf("/tf_static", 0, lidar, "base_link", LIDAR_TO_EGO)
         for n in range(frames):
             if n in posed:
                 log.tf("/tf", START + n * PERIOD, "base_link", "odom", ego_pose(n / 10))
@@ -133,6 +135,31 @@ def test_a_grid_in_the_lidars_frame_is_placed_in_the_world(replay, tmp_path, fla
     row = pandas.read_parquet(tmp_path / "l.parquet").iloc[1]
     assert row["log"] == "a.mcap"
     assert_placed(row, ego_pose(0.1) @ LIDAR_TO_EGO)
+
+
+@pytest.mark.parametrize(("model", "code_base"), [("fusion", "bevfusion"), ("bevdet", "bevdet")])
+def test_a_data_set_is_read_in_the_models_own_ego_frame(replay, tmp_path, model, code_base):
+    data_set = drives.write_drives(tmp_path / "set", "a")
+
+    def results(out, model, *flags):
+        flags += "--outputs", "grid,boxes", "--labels", tmp_path / "l.parquet"
+        assert replay(data_set, *flags, model=model, out=out).returncode == 0
+        places = pandas.read_parquet(flags[-1]).filter(like="pose_").to_numpy()
+        return (tmp_path / out / "grid/s0.npy").read_bytes(), places.tobytes()
+
+    told = results("told", "detector", "--for", code_base)
+    assert results("own", model) == told != results("plain", "detector")
+    assert results("overruled", model, "--for", "lss") == results("lss", "detector", "--for", "lss")
+
+
+def test_bevfusion_is_never_given_the_vehicles_frame(replay, tmp_path):
+    for log in write_samples(tmp_path / "log"), write_bag(tmp_path / "a.mcap"):
+        done = replay(log, model="fusion")
+        assert (done.returncode, "whose grid is in the lidar's frame" in done.stderr) == (1, True)
+    assert "--grid-frame" in done.stderr
+    log = write_bag(tmp_path / "a.mcap", lidar="LIDAR_TOP")
+    assert replay(log, "--labels", tmp_path / "l.parquet", model="fusion").returncode == 0
+    assert_placed(pandas.read_parquet(tmp_path / "l.parquet").iloc[1], ego_pose(0.1) @ LIDAR_TO_EGO)
 
 
 def test_a_result_of_inputs_that_have_changed_is_no_label(replay, tmp_path):

@@ -235,6 +235,6 @@ def test_a_display_matrix_that_the_calibration_does_not_follow(tmp_path):
     path = tmp_path / "front.mp4"
     for degrees, cause in (90, "orientation turns it"), (30, "no quarter turn"):
         videos.write_file(path, PICTURES[:2], "libx264", turn=(degrees,))
-        with pytest.raises(InputError, match=f"{cause}.* --orientation ignore"):
+        with pytest.raises(InputError, match=f"{cause}.* --exif-orientation ignore"):
             read_file(path)
         assert read_file(path, orientation="ignore")[0] == {0: 0, 1: 1}

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import weakref
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,12 @@ class Tables:
         """Their tokens, in order of time."""
         query = "SELECT sample FROM data GROUP BY sample ORDER BY min(time), sample"
         return (token for (token,) in self._db.execute(query))
+
+    def token_of(self, sample: str) -> str:
+        """From --sample, which is a token already or an index."""
+        if sample.isdecimal() and int(sample) < len(self):
+            return next(islice(self.samples(), int(sample), None))
+        return sample
 
     def time_of(self, sample: str) -> float | None:
         """Its earliest timestamp, in the tables' unit; None if it has no sound one."""

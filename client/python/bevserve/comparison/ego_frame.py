@@ -99,7 +99,8 @@ class _Search:
                         break
 
 
-def _describe(moves: Matrix, rig: Rig) -> str | None:
+def _describe(moves: Matrix, rig: Rig, code_base: str) -> str | None:
+    references = f"import the rig again with --for {code_base}" if code_base else _REFERENCES
     shifts = moves[:, :_Z]
     lengths = np.linalg.norm(shifts, axis=1)
     degrees = np.degrees(np.median(moves[:, _YAW]) / _RANGE)
@@ -115,18 +116,20 @@ def _describe(moves: Matrix, rig: Rig) -> str | None:
         x, y = shifts.mean(0).round(2) + 0
         return (
             f"the ego frame is wrong: in yours, every camera is moved by {x:.2f} m in x and "
-            f"{y:.2f} m in y; {_REFERENCES}"
+            f"{y:.2f} m in y; {references}"
         )
     moved = [f"{n} by {m:.2f} m" for n, m in zip(rig.names, lengths, strict=True) if m >= _TOGETHER]
     if len(moved) == 1:
         return f"your code moves {moved[0]}; check its camera_to_ego and its ego motion"
     return (
         "the ego frame is wrong: only one of you allows for the vehicle's motion between "
-        f"exposures, so that yours moves {', '.join(moved)}; {_REFERENCES}"
+        f"exposures, so that yours moves {', '.join(moved)}; {references}"
     )
 
 
-def explain(pool: Pool, rig: Rig, features: Matrix, theirs: Matrix, grid: Grid) -> str | None:
+def explain(
+    pool: Pool, rig: Rig, features: Matrix, theirs: Matrix, grid: Grid, code_base: str
+) -> str | None:
     """The advice, if other poses of the cameras give `theirs`, which has the server's shape."""
     search = _Search(pool, rig, features, theirs, grid)
     before = search.error()
@@ -136,4 +139,5 @@ def explain(pool: Pool, rig: Rig, features: Matrix, theirs: Matrix, grid: Grid) 
     search.descend(axes, _STEPS, together=True)
     if search.error() > _ERROR_LEFT**2 * before:
         search.descend((_X, _Y, _YAW), _STEPS[1:], together=False)
-    return _describe(search.moves, rig) if search.error() <= _ERROR_LEFT * before else None
+    is_found = search.error() <= _ERROR_LEFT * before
+    return _describe(search.moves, rig, code_base) if is_found else None

@@ -24,8 +24,6 @@ def explain(
         return "the encoder overflows; export it in fp32, and set its dtype: fp32"
     if stage == "depth":
         if relative_error(ours, softmax(yours, 1)) <= tolerance:
-            if np.allclose(yours.sum(1), 1, atol=0.02) and yours.min() >= 0:
-                return "the softmax is taken twice; under the encoder, set depth: probabilities"
             return "your depth is before its softmax; save it as depth_logits"
         if relative_error(softmax(ours, 1), yours) <= tolerance:
             return "the softmax is missing; under the encoder, set depth: logits"

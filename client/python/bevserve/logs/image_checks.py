@@ -24,7 +24,7 @@ def check_size(size: tuple[int, int] | None, camera: Camera, is_turned: bool = F
     assert size
     mend = "give a calibration at the image's resolution with --rig FILE"
     if is_turned and size == (camera.height, camera.width):
-        mend = "the file's orientation turns it, so give --orientation ignore"
+        mend = "the file's orientation turns it, so give --exif-orientation ignore"
     raise InputError(
         f"its image is {size[0]} x {size[1]}, and its calibration is for {camera.width} x "
         f"{camera.height}; {mend}"

@@ -5,8 +5,9 @@ import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 from bevserve._arrays import Matrix
@@ -15,6 +16,7 @@ from bevserve.calibration.nuscenes import Tables
 from bevserve.calibration.poses import invert, mean_pose
 from bevserve.errors import InputError
 from bevserve.frame import Frame
+from bevserve.history import History
 from bevserve.logs.lidar import Bounds, gather_points
 from bevserve.logs.log import Entry, Place, pose_of_grid
 from bevserve.logs.time_units import choose_unit, to_nanoseconds
@@ -22,14 +24,16 @@ from bevserve.rig import EgoMotion, Rig
 
 Channels = dict[str, dict[str, Any]]  # a sample's sample_data records
 
-_UNIT_SAMPLE = 200  # so many samples show the unit of time
+_SAMPLE = 200  # so many samples show the unit of time, and the usual interval
+# Key frames are like a model's own if their usual interval is between these shares of its.
+_LIKE_TRAINING = 0.8, 1.9
 
 
 @dataclass(frozen=True)
 class NuscenesOptions:
     to_world: str | None = None  # as in EgoFrame; by default it follows the reference
     scenes: Collection[str] | None = None  # the names of those to read; None for all
-    temporal: bool = False  # frames come scene by scene, and have ego motion
+    history: History | None = None  # if set, frames come scene by scene, and have ego motion
     points: bool = False
     point_bounds: Bounds | None = None
     lens: str | None = None  # the model of any distortion coefficients in the tables
@@ -66,9 +70,9 @@ class NuscenesLog:
         self._tables = Tables(folder, sweeps=options.points)
         self._cameras, self._reference, self._lidar_grid = cameras, reference, lidar_grid
         self._to_world = options.to_world or EgoFrame.at(reference).to_world
-        times = map(self._tables.time_of, islice(self._tables.samples(), _UNIT_SAMPLE))
+        times = map(self._tables.time_of, islice(self._tables.samples(), _SAMPLE))
         self._unit = options.time_unit or choose_unit(
-            [time for time in times if time is not None], options.timed or options.temporal
+            [time for time in times if time is not None], options.timed or bool(options.history)
         )
         # It sorts in a temporary file. Rows are added in order of time.
         self._db = sqlite3.connect("", check_same_thread=False)
@@ -79,10 +83,25 @@ class NuscenesLog:
         for scene in options.scenes or ():
             if not self._db.execute("SELECT 1 FROM samples WHERE scene = ?", (scene,)).fetchone():
                 raise InputError(f"--scenes: the data set has no sample of {scene!r:.60}")
+        self._are_key_frames = options.history is not None and self._is_as_in_training(
+            options.history
+        )
+
+    def _is_as_in_training(self, history: History) -> bool:
+        """If not, the server chooses earlier frames by time, and corrects the velocities."""
+        intervals = [
+            later.time - earlier.time
+            for earlier, later in pairwise(islice(self, _SAMPLE))
+            if earlier.scene == later.scene and earlier.time is not None and later.time is not None
+        ]
+        if not history.spacing_seconds or not intervals:
+            return True
+        share = median_low(intervals) / 1e9 * history.key_frame_step / history.spacing_seconds
+        return _LIKE_TRAINING[0] <= share <= _LIKE_TRAINING[1]
 
     def _chosen_samples(self) -> Iterator[tuple[str, str]]:
         wanted = self._options.scenes
-        if wanted is None and not self._options.temporal:
+        if wanted is None and not self._options.history:
             return ((token, "") for token in self._tables.samples())
         rows = self._tables.scenes_of_samples()
         return ((token, scene) for token, scene in rows if wanted is None or scene in wanted)
@@ -92,11 +111,15 @@ class NuscenesLog:
 
     def __iter__(self) -> Iterator[Entry]:
         # Scenes can overlap in time, if a data set has several vehicles.
-        order = "scene, rowid" if self._options.temporal else "rowid"
+        order = "scene, rowid" if self._options.history else "rowid"
         for token, scene in self._db.execute(f"SELECT token, scene FROM samples ORDER BY {order}"):
             time = to_nanoseconds(self._tables.time_of(token), self._unit)
             load, locate = partial(self._load, token), partial(self._locate, token)
             yield Entry(token, load, locate, time, scene)
+
+    def frame_of(self, sample: str) -> Frame:
+        """By its token or its index."""
+        return self._load(self._tables.token_of(sample))
 
     def _rig(self, token: str, reference: str) -> Rig:
         rig = self._tables.rig(token, reference, self._lidar_grid, self._options.lens)
@@ -131,11 +154,12 @@ class NuscenesLog:
         options, channels = self._options, self._tables.channels(token)
         _check_text(channels)
         # The vehicle's motion between exposures is either in the rig or in `ego_motion`.
-        rig = self._rig(token, "none" if options.temporal else self._reference)
+        rig = self._rig(token, "none" if options.history else self._reference)
         images = {name: self._tables.file_of(channels[name]) for name in rig.names}
         frame = Frame(rig, images, id=token, timestamp_ns=self._timestamp_ns(channels, rig))
-        if options.temporal:
+        if options.history:
             frame.ego_motion = self._ego_motion(channels, rig)
+            frame.key_frame = self._are_key_frames
         if options.points:
             to_grid = invert(self._grid_to_world(channels, rig, self._grid_sensor))
             key_sweep = _record_of(channels, "LIDAR_TOP")

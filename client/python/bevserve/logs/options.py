@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from bevserve._arrays import Matrix
-from bevserve.images import YuvMatrix
+from bevserve.images import ExifOrientation, YuvMatrix
 from bevserve.rig import Rig
 
 NO_WORLD = "none"  # as --world-frame
@@ -17,7 +16,7 @@ class PixelOptions:
     bit_depth: int | None = None  # how many low bits of a 16-bit sample are in use
     yuv_matrix: YuvMatrix = "bt601"
     full_range: bool = False
-    orientation: Literal["apply", "ignore"] | None = None  # of EXIF, or of a display matrix
+    orientation: ExifOrientation | None = None  # of EXIF, or of a display matrix
     encoding: str | None = None  # of raw images, in place of the one that they name
 
 

@@ -38,5 +38,5 @@ def of_video(frame: VideoFrame) -> Orientation:
         return Orientation(True, b, c)
     raise InputError(
         f"its display matrix turns it by {frame.rotation} degrees, which is no quarter turn; give "
-        "--orientation ignore, with the calibration of the pictures as they are stored"
+        "--exif-orientation ignore, with the calibration of the pictures as they are stored"
     )

@@ -175,8 +175,8 @@ def _check_orientation(file: Image.Image, options: PixelOptions) -> bool:
     if orientation in range(2, 9) and not options.orientation:
         raise InputError(
             f"its EXIF orientation is {orientation}, which some programs apply and others ignore; "
-            "give --orientation apply if the calibration is of the upright picture, or else "
-            "--orientation ignore"
+            "give --exif-orientation apply if the calibration is of the upright picture, or else "
+            "--exif-orientation ignore"
         )
     return options.orientation == "apply"
 

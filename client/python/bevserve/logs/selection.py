@@ -38,8 +38,10 @@ class ChosenFrames:
     def __init__(self, log: Log, selection: Selection, history: History | None) -> None:
         self._log, self._every = log, selection.every
         self._low, self._high = self._bounds(selection)
-        self._places = max(history.frames, 1) + _SPARE_PLACES if history else 0
-        self._reach_ns = self._places * 1e9 * ((history.spacing_seconds or 0) if history else 0)
+        places = max(history.frames, 1) + _SPARE_PLACES if history else 0
+        # The earlier frames that are sent are the last so many, and all within so long.
+        self._least = places * history.key_frame_step if history else 0
+        self._reach_ns = places * 1e9 * ((history.spacing_seconds or 0) if history else 0)
 
     def _bounds(self, selection: Selection) -> tuple[float, float]:
         if not selection.needs_times:
@@ -69,8 +71,9 @@ class ChosenFrames:
             unwanted: deque[Entry] = deque()  # those since the last one that was wanted
             part = None
             for entry in scene:
-                while len(unwanted) > self._places and (
-                    not self._places or self._is_out_of_reach(unwanted[0], entry)
+                # One frame beyond the reach stays, since the server takes it after a gap.
+                while len(unwanted) > self._least and (
+                    not self._least or self._is_out_of_reach(unwanted[1], entry)
                 ):
                     unwanted.popleft()
                     part = None

@@ -4,35 +4,59 @@ import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bevserve import Client, EgoMotion, Frame, Model, Result, Rig, load_sample
 from bevserve._arrays import Matrix, to_array, without_batch
+from bevserve.calibration.code_bases import lacks_lidar_grid
 from bevserve.comparison import boxes, classes, dump, ego_frame, encoder, pixels, pooling
 from bevserve.comparison.measures import HEAD_ROOM, Verdict, camera_order, relative_error
 from bevserve.errors import InputError, printable
 from bevserve.frame import find_layout
-from bevserve.sample import find_images
+from bevserve.logs.discovery import FoundLog
+from bevserve.logs.nuscenes import NuscenesLog
+from bevserve.rig import to_rig
 from bevserve.tools import flags
+from bevserve.tools.reporter import Reporter
+
+
+def _load_frame(args: argparse.Namespace, model: Model) -> Frame:
+    """Only its rig, if the model has no encoder for its images."""
+    if FoundLog.at(args.path).kind == "nuscenes":
+        Reporter().notes(flags.notes_on_ego_frame(args, model.code_base))
+        ego, options = flags.data_set_options(args, model)
+        log = NuscenesLog(args.path, args.cameras or (), ego.reference, ego.lidar_grid, options)
+        frame = log.frame_of(args.sample)
+    elif any((args.code_base, args.reference, args.lidar_grid, args.cameras, args.lens)):
+        raise InputError(
+            "a sample's rig.json is used as it is; give those flags to `bevtools import`"
+        )
+    elif model.encoder == "network":
+        frame = load_sample(args.path, model)
+    else:
+        frame = Frame(Rig.load(args.path / "rig.json"))
+    return replace(frame, bit_depth=args.bit_depth, exif_orientation=args.exif_orientation)
 
 
 class _Comparison:
     def __init__(
-        self, client: Client, model: Model, sample: Path, path: Path, tolerance: float
+        self, client: Client, model: Model, frame: Frame, path: Path, tolerance: float
     ) -> None:
-        self._client, self._model, self._sample, self._tolerance = client, model, sample, tolerance
-        theirs, self._rig = dump.load(path, model), Rig.load(sample / "rig.json")
+        self._client, self._model, self._tolerance = client, model, tolerance
+        theirs, self._rig = dump.load(path, model), to_rig(frame.rig)
         self._dumped = theirs
         if model.encoder == "network":
-            self._frame = load_sample(sample, model)
+            self._frame = frame
         elif "depth" in theirs and "features" in theirs:
             self._frame = Frame(self._rig, depth=theirs["depth"], features=theirs["features"])
         else:
             raise InputError(
                 f"{model.name} has no encoder network, so the dump needs depth and features"
             )
+        self._files = cast(dict[str, Path], self._frame.images or {})
         ran_encoder = self._frame.images is not None
         names = [name for name in theirs if ran_encoder or name not in dump.STAGES[:3]]
         if not names:
@@ -51,7 +75,7 @@ class _Comparison:
         """A model with history needs a pose and a time, which for a first frame can be any."""
         still = EgoMotion(np.eye(4), dict.fromkeys(self._rig.names, np.eye(4)))
         frame = replace(
-            frame, ego_motion=frame.ego_motion or still, timestamp_ns=frame.timestamp_ns or 1
+            frame, ego_motion=frame.ego_motion or still, timestamp_ns=1, reset_history=True
         )
         return self._client.infer_frame(self._model.name, frame, outputs=outputs)
 
@@ -81,8 +105,7 @@ class _Comparison:
         first, *others = self._rig.cameras
         size = self._model.input_size if first.image_to_input is not None else None
         black = np.zeros((*(size or (first.height, first.width)), 3), np.uint8)
-        images = find_images(self._sample, self._rig)
-        if not others or len(images) != len(self._rig.cameras):
+        if not others or len(self._files) != len(self._rig.cameras):
             return False
         inputs = {
             name: np.roll(to_array(value), -1, 0)
@@ -91,7 +114,9 @@ class _Comparison:
             for name, value in self._frame.inputs.items()
         }
         rig = Rig([*others, first], self._rig.ego_to_grid)
-        frame = replace(self._frame, rig=rig, images={**images, first.name: black}, inputs=inputs)
+        frame = replace(
+            self._frame, rig=rig, images={**self._files, first.name: black}, inputs=inputs
+        )
         again = self._infer(frame, [stage])[stage].astype(np.float64)
         return max(map(relative_error, again[:-1], self.served[stage][1:])) > self._tolerance
 
@@ -109,7 +134,8 @@ class _Comparison:
             frame = Frame(rig, depth=depth, features=mixed, features_layout="nhwc")
             return self._infer(replace(frame, ego_motion=self._frame.ego_motion), ["grid"]).array
 
-        return ego_frame.explain(pool, self._rig, features, self.theirs["grid"], self._result.grid)
+        theirs, code_base = self.theirs["grid"], self._model.code_base
+        return ego_frame.explain(pool, self._rig, features, theirs, self._result.grid, code_base)
 
     def _pool_with(self, change: Matrix) -> Matrix:
         before = np.eye(4) if self._rig.ego_to_grid is None else self._rig.ego_to_grid
@@ -124,9 +150,11 @@ class _Comparison:
         if served.shape != theirs.shape:
             return f"in models.yaml, set input_size: {list(theirs.shape[2:])}"
         worst = int(np.argmax([relative_error(*pair) for pair in zip(served, theirs, strict=True)]))
-        files = find_images(self._sample, self._rig)
-        camera = [camera for camera in self._rig.cameras if camera.name in files][worst]
-        with Image.open(files[camera.name]) as image:
+        camera = [camera for camera in self._rig.cameras if camera.name in self._files][worst]
+        with Image.open(self._files[camera.name]) as file:
+            image = (
+                ImageOps.exif_transpose(file) if self._frame.exif_orientation == "apply" else file
+            )
             cropped = camera.image_to_input is not None
             return pixels.explain(
                 image, theirs[worst], self._model.preprocessing, self._tolerance, cropped
@@ -142,7 +170,7 @@ class _Comparison:
         if self._holds_classes(stage):
             return classes.explain(served, theirs, names, self._tolerance)
         if stage == "grid":
-            return pooling.explain(
+            return lacks_lidar_grid(self._model.code_base, self._rig) or pooling.explain(
                 served,
                 theirs,
                 self._result.grid,
@@ -169,7 +197,7 @@ class _Comparison:
 def _run(args: argparse.Namespace) -> None:
     with flags.connect(args) as client:
         model = client.model(args.model)
-        comparison = _Comparison(client, model, args.sample, args.dump, args.tolerance)
+        comparison = _Comparison(client, model, _load_frame(args, model), args.dump, args.tolerance)
         print(f"{'STAGE':<16}RELATIVE ERROR")
         for stage in comparison.unchecked:
             print(f"{stage:<16}{'':<10}not compared: no encoder ran")
@@ -187,7 +215,12 @@ def _run(args: argparse.Namespace) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run)
-    parser.add_argument("sample", type=Path, help="rig.json, with the images that your code read")
+    parser.add_argument(
+        "path",
+        type=Path,
+        metavar="sample",
+        help="rig.json, with the images that your code read; or a data set",
+    )
     parser.add_argument(
         "dump",
         type=Path,
@@ -197,3 +230,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", type=float, default=1e-2, help="relative; default %(default)s"
     )
+    flags.add_image_files(parser)
+    tables = parser.add_argument_group("for a nuScenes-schema data set")
+    for add in flags.add_sample, flags.add_cameras, flags.add_reference, flags.add_lens:
+        add(tables)

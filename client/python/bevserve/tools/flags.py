@@ -4,10 +4,14 @@ import argparse
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import get_args
 
-from bevserve import Client, Tls
+from bevserve import Client, Model, Tls
 from bevserve.calibration.code_bases import CODE_BASES, EgoFrame
 from bevserve.errors import InputError
+from bevserve.images import ExifOrientation
+from bevserve.logs.lidar import bevfusion_bounds
+from bevserve.logs.nuscenes import NuscenesOptions
 from bevserve.rig import LENS_MODELS
 
 
@@ -24,13 +28,19 @@ def add_server(parser: argparse.ArgumentParser, retries: int) -> None:
     add("--tls-key", help="its private key")
     add("--tls-server-name", help="the name in the server's certificate, if not the target's")
     add("--token-file", help="send the first bearer token in it")
+    add("--cleartext-token", action="store_true", help="send it even to another host without TLS")
 
 
 def connect(args: argparse.Namespace) -> Client:
     files = args.tls_ca, args.tls_cert, args.tls_key, args.tls_server_name
     tls = Tls(*files) if args.tls or any(files) else None
     return Client(
-        args.target, timeout=args.timeout, retries=args.retries, tls=tls, token_file=args.token_file
+        args.target,
+        timeout=args.timeout,
+        retries=args.retries,
+        tls=tls,
+        token_file=args.token_file,
+        cleartext_token=args.cleartext_token,
     )
 
 
@@ -73,6 +83,16 @@ def choose_ego_frame(args: argparse.Namespace, models_own: str = "") -> EgoFrame
     return chosen
 
 
+def data_set_options(args: argparse.Namespace, model: Model) -> tuple[EgoFrame, NuscenesOptions]:
+    """How to read a data set's frames as the model's code base does."""
+    ego = choose_ego_frame(args, model.code_base)
+    is_cropped = (args.code_base or model.code_base) == "bevfusion"
+    bounds = bevfusion_bounds(model.grid) if is_cropped else None
+    return ego, NuscenesOptions(
+        ego.to_world, points=model.takes_points, point_bounds=bounds, lens=args.lens
+    )
+
+
 def notes_on_ego_frame(args: argparse.Namespace, models_own: str = "") -> list[str]:
     """They say which was chosen, unless --reference named it."""
     chosen = choose_ego_frame(args, models_own).as_flags()
@@ -88,6 +108,14 @@ def notes_on_ego_frame(args: argparse.Namespace, models_own: str = "") -> list[s
     ]
 
 
+def add_cameras(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--cameras", type=names, metavar="A,B", help="just these, in this order")
+
+
+def add_sample(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--sample", default="0", help="a token or an index; the default is 0")
+
+
 def add_images(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--images", choices=("raw", "rectified"), help="which kind will be sent")
 
@@ -101,9 +129,8 @@ def add_image_files(parser: argparse._ActionsContainer) -> None:
         help="how many low bits of a 16-bit sample are in use",
     )
     parser.add_argument(
-        "--orientation",
         "--exif-orientation",
-        choices=("apply", "ignore"),
+        choices=get_args(ExifOrientation),
         help="what to do with an image's EXIF orientation, or a video's display matrix",
     )
 

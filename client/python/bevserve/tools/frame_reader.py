@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from bevserve._arrays import load_npy
 from bevserve._wire import as_field, pb
 from bevserve.errors import InputError
 from bevserve.frame import EncodedFrame, Frame
+from bevserve.images import ExifOrientation
 from bevserve.logs.log import Entry
 from bevserve.model import Model
 from bevserve.rig import Rig, to_rig
@@ -41,7 +41,7 @@ class FrameReader:
     dtype: str | None = None
     # For images that go to the server as files.
     bit_depth: int | None = None
-    orientation: Literal["apply", "ignore"] | None = None
+    orientation: ExifOrientation | None = None
     inputs: Path | None = None  # has NAME/ID.npy for each of these:
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
@@ -68,7 +68,7 @@ class FrameReader:
         # Before they are read, since a file may be larger than memory.
         self._check_size(sum(image.stat().st_size for image in images if isinstance(image, Path)))
         if any(isinstance(image, Path | bytes) for image in images):
-            pass  # LEAD
+            frame.bit_depth, frame.exif_orientation = self.bit_depth, self.orientation
         if self.inputs:
             self._add_inputs(frame, entry, self.inputs)
         encoded = EncodedFrame.of(frame, self.dtype)

@@ -1,7 +1,6 @@
 """Make rig.json from another tool's calibration."""
 
 import argparse
-import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -82,11 +81,8 @@ def _anchor(args: argparse.Namespace) -> tuple[str, Matrix]:
 
 
 def _nuscenes(args: argparse.Namespace) -> Rig:
-    tables, sample = nuscenes.Tables(args.path), args.sample
-    if sample.isdecimal() and int(sample) < len(tables):
-        sample = next(itertools.islice(tables.samples(), int(sample), None))
-    ego = flags.choose_ego_frame(args)
-    return tables.rig(sample, ego.reference, ego.lidar_grid, args.lens)
+    tables, ego = nuscenes.Tables(args.path), flags.choose_ego_frame(args)
+    return tables.rig(tables.token_of(args.sample), ego.reference, ego.lidar_grid, args.lens)
 
 
 def _mmdet3d(args: argparse.Namespace) -> Rig:
@@ -226,9 +222,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         else:
             command.add_argument("path", type=Path, help=what)
         command.add_argument("--out", type=Path, help="the default is standard output")
-        command.add_argument(
-            "--cameras", type=flags.names, metavar="A,B", help="just these, in this order"
-        )
+        flags.add_cameras(command)
         flags.add_lens(command)
         return command
 
@@ -257,7 +251,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     recording_flags.add_tf(log)
 
     for command in (tables, infos):
-        command.add_argument("--sample", default="0", help="a token or an index; the default is 0")
+        flags.add_sample(command)
         flags.add_reference(command)
     for command in (infos, text, storage):
         command.add_argument(

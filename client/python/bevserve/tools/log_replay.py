@@ -30,7 +30,7 @@ from bevserve.tools.rig_diagnosis import RigCheck
 # The flags on which no result depends.
 _IDLE_FLAGS = (
     *("run", "default_of", "logs", "out", "shard", "window", "labels", "foxglove"),
-    *("nuscenes_results", "target", "timeout", "retries", "token_file"),
+    *("nuscenes_results", "target", "timeout", "retries", "token_file", "cleartext_token"),
 )
 
 
@@ -136,7 +136,7 @@ class LogReplay:
                 f"{model.name} takes {', '.join(shapes)} with each frame; give --inputs DIR, with "
                 "a NAME/ID.npy in it for each input and frame"
             )
-        images = args.bit_depth, args.orientation
+        images = args.bit_depth, args.exif_orientation
         return FrameReader(
             self.job.message_bytes, rigs.check, args.dtype, *images, self.inputs, shapes
         )
@@ -178,11 +178,11 @@ class LogReplay:
     def _check_history(self, outcome: Outcome) -> None:
         """A pause starts a history afresh, as a scene does. But most frames must have one."""
         tally = outcome.tally
-        short, total = tally.short_of_history, tally.written.total() + tally.found.total()
-        if short > max(1, total / 2) and not tally.failed and "history" not in self.job.args.accept:
+        resets, total = tally.warnings["history_reset"], (tally.written + tally.found).total()
+        if resets > max(1, total / 4) and "history" not in self.job.args.accept:
             why = (
-                f"{short} of its {total} frames lack earlier frames that the model needs, so "
-                "their velocities are wrong; their warnings say why"
+                f"the history was reset at {resets} of its {total} frames, so their velocities are "
+                "wrong; their warnings say why"
             )
             self.reporter.error("", str(refusal(why, "history")))
             outcome.is_refused = True

@@ -13,9 +13,8 @@ from bevserve.errors import InputError, within
 from bevserve.logs.discovery import FoundLog
 from bevserve.logs.folder import MOTION_FILE, FolderLog
 from bevserve.logs.kinds import Kind
-from bevserve.logs.lidar import bevfusion_bounds
 from bevserve.logs.log import Log
-from bevserve.logs.nuscenes import NuscenesLog, NuscenesOptions
+from bevserve.logs.nuscenes import NuscenesLog
 from bevserve.tools import flags, recording_flags
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.rig_diagnosis import BAG_MENDS
@@ -35,7 +34,7 @@ class _Flags:
         return self.settings + self.corrections + self.others
 
 
-_OF_IMAGES = "bit_depth", "orientation", "inputs"
+_OF_IMAGES = "bit_depth", "exif_orientation", "inputs"
 _OF_RECORDINGS = _Flags(
     "a bag or video files",
     ("camera", "tolerance_ms", "ego_frame", "world_frame", "images", "lens"),
@@ -135,18 +134,14 @@ def _open_recording(
 def _open_nuscenes(
     found: FoundLog, args: argparse.Namespace, model: Model, timed: bool, reporter: Reporter
 ) -> OpenLog:
-    ego = flags.choose_ego_frame(args, model.code_base)
     reporter.notes(flags.notes_on_ego_frame(args, model.code_base))
+    ego, options = flags.data_set_options(args, model)
     with within("--scenes"):
         scenes = set(read_text(args.scenes).split()) if args.scenes else None
-    is_cropped = (args.code_base or model.code_base) == "bevfusion"
-    options = NuscenesOptions(
-        ego.to_world,
-        scenes,
-        temporal=model.history is not None,
-        points=model.takes_points,
-        point_bounds=bevfusion_bounds(model.grid) if is_cropped else None,
-        lens=args.lens,
+    options = replace(
+        options,
+        scenes=scenes,
+        history=model.history,
         time_unit=args.time_unit,
         timed=timed or bool(args.labels or args.foxglove),
     )

@@ -154,7 +154,7 @@ def options_from(args: argparse.Namespace, log: FoundLog) -> RecordingOptions:
         accept=args.accept,
         encodings=_encodings(args.encoding),
         pixels=PixelOptions(
-            args.bit_depth, args.yuv_matrix or "bt601", args.full_range, args.orientation
+            args.bit_depth, args.yuv_matrix or "bt601", args.full_range, args.exif_orientation
         ),
     )
 

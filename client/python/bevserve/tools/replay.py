@@ -141,9 +141,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     summaries.add_arguments(parser)
 
     tables = parser.add_argument_group("for a nuScenes-schema data set")
-    tables.add_argument(
-        "--cameras", type=flags.names, metavar="A,B", help="just these, in this order"
-    )
+    flags.add_cameras(tables)
     tables.add_argument(
         "--scenes", type=Path, metavar="FILE", help="just the scenes that it names, as of a split"
     )

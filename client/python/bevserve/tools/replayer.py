@@ -23,7 +23,6 @@ from bevserve.tools.reporter import Reporter
 from bevserve.tools.results_folder import ResultsFolder, Stored
 
 _OTHER_INPUTS = "its results are of other inputs; remove them, or change --out"
-_LOST_HISTORY = "history_reset", "history_gap"
 
 
 class _Sent(NamedTuple):
@@ -42,7 +41,6 @@ class Tally:
     found: Counter[Stored] = field(default_factory=Counter)
     failed: set[str] = field(default_factory=set)
     warnings: Counter[str] = field(default_factory=Counter)  # by code
-    short_of_history: int = 0  # frames
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -50,7 +48,6 @@ class Tally:
             self.found + other.found,
             self.failed | other.failed,
             self.warnings + other.warnings,
-            self.short_of_history + other.short_of_history,
         )
 
 
@@ -133,7 +130,6 @@ class Replayer:
             self._fail(frame, str(error), tally)
             return False
         tally.warnings.update(warning.code for warning in warnings)
-        tally.short_of_history += any(warning.code in _LOST_HISTORY for warning in warnings)
         return True
 
     def _needs_writing(self, frame: str, stored: Stored, tally: Tally) -> bool:
@@ -187,12 +183,12 @@ def _chained(earlier: str, digest: str) -> str:
 class TemporalReplayer(Replayer):
     """For a model with history, whose results also depend on the earlier frames of their scene.
 
-    So a result is stored under a digest of all the scene's frames that entered the history, up to
-    its own. A scene is taken up at its first frame without a current result, after the frames that
-    rebuild the history there. All the rest is then sent, and written where the digest has changed.
+    So a result is stored under a digest of all the scene's frames that succeeded, up to its own.
+    A scene is taken up at its first frame without a current result, after the frames that rebuild
+    the history there. All the rest is then sent, and written where the digest has changed.
     """
 
-    _scene_digest = ""  # up to the last frame that record() saw enter the history
+    _scene_digest = ""  # up to the last frame that record() saw succeed
 
     @staticmethod
     def shard(entries: Iterable[Entry], index: int, shards: int) -> Iterator[Entry]:
@@ -254,7 +250,7 @@ class TemporalReplayer(Replayer):
         if result.error and sent.stored is Stored.CURRENT:
             why = f"{sent.id} could not be sent again to rebuild the history"
             raise ServerError(result.error.code, f"{why}: {result.error.message}")
-        if result.history or not result.error:
+        if not result.error:
             self._scene_digest = _chained(self._scene_digest, sent.digest)
         if self._succeeded(sent, result) and sent.is_wanted:
             stored = self.folder.look_up(sent.id, self._scene_digest)
