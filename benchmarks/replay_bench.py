@@ -29,7 +29,6 @@ from bevserve.logs.options import RecordingOptions
 from bevserve.logs.recorded import RecordedLog
 from bevserve.logs.selection import ChosenFrames, Selection
 from bevserve.tools.frame_reader import FrameReader, digest_of
-from bevserve.tools.main import main as bevtools
 from bevserve.tools.recording_flags import open_recording
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.rig_diagnosis import RigCheck
@@ -66,6 +65,9 @@ def _read(path: Path, options: RecordingOptions, frames: int) -> Reading:
 
 
 def _replay(*arguments: object) -> Reading:
+    # Here, so that the other commands' libraries do not count toward the memory of reading.
+    from bevserve.tools.main import main as bevtools
+
     start, sys.argv = time.process_time(), ["bevtools", "replay", *map(str, arguments)]
     with redirect_stdout(StringIO()):
         bevtools()

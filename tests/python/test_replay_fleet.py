@@ -114,6 +114,12 @@ def test_bad_logs_stop_no_other_and_end_in_a_table(replay, tmp_path):
     assert counts(tmp_path / "out") == {"b.mcap": 2, "d": 1, "f.mcap": 2}
 
 
+def test_samples_that_have_lost_their_rig_are_not_passed_over(replay, tmp_path):
+    write_folder(tmp_path / "day/a", 1)
+    (write_folder(tmp_path / "day/b", 1) / "rig.json").unlink()
+    assert "1 logs done, 1 failed" in replay(tmp_path / "day").stdout
+
+
 def test_a_full_disk_stops_them_all(replay, tmp_path):
     paths = [write_log(tmp_path / f"{name}.mcap") for name in "ab"]
     real = os.fsync

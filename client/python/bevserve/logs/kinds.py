@@ -36,9 +36,9 @@ def folders_in(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_dir, _entries(folder)), key=lambda path: natural_key(path.name))
 
 
-def has_samples(folder: Path) -> bool:
+def has_samples(folder: Path, needs_rig: bool = True) -> bool:
     """A folder of thumbnails has no rig, and a drive with a thumbnail has its recording too."""
-    has_rig = (folder / "rig.json").exists()
+    has_rig = not needs_rig or (folder / "rig.json").exists()
     return any(
         (has_rig or (path / "rig.json").exists())
         and files_in(path, _SAMPLE_SUFFIXES)

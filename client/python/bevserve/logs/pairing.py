@@ -111,4 +111,4 @@ class Pairing:
     def __iter__(self) -> Iterator[tuple[Moment, Moments]]:
         for time, (log_time, stored) in self._frames.each(""):
             if stored:
-                yield Moment(time, log_time), {name: Moment(*m) for name, m in stored.items()}
+                yield Moment(time, log_time), stored

@@ -157,7 +157,8 @@ class RecordedLog:
     def _pair(self) -> None:
         recording, options = self._recording, self._options
         pairing = Pairing(recording, self._tracks, options)
-        if not pairing.whole_count and not options.allow_missing:
+        may_lack_one = options.allow_missing and "missing_camera" in options.accept
+        if not pairing.whole_count and not may_lack_one:
             raise InputError(self._why_no_frames())
         if pairing.is_staggered:
             self._check_motion()

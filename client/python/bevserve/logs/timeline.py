@@ -1,6 +1,6 @@
 """Values by name and time, in a temporary file."""
 
-import json
+import pickle
 import sqlite3
 import weakref
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _CACHE_KIB = 512  # a recording has several timelines, and each is used nearly i
 
 
 class Timeline:
-    """Values are whatever JSON can hold. One thread at a time may use it."""
+    """Values are pickled, into a file that no other process can open. One thread at a time may use it."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
@@ -21,11 +21,11 @@ class Timeline:
 
     def add(self, name: str, time: int, value: object) -> bool:
         """False if there is one at that time already, which stays."""
-        row = name, time, json.dumps(value)
+        row = name, time, pickle.dumps(value)
         return self._db.execute("INSERT OR IGNORE INTO items VALUES (?, ?, ?)", row).rowcount > 0
 
     def replace(self, name: str, time: int, value: object) -> None:
-        self._db.execute("REPLACE INTO items VALUES (?, ?, ?)", (name, time, json.dumps(value)))
+        self._db.execute("REPLACE INTO items VALUES (?, ?, ?)", (name, time, pickle.dumps(value)))
 
     def remove_before(self, name: str, time: int) -> int:
         """Returns how many there were."""
@@ -42,7 +42,7 @@ class Timeline:
 
     def _select(self, rest: str, *arguments: object) -> Iterator[tuple[int, Any]]:
         rows = self._db.execute(f"SELECT time, value FROM items WHERE name = ? {rest}", arguments)
-        return ((time, json.loads(value)) for time, value in rows)
+        return ((time, pickle.loads(value)) for time, value in rows)
 
     def _before(self, name: str, time: int) -> list[tuple[int, Any]]:
         return list(self._select("AND time <= ? ORDER BY time DESC LIMIT 1", name, time))

@@ -89,13 +89,13 @@ class Edge:
         self.parents.add(link.parent)
 
     def _fixed_link(self, moment: Moment) -> Link | None:
-        link = self.constant or self._static.latest(self.child, moment.log_time)[1]
-        return Link(*link) if link else None
+        link: Link | None = self.constant or self._static.latest(self.child, moment.log_time)[1]
+        return link
 
     def parent(self, moment: Moment) -> str:
         if len(self.parents) == 1:
             return next(iter(self.parents))
-        link = self._fixed_link(moment) or Link(*self._moving.latest(self.child, moment.stamp)[1])
+        link = self._fixed_link(moment) or self._moving.latest(self.child, moment.stamp)[1]
         return link.parent
 
     def _check_near(self, stamp: int, time: int, why: str) -> None:

@@ -86,7 +86,7 @@ class VideoIndex:
 
     def _close(self) -> None:
         if self._open:
-            self._rows.add("", self._count, self._open)
+            self._rows.add("", self._count, tuple(self._open))  # which pickles faster
             self._slice_counts[self._open.slices] += 1
             self._count, self._open = self._count + 1, None
 

@@ -40,6 +40,8 @@ class _VideoFile:
         self.codec, self._format = context.name, container.format.name
         self.is_bare = self._format in _BARE_FORMATS
         self.rate = context.framerate or self.stream.guessed_rate or Fraction(25)
+        tick = 1 / self.rate if self.is_bare else self.stream.time_base or Fraction(0)
+        self._tick_ns = tick * 10**9
         self.is_cut_short = False  # known once index() has returned
 
     def packets(self) -> Iterator[Any]:
@@ -48,13 +50,11 @@ class _VideoFile:
         except av.FFmpegError:
             self.is_cut_short = True
 
-    def _seconds(self, number: int, packet: Any) -> Fraction | None:
-        if self.is_bare:
-            return number / self.rate
+    def _stamp(self, number: int, packet: Any) -> int | None:
         # An AVI file has a slot for each picture in the order of decoding, and leaves a dropped
         # picture's empty.
-        ticks = packet.dts if self._format == "avi" else packet.pts
-        return None if ticks is None else ticks * self.stream.time_base
+        ticks = number if self.is_bare else packet.dts if self._format == "avi" else packet.pts
+        return None if ticks is None else round(ticks * self._tick_ns)
 
     def _header_reader(self) -> Callable[[Any], Header]:
         read = reader_for(self.codec)
@@ -87,14 +87,14 @@ class _VideoFile:
         """It has a picture for each packet. None is decoded."""
         gaps_may_be_losses = self._format != "avi" and "video_gap" not in options.accept
         index, read_header = VideoIndex(self.codec, gaps_may_be_losses), self._header_reader()
-        count, end = 0, 0.0
+        count, latest = 0, (0, 0)  # the stamp and the duration of the last to be shown
         for packet in self.packets():
-            header, seconds = read_header(packet), self._seconds(count, packet)
-            is_shown = seconds is not None and not packet.is_discard
-            index.add_picture(round((seconds or 0) * 10**9), header, is_shown, packet.is_corrupt)
-            length = packet.duration * self.stream.time_base if packet.duration else 1 / self.rate
-            count, end = count + 1, max(end, float((seconds or 0) + length))
+            stamp = self._stamp(count, packet)
+            is_shown = stamp is not None and not packet.is_discard
+            index.add_picture(stamp or 0, read_header(packet), is_shown, packet.is_corrupt)
+            count, latest = count + 1, max(latest, (stamp or 0, packet.duration or 0))
         index.finish()
+        end = (latest[0] + latest[1] * self._tick_ns) / 1e9
         if "mov" in self._format:
             self.is_cut_short |= count < self.stream.frames
         self.is_cut_short |= self._stated_seconds() - end > _SHORTFALL / self.rate

@@ -1,6 +1,5 @@
 """Replays many logs, each into a folder of its own, and says which failed."""
 
-import gc
 import json
 import os
 import sys
@@ -109,7 +108,6 @@ class Fleet:
             self._tried += 1
             tqdm.write(printable(f"[{self._tried}/{len(self._names)}] {name}: {line}"))
             sys.stdout.flush()
-            gc.collect()  # an open log has cycles, which hold its index and its decoders
 
     def print_table(self) -> None:
         failed, left = len(self.failures), len(self._names) - self._tried

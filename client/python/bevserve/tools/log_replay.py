@@ -1,6 +1,7 @@
 """Replays one log into one folder."""
 
 import argparse
+import gc
 import hashlib
 import json
 from collections import Counter
@@ -99,10 +100,10 @@ class LogReplay:
         results = StoredResults(self.out, self.job.args.outputs)
         if fingerprint and (count := frame_index.finished_frames(results, fingerprint)):
             return Outcome(Tally(found=Counter({Stored.CURRENT: count})))
-        return self.run(
-            lists_frames=bool(fingerprint) or summaries.is_wanted(self.job.args),
-            fingerprint=fingerprint,
-        )
+        try:
+            return self.run(bool(fingerprint) or summaries.is_wanted(self.job.args), fingerprint)
+        finally:
+            gc.collect()  # an open log has cycles, which hold its index and its decoders
 
     def run(self, lists_frames: bool, fingerprint: str | None = None) -> Outcome:
         """With `lists_frames`, it leaves a frame_index."""
