@@ -338,6 +338,16 @@ def test_a_flag_that_a_folder_was_begun_with_cannot_be_left_out(
     assert {file: file.read_bytes() for file in before} == before
 
 
+def test_a_rig_with_another_first_camera_leaves_no_old_frames(replay, tmp_path):
+    log, path = logs.write_bag(tmp_path / "a.mcap", RIG, picture, 2), tmp_path / "rig.json"
+    for names in RIG.names, RIG.names[::-1]:
+        RIG.select(names).save(path)
+        assert replay(log, "--rig", path).returncode == 0
+    assert set(grids(tmp_path)) == {
+        str(logs.START + n * logs.PERIOD + 2 * logs.LAG) for n in (0, 1)
+    }
+
+
 def test_a_samples_files_are_read_as_the_flags_say(replay, grid_of, tmp_path):
     log = write_folder(tmp_path / "log", 1)
     (exif := Image.Exif())[274] = 3

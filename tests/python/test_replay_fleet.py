@@ -148,7 +148,7 @@ def test_a_finished_log_is_read_again_only_if_something_changed(replay, grid_of,
             assert replay(day, *flags).returncode == 0
         return [call.args[1][0].stem for call in spy.call_args_list]
 
-    assert opened() == []
+    assert opened() == opened("--accept", "cut_short") == []
     write_log(day / "a.mcap", shown=7)
     os.truncate(tmp_path / f"out/c.mcap/grid/{START}.npy", 200)
     assert opened() == ["a", "c"]
@@ -168,6 +168,23 @@ def test_a_log_keeps_its_folder_however_it_is_named(replay, tmp_path, monkeypatc
     assert replay("moved/mon").stdout.count("0 frames written, 2 already") == 2
     assert replay("moved").stdout.count("0 frames written, 2 already") == 2
     assert counts(tmp_path / "out") == {"a.mcap": 2, "b.mcap": 2, "%2E./tue/a.mcap": 2}
+
+
+def test_a_list_gives_one_log_flags_of_its_own(replay, tmp_path):
+    day, mends = tmp_path / "a day", tmp_path / "mends.txt"
+    write_log(day / "a.mcap")
+    os.truncate(path := write_log(day / "b.mcap", range(4)), path.stat().st_size - 20)
+    assert "1 logs done, 1 failed" in replay(day, "--every", "2").stdout
+    mends.write_text(f"{path}  --accept 'cut_short' --every 1  # its recorder was killed\n")
+    assert replay(day, mends, "--every", "2").stdout.endswith("2 logs done, 0 failed\n")
+    assert counts(tmp_path / "out") == {"a.mcap": 1, "b.mcap": 4}
+    for flags, cause in {
+        "--for lss": "--for is for a nuScenes",
+        "--dtype fp16": "unrecognized arguments: --dtype",
+        "--tf '/tf": "a quote in its flags has no end",
+    }.items():
+        mends.write_text(f"# mends\n{path} {flags}\n")
+        assert f"mends.txt: line 2: {cause}" in replay(day, mends).stderr
 
 
 def test_the_results_of_one_log_are_not_mixed_with_many(replay, tmp_path):

@@ -1,14 +1,10 @@
-"""Finds the logs in a folder, or in a list."""
+"""Finds the logs in a folder."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from bevserve._text import read_text
-from bevserve.errors import InputError, within
 from bevserve.logs.kinds import BAG_SUFFIXES, Kind, files_in, folders_in, has_samples, kind_of
-
-LIST_SUFFIX = ".txt"
 
 
 class FoundLog(NamedTuple):
@@ -23,17 +19,6 @@ class FoundLog(NamedTuple):
             return cls(path, kind_of(path))
         except OSError:  # its replay says why
             return cls(path, "folder")
-
-
-def read_list(path: Path) -> list[Path]:
-    """A path on each line. A line that starts with # is a comment."""
-    with within(path):
-        lines = [line.strip() for line in read_text(path).split("\n")]
-        # Windows' "copy as path" and spreadsheets add the quotes.
-        paths = [Path(line.strip('"')) for line in lines if line and not line.startswith("#")]
-        if not paths:
-            raise InputError("it lists no logs; give a path on each line")
-    return paths
 
 
 def _drives_in(folder: Path) -> Iterator[FoundLog]:

@@ -11,7 +11,7 @@ _CACHE_KIB = 512  # a recording has several timelines, and each is used nearly i
 
 
 class Timeline:
-    """Values are pickled, into a file that no other process can open. One thread at a time may use it."""
+    """Values are pickled, into a file of its own. One thread at a time may use it."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)

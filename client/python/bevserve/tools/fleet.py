@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from tqdm import tqdm
 from bevserve._text import read_json
 from bevserve.calibration._files import reading
 from bevserve.errors import InputError, ServerError, printable
-from bevserve.logs.discovery import FoundLog
 from bevserve.tools.error_text import describe
+from bevserve.tools.log_list import NamedLog
 from bevserve.tools.log_replay import Job, LogReplay
 from bevserve.tools.reporter import Reporter, print_table
 from bevserve.tools.results_folder import StoredResults
@@ -37,10 +38,10 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _common_root(given: Sequence[Path], logs: Sequence[FoundLog]) -> Path:
+def _common_root(logs: Sequence[NamedLog]) -> Path:
     """The deepest folder that holds the paths that were given, and is not itself a log."""
-    root = Path(os.path.commonpath(map(_absolute, given)))
-    return root.parent if any(_absolute(log.path) == root for log in logs) else root
+    root = Path(os.path.commonpath([_absolute(log.given) for log in logs]))
+    return root.parent if any(_absolute(log.found.path) == root for log in logs) else root
 
 
 class Fleet:
@@ -49,16 +50,16 @@ class Fleet:
     So a later run may have more logs, or just one of them, and each still finds its results.
     """
 
-    def __init__(self, job: Job, given: Sequence[Path], logs: Sequence[FoundLog]) -> None:
+    def __init__(self, job: Job, logs: Sequence[NamedLog]) -> None:
         self._job, self._file = job, job.args.out / FLEET_FILE
-        self._root = self._recorded_root(logs) or _common_root(given, logs)
-        self._logs = {os.path.relpath(log.path, self._root): log for log in logs}
+        self._root = self._recorded_root(logs) or _common_root(logs)
+        self._logs = {os.path.relpath(log.found.path, self._root): log for log in logs}
         index, shards = job.args.shard
         self._names, self._tried = list(self._logs)[index::shards], 0
         self._replayed: list[str] = []  # the names of those that got as far as their frames
         self.failures: list[Failure] = []
 
-    def _recorded_root(self, logs: Sequence[FoundLog]) -> Path | None:
+    def _recorded_root(self, logs: Sequence[NamedLog]) -> Path | None:
         """None if the logs have moved."""
         if not self._file.exists():
             return None
@@ -67,7 +68,7 @@ class Fleet:
             if (number := content["format"]) != _FORMAT:
                 raise InputError(f"its format is {number!r}, and this version reads {_FORMAT}")
             root = Path(content["root"])
-        return root if any(root in _absolute(log.path).parents for log in logs) else None
+        return root if any(root in _absolute(log.found.path).parents for log in logs) else None
 
     def _record_root(self) -> None:
         with writing(self._file):
@@ -81,11 +82,12 @@ class Fleet:
     def _replay(self, name: str) -> str:
         """Returns a line that says how it went."""
         reporter, inputs = Reporter(name), self._job.args.inputs
-        found, out = self._logs[name], self._folder_of(name)
+        (_, found, args), out = self._logs[name], self._folder_of(name)
+        replay = LogReplay(
+            replace(self._job, args=args), found, out, inputs and inputs / name, reporter
+        )
         try:
-            outcome = LogReplay(
-                self._job, found, out, inputs and inputs / name, reporter
-            ).run_unless_finished()
+            outcome = replay.run_unless_finished()
         except Exception as error:
             is_servers = isinstance(error, ServerError) and error.code not in _FAULTS_OF_ONE_LOG
             if is_servers or isinstance(error, WriteError | ModuleNotFoundError):
@@ -111,9 +113,8 @@ class Fleet:
 
     def print_table(self) -> None:
         failed, left = len(self.failures), len(self._names) - self._tried
-        print(
-            f"{self._tried - failed} logs done, {failed} failed{f', {left} to do' if left else ''}"
-        )
+        counts = f"{self._tried - failed} logs done, {failed} failed"
+        print(f"{counts}, {left} to do" if left else counts)
         if self.failures:
             print()
             print_table([("log", "frames failed", "why"), *self.failures])

@@ -18,6 +18,7 @@ from bevserve.tools.whole_files import whole_file
 class Heading(NamedTuple):
     frames: int  # that were wanted, with those that failed
     fingerprint: str | None  # of the log's files and the flags, if nothing failed
+    accepted: list[str]  # the causes; to accept more changes nothing, if nothing failed
 
 
 def write(
@@ -42,11 +43,11 @@ def frames_of(results: StoredResults) -> Iterator[tuple[str, Place | None]]:
             yield frame, place
 
 
-def finished_frames(results: StoredResults, fingerprint: str) -> int:
+def finished_frames(results: StoredResults, fingerprint: str, accepted: list[str]) -> int:
     """How many there are, if a run with this fingerprint did them all and they are still there."""
     try:
         heading = heading_of(results)
-        if heading.fingerprint != fingerprint:
+        if heading.fingerprint != fingerprint or not set(heading.accepted) <= set(accepted):
             return 0
         count = sum(results.has(frame) for frame, _ in frames_of(results))
     except (OSError, ValueError, TypeError):  # then the log is read, and the list made again

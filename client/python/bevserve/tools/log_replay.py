@@ -28,10 +28,18 @@ from bevserve.tools.reporter import Reporter
 from bevserve.tools.results_folder import ResultsFolder, Stored, StoredResults
 from bevserve.tools.rig_diagnosis import RigCheck
 
-# The flags on which no result depends.
+# The flags that the fingerprint leaves out.
 _IDLE_FLAGS = (
     *("run", "default_of", "logs", "out", "shard", "window", "labels", "foxglove"),
-    *("nuscenes_results", "target", "timeout", "retries", "token_file", "cleartext_token"),
+    *(
+        "nuscenes_results",
+        "accept",
+        "target",
+        "timeout",
+        "retries",
+        "token_file",
+        "cleartext_token",
+    ),
 )
 
 
@@ -49,12 +57,11 @@ class Outcome:
     def lines(self) -> Iterator[str]:
         written, found, failed = self.tally.written, self.tally.found, len(self.tally.failed)
         yield f"{written.total()} frames written, {found.total()} already there, {failed} failed"
+        unchecked = found[Stored.UNCHECKED]
         counts = {
             "results were replaced, since their inputs had changed": written[Stored.STALE],
             "results were removed, since they were made with other flags": self.removed,
-            "results are in format 1, and cannot be checked against this log": found[
-                Stored.UNCHECKED
-            ],
+            "results are in format 1, and cannot be checked against this log": unchecked,
             **{f"warnings of {code}": count for code, count in self.tally.warnings.items()},
             "damaged parts of the log were left out": self.damage,
         }
@@ -97,11 +104,14 @@ class LogReplay:
         """Does not read a log whose files are as they were when these flags last finished it."""
         with within(self.found.path):
             fingerprint = self._fingerprint()
-        results = StoredResults(self.out, self.job.args.outputs)
-        if fingerprint and (count := frame_index.finished_frames(results, fingerprint)):
+        args = self.job.args
+        results = StoredResults(self.out, args.outputs)
+        if fingerprint and (
+            count := frame_index.finished_frames(results, fingerprint, args.accept)
+        ):
             return Outcome(Tally(found=Counter({Stored.CURRENT: count})))
         try:
-            return self.run(bool(fingerprint) or summaries.is_wanted(self.job.args), fingerprint)
+            return self.run(bool(fingerprint) or summaries.is_wanted(args), fingerprint)
         finally:
             gc.collect()  # an open log has cycles, which hold its index and its decoders
 
@@ -122,8 +132,7 @@ class LogReplay:
                 raise InputError("none of its frames is between --start and --end")
             rigs.check_log(chosen)
         with closing(self._open_folder(opened)) as folder:
-            outcome = self._send(chosen, reader, folder)
-            outcome.damage = opened.damage
+            outcome = self._send(opened, chosen, reader, folder)
             self._check_history(outcome)
             if lists_frames:
                 self._list_frames(chosen, folder, outcome, fingerprint)
@@ -146,12 +155,14 @@ class LogReplay:
         args, model = self.job.args, self.job.model
         settings = {"outputs": args.outputs, "model": model.name, "model_hash": model.hash}
         settings |= {"dtype": args.dtype, "channels_last": args.channels_last, **opened.settings}
-        corrections = corrections_of(args, self.found.kind)
+        corrections = corrections_of(args, self.found.kind) | opened.corrections
         record = ReplayRecord(self.out, self.found.path.resolve(), settings, corrections)
         shard = "{}-of-{}".format(*self.shard)
         return ResultsFolder(record, args.outputs, shard, opened.trusts_format_1)
 
-    def _send(self, chosen: ChosenFrames, reader: FrameReader, folder: ResultsFolder) -> Outcome:
+    def _send(
+        self, opened: OpenLog, chosen: ChosenFrames, reader: FrameReader, folder: ResultsFolder
+    ) -> Outcome:
         args, model, removed = self.job.args, self.job.model, 0
         replayer_type = TemporalReplayer if model.history else Replayer
         entries = partial(replayer_type.shard, chosen, *self.shard)
@@ -165,8 +176,10 @@ class LogReplay:
                 folder, model, args.outputs, args.accept, reader.read, self.reporter, bar
             )
             replayer.require_same_log(chosen)
-            if folder.record.is_corrected:
-                removed = folder.correct(entry.id for entry in chosen if entry.is_wanted)
+            # A frame that damage hides has not left the log.
+            if folder.record.is_corrected and not opened.damage:
+                kept = chosen if folder.record.is_surely_corrected else opened.log
+                removed = folder.correct(entry.id for entry in kept if entry.is_wanted)
             frames = replayer.frames(entries())
             results = self.job.client.stream(
                 model.name, frames, window=args.window, model_hash=model.hash, **options
@@ -174,7 +187,7 @@ class LogReplay:
             with closing(results):
                 for result in results:
                     replayer.record(result)
-        return Outcome(replayer.tally, removed=removed)
+        return Outcome(replayer.tally, opened.damage, removed)
 
     def _check_history(self, outcome: Outcome) -> None:
         """A pause starts a history afresh, as a scene does. But most frames must have one."""
@@ -202,5 +215,7 @@ class LogReplay:
                         yield entry.id, entry.locate()
 
         wanted = sum(entry.is_wanted for entry in chosen)
-        heading = frame_index.Heading(wanted, fingerprint if outcome.is_right else None)
+        heading = frame_index.Heading(
+            wanted, fingerprint if outcome.is_right else None, self.job.args.accept
+        )
         frame_index.write(folder, heading, frames())

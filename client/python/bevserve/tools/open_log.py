@@ -61,7 +61,7 @@ def _spelling(flag: str) -> str:
 
 
 def _is_given(args: argparse.Namespace, flag: str) -> bool:
-    return getattr(args, flag) is not None and getattr(args, flag) != args.default_of(flag)
+    return getattr(args, flag, None) not in (None, args.default_of(flag))
 
 
 def check_flags(args: argparse.Namespace, kinds: Collection[Kind]) -> None:
@@ -88,7 +88,9 @@ def corrections_of(args: argparse.Namespace, kind: Kind) -> dict[str, Any]:
 class OpenLog:
     log: Log
     code_base: str = ""  # whose grid each rig must be checked for
-    settings: dict[str, Any] = field(default_factory=dict)  # for the record, beside the flags'
+    # For the record, beside what the flags give.
+    settings: dict[str, Any] = field(default_factory=dict)
+    corrections: dict[str, Any] = field(default_factory=dict)
     mends: Mapping[str, str] = field(default_factory=dict)  # for its calibration, by cause
     damage: int = 0  # parts that cannot be read, and belong to no known frame
     trusts_format_1: bool = True  # False if its frames had other inputs under that format
@@ -127,8 +129,15 @@ def _open_recording(
     if log.faults:
         with within(found.path):
             raise InputError(log.faults[0])
-    mends = BAG_MENDS if found.kind == "bag" and not options.rig else {}
-    return OpenLog(log, model.code_base, {}, mends, damage, not log.follows_motion_unasked)
+    return OpenLog(
+        log,
+        model.code_base,
+        # The order of a rig's cameras decides the frames' ids.
+        corrections={"cameras": options.rig.names} if options.rig else {},
+        mends=BAG_MENDS if found.kind == "bag" and not options.rig else {},
+        damage=damage,
+        trusts_format_1=not log.follows_motion_unasked,
+    )
 
 
 def _open_nuscenes(

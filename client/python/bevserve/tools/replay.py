@@ -7,10 +7,11 @@ from pathlib import Path
 
 from bevserve import Client
 from bevserve.errors import InputError, unknown
-from bevserve.logs.discovery import LIST_SUFFIX, FoundLog, find_logs, read_list
+from bevserve.logs.discovery import FoundLog
 from bevserve.logs.time_units import NANOSECONDS
 from bevserve.tools import flags, recording_flags, summaries
 from bevserve.tools.fleet import FLEET_FILE, Fleet
+from bevserve.tools.log_list import LIST_SUFFIX, LineParser, NamedLog, named_logs
 from bevserve.tools.log_replay import Job, LogReplay
 from bevserve.tools.open_log import check_flags
 from bevserve.tools.replay_record import RECORD_FILE, takes_a_folder_as_one_log
@@ -37,16 +38,13 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _is_list(path: Path) -> bool:
-    return path.suffix.lower() == LIST_SUFFIX and not path.is_dir()
-
-
-def _find(given: list[Path], out: Path) -> list[FoundLog]:
+def _find(args: argparse.Namespace) -> list[NamedLog]:
     def holds_results(folder: Path) -> bool:
         has_record = any((folder / name).exists() for name in (RECORD_FILE, FLEET_FILE))
-        return has_record or folder.resolve() == out.resolve()
+        return has_record or folder.resolve() == args.out.resolve()
 
-    return [log for path in given for log in find_logs(path, holds_results)]
+    _add_log_arguments(line_parser := LineParser(add_help=False))
+    return named_logs(args, line_parser, holds_results)
 
 
 def _only_log(args: argparse.Namespace, logs: list[FoundLog]) -> FoundLog | None:
@@ -72,8 +70,8 @@ def _replay_one(job: Job, found: FoundLog) -> bool:
     return outcome.is_right
 
 
-def _replay_many(job: Job, given: list[Path], logs: list[FoundLog]) -> bool:
-    fleet = Fleet(job, given, logs)
+def _replay_many(job: Job, logs: list[NamedLog]) -> bool:
+    fleet = Fleet(job, logs)
     try:
         fleet.run()
         summaries.write(job.args, fleet.results(), job.model)
@@ -88,14 +86,14 @@ def _replay(args: argparse.Namespace, client: Client) -> bool:
     model = client.model(args.model)
     for name in set(args.outputs) - set(model.outputs):
         raise unknown("output", name, model.outputs)
-    given = [path for each in args.logs for path in (read_list(each) if _is_list(each) else [each])]
-    logs = _find(given, args.out)
+    named = _find(args)
+    logs = [log.found for log in named]
     if only_log := _only_log(args, logs):
         logs = [only_log]
     check_flags(args, {log.kind for log in logs})
     summaries.check_flags(args, logs)
     job = Job(args, client, model, client.limits().message_bytes)
-    return _replay_one(job, only_log) if only_log else _replay_many(job, given, logs)
+    return _replay_one(job, only_log) if only_log else _replay_many(job, named)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -113,7 +111,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="LOG",
         help=f"a folder of samples, a data set's folder, {recording_flags.LOG_HELP}; a folder with "
-        f"many logs in it; or a {LIST_SUFFIX} file that lists logs",
+        f"many logs in it; or a {LIST_SUFFIX} file that lists logs, each with any flags of its own",
     )
     add("--out", type=Path, required=True, help="gets [LOG/]OUTPUT/ID.npy; run again to resume")
     flags.add_server(parser, retries=30)
@@ -131,14 +129,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="every nth log, from i = 0; of one log, every nth frame or temporal scene",
     )
     add("--window", type=int, default=8, help="frames under way at once; default %(default)s")
+    summaries.add_arguments(parser)
+    _add_log_arguments(parser)
 
+
+def _add_log_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those that a list may also give for one log."""
     add = parser.add_argument_group("which frames of each log").add_argument
     add(
         "--start", type=_seconds, metavar="S", help="seconds after its first, or -S before its last"
     )
     add("--end", type=_seconds, metavar="S", help="likewise; a frame at this time is left out")
     add("--every", type=_count, default=1, metavar="N", help="the first of those, and every nth")
-    summaries.add_arguments(parser)
 
     tables = parser.add_argument_group("for a nuScenes-schema data set")
     flags.add_cameras(tables)

@@ -85,4 +85,10 @@ class ReplayRecord:
 
     @property
     def is_corrected(self) -> bool:
+        """Whether this run's corrections may be other than those that made the results."""
         return self.began_with_this_path and self._found.get("corrections", {}) != self._corrections
+
+    @property
+    def is_surely_corrected(self) -> bool:
+        """Format 2 did not record them."""
+        return self.is_corrected and "corrections" in self._found

@@ -107,7 +107,7 @@ class Replayer:
     def _fail(self, frame: str, why: str, tally: Tally) -> None:
         tally.failed.add(frame)
         self.reporter.error(frame, why)
-        if self.folder.record.is_corrected:  # its results were made with the flags as they were
+        if self.folder.record.is_surely_corrected:  # its results were made with other flags
             self.folder.remove(frame)
 
     def _readable(self, entries: Iterable[Entry]) -> Iterator[tuple[_Sent, EncodedFrame]]:
