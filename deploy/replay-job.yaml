@@ -1,6 +1,7 @@
 # Replays the logs under /data/logs in eight shards, against the chart's release named bevserve. Each
 # pod takes every eighth log, and one that is killed resumes where it stopped. A pod fails if any of
 # its logs does, and its last lines say which and why. Change the image, the claim and the model.
+# If the server asks for a token, add --token-file, with --tls-ca or else --cleartext-token.
 apiVersion: batch/v1
 kind: Job
 metadata:

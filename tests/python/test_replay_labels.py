@@ -83,7 +83,10 @@ def write_samples(folder, frames=3):
         (sample := folder / f"f{n}").mkdir(parents=True)
         for name in RIG.names:
             (sample / f"{name}.jpg").write_bytes(picture(n, name))
-        motion = {"timestamp_ns": START + n * PERIOD, "ego_to_world": ego_pose(n / 10).tolist()}
+        motion = {
+            "timestamp_ns": (int, str)[n % 2](START + n * PERIOD),
+            "ego_to_world": ego_pose(n / 10).tolist(),
+        }
         (sample / "motion.json").write_text(json.dumps(motion))
     RIG.save(folder / "rig.json")
     return folder

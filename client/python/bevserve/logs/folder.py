@@ -46,6 +46,9 @@ def _read_motion(sample: Path) -> tuple[int, Matrix]:
     with reading(path := sample / MOTION_FILE, "an object of timestamp_ns and ego_to_world"):
         content = read_json(path)
         time = content["timestamp_ns"]
+        # JavaScript's numbers cannot hold such a time, so it writes them as text.
+        if re.fullmatch(r"[0-9]{1,19}", str(time)):
+            time = int(time)
         if type(time) is not int or not 0 < time <= END_OF_TIME:
             raise InputError(f"timestamp_ns: got {time!r:.60}; give a whole number of nanoseconds")
         with within("ego_to_world"):
