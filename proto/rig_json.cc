@@ -181,7 +181,8 @@ absl::Status ReadNumbers(const Json& object, std::string_view key, size_t column
 
 // Writers say in several ways that a camera has no distortion.
 bool MeansNone(const Json& value) {
-  return value.empty() || value == false || value == 0 || value == "";
+  if (value.is_string()) return value.get_ref<const std::string&>().empty();
+  return value.empty() || value == false || value == 0;
 }
 
 absl::Status ReadDistortion(const Json& value, v1::Distortion& out) {
