@@ -221,6 +221,39 @@ def test_half_a_file_is_known_to_be_cut_short(tmp_path, suffix, options):
     assert (5 <= len(right(shown)) < 15, damage) == (True, [path.name])
 
 
+def remux(source, path, shift=0, sound_seconds=0, **options):
+    """`shift` pictures come before time 0, so that an MP4 file gets an edit list."""
+    with av.open(str(source)) as old, av.open(str(path), "w", options=options) as new:
+        video = new.add_stream_from_template(old.streams.video[0])
+        sound = new.add_stream("aac", 8000, layout="mono") if sound_seconds else None
+        for packet in filter(lambda packet: packet.size, old.demux()):
+            ticks = round(shift / videos.RATE / packet.time_base)
+            packet.stream, packet.pts, packet.dts = video, packet.pts - ticks, packet.dts - ticks
+            new.mux(packet)
+        if sound:
+            samples = np.zeros((1, 8000 * sound_seconds), np.float32)
+            frame = av.AudioFrame.from_ndarray(samples, "fltp", "mono")
+            frame.sample_rate, frame.pts = 8000, 0
+            new.mux([*sound.encode(frame), *sound.encode(None)])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options", "count"),
+    [
+        ("mp4", {"shift": 7}, COUNT - 7),
+        ("mp4", {"movflags": "frag_keyframe+empty_moov"}, COUNT),
+        ("mp4", {"sound_seconds": 4}, COUNT),
+        ("mkv", {"sound_seconds": 4}, COUNT),
+        ("ts", {}, COUNT),
+    ],
+)
+def test_a_whole_file_is_not_taken_for_a_cut_one(tmp_path, suffix, options, count):
+    videos.write_file(source := tmp_path / "source.mp4", PICTURES, "libx264")
+    remux(source, path := tmp_path / f"front.{suffix}", **options)
+    shown, damage = read_file(path)
+    assert (list(shown.values()), damage) == (list(range(COUNT - count, COUNT)), [])
+
+
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_a_display_matrix_is_applied(tmp_path, turns, mirrored):

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+COUNTED_CODECS = "h264", "hevc"  # as FFmpeg names those whose headers count their pictures
 _START_CODE = re.compile(b"\0\0\1")
 _SLICE_BYTES, _PARAMETER_BYTES = 32, 1024  # these hold all the fields that are read
 _REMEMBERED_ORDERS = 128
@@ -224,6 +225,6 @@ class _H265Reader(_Reader):
 
 def reader_for(codec: str) -> Callable[[memoryview], Header]:
     """Other codecs than these two have a whole picture in each packet."""
-    if codec in ("h264", "hevc"):
+    if codec in COUNTED_CODECS:
         return (_H264Reader() if codec == "h264" else _H265Reader()).read
     return lambda _: Header(slices=1, starts_picture=True)

@@ -8,12 +8,11 @@ from statistics import median_low
 from typing import Any, NamedTuple
 
 from bevserve.logs.timeline import Timeline
-from bevserve.logs.video_headers import Header
+from bevserve.logs.video_headers import COUNTED_CODECS, Header
 
 _SAMPLE = 1000  # the period is the median of so many intervals, from the start
 _USUAL_SHARE = 0.9  # of the pictures have the same number of slices, if the encoder fixes that
-_COUNTED_CODECS = "h264", "hevc"  # their headers count their pictures
-_LEAST_MODULUS = 16  # of those counts
+_LEAST_MODULUS = 16  # of the counts in the pictures' headers
 _LONGEST_RUN = 64  # far more than the 16 pictures by which the standards let a stream reorder
 
 
@@ -124,7 +123,7 @@ class VideoIndex:
         """
         if not self._gaps_may_be_losses or not self._period or picture.is_idr:
             return False
-        if self._codec not in _COUNTED_CODECS:
+        if self._codec not in COUNTED_CODECS:
             return self._missing_between(last, picture) > 0
         fewest = min(since_idr, picture.frame_num or since_idr, _LEAST_MODULUS)
         return self._missing_between(last, picture) >= fewest
@@ -160,7 +159,7 @@ class VideoIndex:
                 continue
             before = min(orders) - step if last is None or run[0].is_idr else last
             last = orders[0]
-            is_counted = self._codec in _COUNTED_CODECS and step > 0
+            is_counted = self._codec in COUNTED_CODECS and step > 0
             yield run, is_counted and last - before != step * len(run)
 
     def first_loss(self) -> int | None:

@@ -19,7 +19,7 @@ from bevserve.logs.pixels import Pixels
 from bevserve.logs.recording import ImageTopic, Recording
 from bevserve.logs.storage import Report
 from bevserve.logs.video import Decoded, decode, packet_of
-from bevserve.logs.video_headers import Header, reader_for
+from bevserve.logs.video_headers import COUNTED_CODECS, Header, reader_for
 from bevserve.logs.video_index import VideoIndex
 
 _BARE_FORMATS = "h264", "hevc"  # these keep no time for a picture, so FFmpeg would guess one
@@ -58,8 +58,8 @@ class _VideoFile:
 
     def _header_reader(self) -> Callable[[Any], Header]:
         read = reader_for(self.codec)
-        if self.codec not in _BARE_FORMATS:
-            # Only an AVI file's stamps are in the order of decoding.
+        if self.codec not in COUNTED_CODECS:
+            # FFmpeg infers an AVI file's pts from the kinds of its pictures.
             return lambda packet: replace(read(packet), order=packet.pts)
         to_annex_b = BitStreamFilterContext(f"{self.codec}_mp4toannexb", self.stream)
 
@@ -96,7 +96,7 @@ class _VideoFile:
         index.finish()
         end = (latest[0] + latest[1] * self._tick_ns) / 1e9
         if "mov" in self._format:
-            self.is_cut_short |= count < self.stream.frames
+            self.is_cut_short |= count < len(self.stream.index_entries)
         self.is_cut_short |= self._stated_seconds() - end > _SHORTFALL / self.rate
         return index
 

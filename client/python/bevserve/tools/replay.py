@@ -16,7 +16,7 @@ from bevserve.tools.log_replay import Job, LogReplay
 from bevserve.tools.open_log import check_flags
 from bevserve.tools.replay_record import RECORD_FILE, takes_a_folder_as_one_log
 from bevserve.tools.reporter import Reporter
-from bevserve.tools.results_folder import StoredResults
+from bevserve.tools.results_folder import DIGESTS_FOLDER, StoredResults
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -40,8 +40,8 @@ def _count(text: str) -> int:
 
 def _find(args: argparse.Namespace) -> list[NamedLog]:
     def holds_results(folder: Path) -> bool:
-        has_record = any((folder / name).exists() for name in (RECORD_FILE, FLEET_FILE))
-        return has_record or folder.resolve() == args.out.resolve()
+        has_results = (folder / RECORD_FILE).exists() and (folder / DIGESTS_FOLDER).is_dir()
+        return has_results or folder.resolve() == args.out.resolve()
 
     _add_log_arguments(line_parser := LineParser(add_help=False))
     return named_logs(args, line_parser, holds_results)
@@ -60,10 +60,9 @@ def _only_log(args: argparse.Namespace, logs: list[FoundLog]) -> FoundLog | None
 
 
 def _replay_one(job: Job, found: FoundLog) -> bool:
-    args, is_summarised = job.args, summaries.is_wanted(job.args)
-    outcome = LogReplay(job, found, args.out, args.inputs, Reporter(), args.shard).run(
-        is_summarised
-    )
+    args = job.args
+    replay = LogReplay(job, found, args.out, args.inputs, Reporter(), args.shard)
+    outcome = replay.run(lists_frames=summaries.is_wanted(args))
     print("\n".join(outcome.lines()))
     name = found.path.resolve().name
     summaries.write(args, [(name, StoredResults(args.out, args.outputs))], job.model)

@@ -28,6 +28,8 @@ from bevserve.result import FrameWarning, Result
 from bevserve.tools.replay_record import ReplayRecord
 from bevserve.tools.whole_files import file_name, whole_file, writing
 
+DIGESTS_FOLDER = ".inputs"
+
 
 def _has_files(folder: Path) -> bool:
     if not folder.is_dir():
@@ -69,7 +71,7 @@ class StoredResults:
     """Reads a folder of results."""
 
     def __init__(self, root: Path, outputs: Sequence[str]) -> None:
-        self.root, self._digests, self._warnings = root, root / ".inputs", root / "warnings"
+        self.root, self._digests, self._warnings = root, root / DIGESTS_FOLDER, root / "warnings"
         self._folders = {name: root / file_name(name) for name in outputs}
         self._descriptions = root / "outputs.json"
         self.index_file = self._digests / ".frames"  # no frame's file starts with a dot
