@@ -25,7 +25,7 @@ FROM ${BASE_IMAGE} AS tools
 COPY client/python /source
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates python3-venv \
  && python3 -m venv /opt/bevtools \
- && /opt/bevtools/bin/pip install --no-cache-dir '/source[mcap]' \
+ && /opt/bevtools/bin/pip install --no-cache-dir '/source[mcap,parquet]' \
  && rm -rf /var/lib/apt/lists
 ENV PATH=/opt/bevtools/bin:${PATH}
 USER 65532:65532

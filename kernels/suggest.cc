@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/quote.h"
 
@@ -38,6 +39,13 @@ std::string Suggestion(absl::string_view word, absl::Span<const absl::string_vie
     suggestion = absl::StrCat("; did you mean ", Quote(name), "?");
   }
   return suggestion;
+}
+
+absl::Status NoteNoBreakSpace(const absl::Status& parsed, absl::string_view text) {
+  if (parsed.ok() || !absl::StrContains(text, "\u00A0")) return parsed;
+  return {parsed.code(),
+          absl::StrCat(parsed.message(),
+                       ". It has a no-break space (U+00A0); replace each with a plain space")};
 }
 
 }  // namespace bevserve

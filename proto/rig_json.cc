@@ -103,9 +103,7 @@ absl::StatusOr<Json> ParseJson(std::string_view text) {
   SyntaxCheck check;
   if (!Json::sax_parse(quoted, &check, Json::input_format_t::json, /*strict=*/true,
                        /*ignore_comments=*/true)) {
-    if (!absl::StrContains(text, "\u00A0")) return check.status();
-    return Invalid(check.status().message(),
-                   ". It has a no-break space (U+00A0); replace each with a plain space");
+    return NoteNoBreakSpace(check.status(), text);
   }
   return Json::parse(quoted, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
 }

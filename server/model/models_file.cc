@@ -10,6 +10,7 @@
 
 #include "kernels/limits.h"
 #include "kernels/read_file.h"
+#include "kernels/suggest.h"
 #include "server/core/build_info.h"
 #include "server/model/yaml_values.h"
 
@@ -233,7 +234,9 @@ absl::StatusOr<std::vector<Model>> Presets() { return Parse(PresetsYaml(), nullp
 
 absl::StatusOr<std::vector<Model>> ParseModels(std::string_view yaml, const Folder& folder) {
   BEV_ASSIGN_OR_RETURN(const std::vector<Model> presets, Presets());
-  return Parse(yaml, &presets, folder);
+  absl::StatusOr<std::vector<Model>> models = Parse(yaml, &presets, folder);
+  BEV_RETURN_IF_ERROR(NoteNoBreakSpace(models.status(), yaml));
+  return models;
 }
 
 absl::StatusOr<std::vector<Model>> ReadModelsFile(const std::filesystem::path& path) {

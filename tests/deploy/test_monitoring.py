@@ -35,6 +35,7 @@ def scraped(tmp_path_factory):
     Street().write_sample(folder / "street")
     encoder = networks.write(folder, "encoder", "onnx", *networks.ENCODERS["joined"][:2])
     model = {"name": "mine", **networks.VIEW, "encoder": encoder, "cameras": ["absent"]}
+    model["strict_cameras"] = False
     example = {"grid": torch.zeros(networks.GRID)}
     head = networks.write(folder, "head", "onnx", lambda _, grid: grid * 2, example)
     model["head"] = head | {"outputs": ["twice"]}

@@ -272,6 +272,7 @@ def test_replay_stops_rather_than_use_a_reloaded_model(serve, tmp_path, monkeypa
 
     monkeypatch.setattr(Client, "stream", reload_first)
     flags = "--model", "a", "--target", server.target, "--out", f"{tmp_path}/out"
+    flags += "--accept", "resolution"
     monkeypatch.setattr("sys.argv", ["bevtools", "replay", f"{tmp_path}/log", *flags])
     with pytest.raises(SystemExit, match=r"model_hash: .*FAILED_PRECONDITION"):
         main()

@@ -51,6 +51,10 @@ TEST(ModelsFileTest, EachNetworkHasAnEngineCacheNamedAfterItsHash) {
             "/engines/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 }
 
+TEST(ModelsFileTest, NamesANoBreakSpace) {
+  EXPECT_THAT(FromPreset("stride:\u00A08"), IsRefused("no-break space"));
+}
+
 TEST(ModelsFileTest, ReadsAFileSavedOnWindowsInAnyCase) {
   const auto models =
       Must(ParseModels("\xEF\xBB\xBF---\r\nModels:\r\n  - Name: Mine\r\n    PRESET: BEVDet-R50\r\n "
