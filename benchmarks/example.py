@@ -1,4 +1,4 @@
-"""What the benchmarks of the example share: serving its models, and timing its networks alone."""
+"""What the benchmarks of the example share: serving its models, and timing networks alone."""
 
 import tempfile
 import time
@@ -8,12 +8,17 @@ from typing import Any
 
 import torch
 import yaml
+from torch import nn
+from torch._inductor import config as inductor_config
 
+from benchmarks.plugin import Network
 from scripts.example.detector import CELLS, HEIGHT, WIDTH
-from scripts.example.model import DEPTHS
+from scripts.example.model import CHANNELS, for_inference
 from scripts.lib.server import BIN, Server
 
 CAMERAS = 6
+# For one frame.
+INPUT_SHAPES = {"encoder": (CAMERAS, 3, HEIGHT, WIDTH), "head": (1, CHANNELS, CELLS, CELLS)}
 
 
 def read_entries(example: Path) -> dict[str, Any]:
@@ -30,39 +35,46 @@ def serve(example: Path, entries: list[Any], *flags: str | Path, folder: Path = 
         return Server("--config", config.name, *flags, program=folder / "bevserve")
 
 
-def _milliseconds(network: Callable[[torch.Tensor], object], batch: torch.Tensor) -> float:
-    """For one run: under a CUDA graph on a GPU, and eager on the CPU."""
-    for _ in range(4):  # TorchScript optimises during its first runs
-        network(batch)
-    if not batch.is_cuda:
-        start = time.perf_counter()
-        network(batch)
-        return 1e3 * (time.perf_counter() - start)
+def noise(role: str, frames: int, dtype: torch.dtype, device: str = "cuda") -> torch.Tensor:
+    """An input for an "encoder" or a "head"."""
+    rows, *shape = INPUT_SHAPES[role]
+    return torch.randn(frames * rows, *shape, dtype=dtype, device=device)
+
+
+def with_inductor(network: nn.Module, like: torch.Tensor) -> Callable[..., Any]:
+    """At its fastest: frozen, with channels last, and with cuDNN's algorithms timed."""
+    inductor_config.freezing = torch.backends.cudnn.benchmark = True
+    copy: Any = for_inference(network, like)
+    return torch.compile(copy.to(memory_format=torch.channels_last), dynamic=False)
+
+
+def as_cuda_graph(work: Callable[[], object]) -> Callable[[], None]:
+    for _ in range(2):
+        work()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        network(batch)
-    graph.replay()
-    torch.cuda.synchronize()
-    runs, start = 50, time.perf_counter()
-    for _ in range(runs):
-        graph.replay()
-    torch.cuda.synchronize()
-    return 1e3 * (time.perf_counter() - start) / runs
+        work()
+    return graph.replay
 
 
-@torch.no_grad()
+def milliseconds(run: Callable[[], object], runs: int = 30) -> float:
+    def finished_at(count: int) -> float:
+        for _ in range(count):
+            run()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start = finished_at(2)
+    return 1e3 * (finished_at(runs) - start) / runs
+
+
 def time_alone(example: Path, entry: Any, role: str, batches: tuple[int, ...]) -> dict[int, float]:
-    """The milliseconds that a TorchScript "encoder" or "head" takes, by the frames in a batch."""
+    """The milliseconds that the "encoder" or the "head" takes, by the frames in a batch."""
     settings = entry[role]
-    dtype = torch.half if settings["dtype"] == "fp16" else torch.float
-
-    def noise(*shape: int) -> torch.Tensor:
-        return torch.randn(shape, dtype=dtype, device=settings["provider"])
-
-    network = torch.jit.load(example / entry["encoder"]["path"])
-    rows, shape = CAMERAS, (3, HEIGHT, WIDTH)
-    if role == "head":
-        channels = network(noise(rows, *shape)).shape[1] - DEPTHS
-        network = torch.jit.load(example / settings["path"])
-        rows, shape = 1, (channels, CELLS, CELLS)
-    return {frames: _milliseconds(network, noise(frames * rows, *shape)) for frames in batches}
+    dtype, device = torch.half if settings["dtype"] == "fp16" else torch.float, settings["provider"]
+    with torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None):
+        network = Network(example / settings["path"], device)
+        inputs = {frames: noise(role, frames, dtype, device) for frames in batches}
+        runs = 30 if device == "cuda" else 1
+        return {frames: milliseconds(network.bind(x), runs) for frames, x in inputs.items()}

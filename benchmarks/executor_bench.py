@@ -3,7 +3,7 @@
 Run from the top folder, after `python3 -m scripts.example EXAMPLE_DIR --formats torchscript`:
 python3 -m benchmarks.executor_bench EXAMPLE_DIR STREET [--baseline BIN_DIR] [--rows ROW ...]
 
-The encoder and the head alone are their TorchScript files under a CUDA graph. Decoding alone is the
+The encoder and the head alone are their files in the LibTorch plug-in. Decoding alone is the
 median of the server's own `decode` stage, for one client that calls back to back. Calibration is
 new in every frame. With `--backend cpu` it runs without a GPU, but the targets are for one.
 """
@@ -86,7 +86,7 @@ class Build:
 
     @property
     def through_head(self) -> list[Any]:
-        return [self.args.sample, "--model", _EXAMPLE, "--outputs", "heatmap"]
+        return [self.args.sample, "--model", _EXAMPLE, "--outputs", "boxes"]
 
     @property
     def tensor_call(self) -> list[Any]:

@@ -17,17 +17,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks import pytorch_temporal
 from benchmarks.example import read_entries, serve
-from benchmarks.model_bench import time_pytorch
+from benchmarks.model_bench import print_heading, print_served
+from benchmarks.pytorch_detector import PytorchDetector
 from scripts.example.detector import CELLS, Detector, read_sample
-from scripts.example.export import save
-from scripts.example.model import Head, for_inference
+from scripts.example.export import BOXES, save
+from scripts.example.model import CHANNELS, HEAD_OUTPUTS, Head, for_inference
 from scripts.lib.server import Server
 
-_FRAMES, _CHANNELS = 8, 80
+_FRAMES = 8
 _ALIGNMENTS = ("pool", "warp")
-_CENTER_MAPS = [f"0.{name}" for name in ("heatmap", "reg", "height", "dim", "rot", "vel")]
 
 
 class _FixedMaps(nn.Module):
@@ -43,39 +42,26 @@ class _FixedMaps(nn.Module):
 
 
 def _write_head(path: Path, head: nn.Module, grids: int, outputs: list[str]) -> dict[str, Any]:
-    example = torch.zeros(1, grids * _CHANNELS, CELLS, CELLS, dtype=torch.half, device="cuda")
+    example = torch.zeros(1, grids * CHANNELS, CELLS, CELLS, dtype=torch.half, device="cuda")
     save(for_inference(head.eval(), example), {"grid": example}, path, batched=False)
     return {"path": path.name, "dtype": "fp16", "outputs": outputs}
 
 
-def _models(example: Path, detections: Path) -> dict[str, Any]:
+def _models(example: Path, detections: Path, temporal: nn.Module) -> dict[str, Any]:
     settings = json.loads((detections / "expected.json").read_text())
     maps = {name: torch.tensor(values) for name, values in np.load(detections / "maps.npz").items()}
     fixed = _write_head(example / "fixed.pt", _FixedMaps(list(maps.values())), 1, list(maps))
     fixed["batch"] = 1
     models: dict[str, Any] = {}
     for name, case in settings["cases"].items():
-        boxes = {"tasks": settings["tasks"], "coder": settings["coder"]}
+        boxes = {"tasks": settings["tasks"], "coder": settings["coder"], "heatmap": "logits"}
         models[name] = {"head": fixed, "boxes": boxes | {"test_cfg": case["test_cfg"]}}
 
-    torch.manual_seed(0)
-    grids = _FRAMES + 1
-    head = _write_head(example / "temporal.pt", Head(_CHANNELS, grids), grids, _CENTER_MAPS)
-    boxes = {
-        "tasks": [[name for task in settings["tasks"] for name in task]],
-        "heatmap": "logits",
-        "coder": settings["coder"] | {"max_num": pytorch_temporal.MAX_NUM},
-        "test_cfg": {
-            "nms_type": "circle",
-            "min_radius": pytorch_temporal.MIN_RADIUS,
-            "post_max_size": pytorch_temporal.POST_MAX_SIZE,
-            "score_threshold": pytorch_temporal.SCORE_THRESHOLD,
-        },
-    }
+    head = _write_head(example / "temporal.pt", temporal, _FRAMES + 1, list(HEAD_OUTPUTS))
     for align in _ALIGNMENTS:
         history = {"frames": _FRAMES, "align": align, "spacing_seconds": None}
-        models[align] = {"head": fixed, "history": history}
-        models[f"detector-{align}"] = {"head": head, "history": history, "boxes": boxes}
+        models[align] = {"head": fixed, "history": history, "boxes": None}
+        models[f"detector-{align}"] = {"head": head, "history": history, "boxes": BOXES}
     return models
 
 
@@ -100,18 +86,11 @@ def _bench(server: Server, args: argparse.Namespace, model: str, output: str, *l
 
 
 def _print_detector(server: Server, args: argparse.Namespace) -> None:
-    print("\n| what | load | p50 ms | p99 ms | frames/s | in the server, ms | median stages, ms |")
-    print("|---|--:|--:|--:|--:|--:|---|")
+    print()
+    print_heading()
     for align in _ALIGNMENTS:
         for load in ("--clients=1", "--clients=16"):
-            result = _bench(server, args, f"detector-{align}", "boxes", load)
-            latency, inside = result["latency_ms"], result["server_ms"]["p50"]
-            stages = ", ".join(f"{name} {ms:.2f}" for name, ms in result["median_ms"].items())
-            print(
-                f"| bevserve, {align} | {load} | {latency['p50']:.2f} | {latency['p99']:.2f} | "
-                f"{result['frames_per_second']:.0f} | {inside:.2f} | {stages} |",
-                flush=True,
-            )
+            print_served(align, load, _bench(server, args, f"detector-{align}", "boxes", load))
 
 
 def main() -> None:
@@ -123,8 +102,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="of each timed run")
     args = parser.parse_args()
 
-    base, models = read_entries(args.example)["torchscript"], _models(args.example, args.detections)
-    entries = {name: base | {"name": name} | keys for name, keys in models.items()}
+    torch.manual_seed(0)
+    base, temporal = read_entries(args.example)["torchscript"], Head(grids=_FRAMES + 1).eval()
+    entries = {
+        name: {key: value for key, value in (base | {"name": name} | keys).items() if value}
+        for name, keys in _models(args.example, args.detections, temporal).items()
+    }
     detectors = [entries.pop(f"detector-{align}") for align in _ALIGNMENTS]
     for entry in entries.values():
         entry["encoder"] = entry["encoder"] | {"batch": 6}  # which loads sooner
@@ -133,13 +116,7 @@ def main() -> None:
         _print_detector(server, args)
 
     sample = read_sample(args.detections)
-    networks = (torch.jit.load(args.example / name) for name in ("encoder.pt", "temporal.pt"))
-    encoder, head = networks
-    with torch.no_grad():
-        run = pytorch_temporal.TemporalDetector(
-            Detector(sample, "cuda"), sample, encoder, head, _FRAMES
-        )
-        time_pytorch(f"warp, {len(run())} boxes", run, args.seconds)
+    PytorchDetector(Detector(sample, "cuda"), sample, temporal, 1, _FRAMES).print_row(args.seconds)
 
 
 if __name__ == "__main__":

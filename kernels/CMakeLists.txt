@@ -33,6 +33,17 @@ target_link_libraries(bevserve_kernels PUBLIC
     bevserve_geometry absl::function_ref CUDA::cudart_static Threads::Threads
     PRIVATE hwy::hwy)
 
+# For the LibTorch plug-in. Unlike the geometry, these may contract products and sums.
+add_library(bevserve_layers SHARED
+    cuda/layers/depthwise.cu cuda/layers/elementwise.cu cuda/layers/layouts.cu
+    cuda/layers/narrow_convolution.cu)
+target_include_directories(bevserve_layers PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_options(bevserve_layers PRIVATE --expt-relaxed-constexpr)
+target_link_libraries(bevserve_layers PRIVATE CUDA::cudart_static)
+set_target_properties(bevserve_layers PROPERTIES
+    CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+install(TARGETS bevserve_layers LIBRARY DESTINATION lib COMPONENT runtime)
+
 foreach(name IN ITEMS geometry kernels)
   set_target_properties(bevserve_${name} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
   add_library(bevserve::${name} ALIAS bevserve_${name})

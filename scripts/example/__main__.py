@@ -1,4 +1,4 @@
-"""Makes a BEVDet-shaped model, exports it, serves it, and compares each stage with PyTorch.
+"""Makes BEVDet-R50 with seeded weights, exports and serves it, and compares each stage with PyTorch.
 
 Run from the top folder: python3 -m scripts.example OUT_DIR [--sample SAMPLE_DIR]
 """
@@ -19,6 +19,7 @@ from scripts.lib.street import Street
 
 # For fp16. Rounding adds up from layer to layer, so the head gets more room.
 TOLERANCE, HEAD_TOLERANCE = 1e-2, 3e-2
+_HEAD = "the head's worst"
 
 
 def main() -> None:
@@ -46,13 +47,15 @@ def main() -> None:
 
     decoded = write_decoded(sample, args.out / "decoded")
     print(f"Relative error against PyTorch in fp32 on {device}:\n")
-    print("| format | dtype | images |", " | ".join(expected), "|")
-    print("|---|---|---|" + "--:|" * len(expected))
+    columns = [*(name for name in expected if name not in HEAD_OUTPUTS), _HEAD]
+    print("| format | dtype | images |", " | ".join(columns), "|")
+    print("|---|---|---|" + "--:|" * len(columns))
     agrees = True
     with Server("--backend", device, "--config", config) as server:
         for entry in entries:
             for label, folder in (("same pixels", decoded), ("files", args.sample)):
                 row = errors(server, entry["name"], folder, expected)
+                row[_HEAD] = max(row.pop(name) for name in HEAD_OUTPUTS)
                 cells = [
                     entry["name"],
                     entry["encoder"]["dtype"],
@@ -61,7 +64,7 @@ def main() -> None:
                 ]
                 print("|", " | ".join(cells), "|")
                 agrees &= folder != decoded or all(
-                    error <= (HEAD_TOLERANCE if name in HEAD_OUTPUTS else TOLERANCE)
+                    error <= (HEAD_TOLERANCE if name == _HEAD else TOLERANCE)
                     for name, error in row.items()
                 )
     if not agrees:

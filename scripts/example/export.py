@@ -8,9 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from scripts.example.detector import CELLS, HEIGHT, WIDTH, Detector
-from scripts.example.model import DEPTHS, HEAD_OUTPUTS, for_inference
+from scripts.example.model import DEPTHS, HEAD_OUTPUTS, TASKS, for_inference
 
 FORMATS = {"torchscript": ".pt", "aotinductor": ".pt2", "onnx": ".onnx"}
+BOXES: dict[str, Any] = {
+    "tasks": TASKS,
+    "heatmap": "logits",
+    "coder": {
+        "pc_range": [-51.2, -51.2],
+        "voxel_size": [0.1, 0.1],
+        "out_size_factor": 8,
+        "max_num": 500,
+        "score_threshold": 0.1,
+    },
+    "test_cfg": {"nms_type": "circle", "min_radius": 1, "post_max_size": 83},
+}
 
 
 def save(network: nn.Module, inputs: dict[str, Tensor], path: Path, batched: bool) -> None:
@@ -18,10 +30,7 @@ def save(network: nn.Module, inputs: dict[str, Tensor], path: Path, batched: boo
     examples = tuple(inputs.values())
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         if path.suffix == ".pt":
-            traced = torch.jit.trace(network, examples, strict=False, check_trace=False)
-            # On a GPU this joins each convolution with its bias, shortcut and ReLU. On a CPU it
-            # makes a module that cannot be saved.
-            (torch.jit.optimize_for_inference(traced) if examples[0].is_cuda else traced).save(path)
+            torch.jit.trace(network, examples, strict=False, check_trace=False).save(path)
         elif path.suffix == ".onnx":
             free = {name: {0: "cameras"} for name in inputs if batched}
             torch.onnx.export(
@@ -58,4 +67,4 @@ def export(detector: Detector, name: str, half: bool, folder: Path) -> dict[str,
             "provider": "cuda" if on_gpu else "cpu",
         }
     entry["head"]["outputs"] = list(HEAD_OUTPUTS)
-    return entry
+    return entry | {"boxes": BOXES}

@@ -1,14 +1,27 @@
-"""A BEVDet-shaped detector with seeded weights, cut in two at the pooling."""
+"""BEVDet-R50's layers at their published sizes, with seeded weights, cut in two at the pooling."""
 
 import copy
-from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-DEPTHS = 59
-HEAD_OUTPUTS = {"heatmap": 10, "offset": 2, "height": 1, "size": 3, "heading": 2, "velocity": 2}
+DEPTHS, CHANNELS = 59, 64
+TASKS = [
+    ["car"],
+    ["truck", "construction_vehicle"],
+    ["bus", "trailer"],
+    ["barrier"],
+    ["motorcycle", "bicycle"],
+    ["pedestrian", "traffic_cone"],
+]
+_REGRESSIONS = {"reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}
+# Each output's channels, by the name that the server's `boxes` looks for.
+HEAD_OUTPUTS = {
+    f"{task}.{name}": planes
+    for task, classes in enumerate(TASKS)
+    for name, planes in {"heatmap": len(classes), **_REGRESSIONS}.items()
+}
 
 
 def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -16,98 +29,104 @@ def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Seq
     return nn.Sequential(conv, nn.BatchNorm2d(outputs, momentum=None))
 
 
-class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return conv_norm(inputs, outputs, kernel, stride).append(nn.ReLU(inplace=True))
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Sequential, shortcut: nn.Module | None = None) -> None:
         super().__init__()
-        inner = outputs // 4
-        last = conv_norm(inner, outputs, 1)
-        # Small residuals, as training leaves them. At full size a random ResNet is chaotic.
-        nn.init.constant_(last.get_parameter("1.weight"), 0.1)
-        self.residual = nn.Sequential(
-            conv_norm(inputs, inner, 1),
-            nn.ReLU(),
-            conv_norm(inner, inner, 3, stride),
-            nn.ReLU(),
-            last,
-        )
-        same = inputs == outputs and stride == 1
-        self.shortcut = nn.Identity() if same else conv_norm(inputs, outputs, 1, stride)
+        self.body, self.shortcut = body, shortcut or nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.relu(self.residual(x) + self.shortcut(x))
+        y = self.body(x)
+        y += self.shortcut(x)
+        return functional.relu(y, inplace=True)
 
 
-def stage(inputs: int, outputs: int, blocks: int, stride: int) -> nn.Sequential:
-    rest = (Bottleneck(outputs, outputs, 1) for _ in range(blocks - 1))
-    return nn.Sequential(Bottleneck(inputs, outputs, stride), *rest)
+def bottleneck(inputs: int, inner: int, stride: int) -> Residual:
+    last = conv_norm(inner, 4 * inner, 1)
+    # Small residuals, as training leaves them. At full size a random ResNet is chaotic.
+    nn.init.constant_(last.get_parameter("1.weight"), 0.1)
+    body = conv_norm_relu(inputs, inner, 1) + conv_norm_relu(inner, inner, 3, stride) + last
+    return Residual(body, None if inputs == 4 * inner else conv_norm(inputs, 4 * inner, 1, stride))
 
 
-class Neck(nn.Module):
-    """Merges a map with one of half its size."""
-
-    def __init__(self, fine: int, coarse: int, outputs: int) -> None:
-        super().__init__()
-        self.fine = nn.Conv2d(fine, outputs, 1)
-        self.coarse = nn.Conv2d(coarse, outputs, 1)
-        self.smooth = conv_norm(outputs, outputs, 3)
-
-    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        merged = self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2.0)
-        return functional.relu(self.smooth(merged))
+def bottlenecks(inputs: int, inner: int, blocks: int, stride: int) -> nn.Sequential:
+    rest = (bottleneck(4 * inner, inner, 1) for _ in range(blocks - 1))
+    return nn.Sequential(bottleneck(inputs, inner, stride), *rest)
 
 
 class Encoder(nn.Module):
-    """Images [N,3,H,W] to depth logits and features [N,D+C,H/16,W/16]. By default, ResNet-50."""
+    """Images [N,3,H,W] to depth logits and features [N,D+C,H/16,W/16]: ResNet-50 and an FPN."""
 
-    def __init__(
-        self, channels: int, width: int = 64, blocks: tuple[int, ...] = (3, 4, 6, 3)
-    ) -> None:
+    def __init__(self, width: int = CHANNELS, blocks: tuple[int, ...] = (3, 4, 6, 3)) -> None:
         super().__init__()
         self.to_stride_16 = nn.Sequential(
-            conv_norm(3, width, 7, 2),
-            nn.ReLU(),
+            conv_norm_relu(3, width, 7, 2),
             nn.MaxPool2d(3, 2, 1),
-            stage(width, 4 * width, blocks[0], 1),
-            stage(4 * width, 8 * width, blocks[1], 2),
-            stage(8 * width, 16 * width, blocks[2], 2),
+            bottlenecks(width, width, blocks[0], 1),
+            bottlenecks(4 * width, 2 * width, blocks[1], 2),
+            bottlenecks(8 * width, 4 * width, blocks[2], 2),
         )
-        self.to_stride_32 = stage(16 * width, 32 * width, blocks[3], 2)
-        self.neck = Neck(16 * width, 32 * width, 4 * width)
-        self.depth_net = nn.Conv2d(4 * width, DEPTHS + channels, 1)
+        self.to_stride_32 = bottlenecks(16 * width, 8 * width, blocks[3], 2)
+        self.fine_lateral = nn.Conv2d(16 * width, 4 * width, 1)
+        self.coarse_lateral = nn.Conv2d(32 * width, 4 * width, 1)
+        self.smooth = nn.Conv2d(4 * width, 4 * width, 3, padding=1)
+        self.depth_net = nn.Conv2d(4 * width, DEPTHS + width, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         fine = self.to_stride_16(images)
-        out: Tensor = self.depth_net(self.neck(fine, self.to_stride_32(fine)))
+        merged, coarse = self.fine_lateral(fine), self.coarse_lateral(self.to_stride_32(fine))
+        merged += functional.interpolate(coarse, size=fine.shape[2:])
+        out: Tensor = self.depth_net(self.smooth(merged))
         return out
 
 
-class Head(nn.Module):
-    """Joined grids [1,grids*C,Y,X] to the maps of HEAD_OUTPUTS."""
+def halving_stage(inputs: int, outputs: int) -> nn.Sequential:
+    """Two of ResNet's basic blocks."""
+    first = conv_norm_relu(inputs, outputs, stride=2) + conv_norm(outputs, outputs, 3)
+    second = conv_norm_relu(outputs, outputs) + conv_norm(outputs, outputs, 3)
+    return nn.Sequential(Residual(first, nn.Conv2d(inputs, outputs, 3, 2, 1)), Residual(second))
 
-    def __init__(self, channels: int, grids: int = 1) -> None:
+
+def upsampling(factor: int) -> nn.Module:
+    return nn.Upsample(scale_factor=factor, mode="bilinear", align_corners=True)
+
+
+class Head(nn.Module):
+    """Joined grids [1,grids*C,Y,X] to HEAD_OUTPUTS: a small ResNet, a neck and CenterHead."""
+
+    def __init__(self, width: int = CHANNELS, grids: int = 1) -> None:
         super().__init__()
-        self.fine = stage(grids * channels, 2 * channels, 2, 1)
-        self.coarse = stage(2 * channels, 4 * channels, 2, 2)
-        self.neck = Neck(2 * channels, 4 * channels, channels)
-        self.tasks = nn.ModuleList(
-            nn.Conv2d(channels, n, 3, padding=1) for n in HEAD_OUTPUTS.values()
+        self.fine = halving_stage(grids * width, 2 * width)
+        self.coarse = halving_stage(2 * width, 4 * width) + halving_stage(4 * width, 8 * width)
+        self.coarse.append(upsampling(4))
+        self.shared = nn.Sequential(
+            conv_norm_relu(10 * width, 8 * width),
+            conv_norm_relu(8 * width, 8 * width),
+            upsampling(2),
+            conv_norm_relu(8 * width, 4 * width),
+            nn.Conv2d(4 * width, 4 * width, 1),
+            conv_norm_relu(4 * width, width),
+        )
+        self.branches = nn.ModuleList(
+            conv_norm_relu(width, width).append(nn.Conv2d(width, planes, 3, padding=1))
+            for planes in HEAD_OUTPUTS.values()
         )
 
     def forward(self, grid: Tensor) -> tuple[Tensor, ...]:
         fine = self.fine(grid)
-        shared = self.neck(fine, self.coarse(fine))
-        return tuple(task(shared) for task in self.tasks)
+        shared = self.shared(torch.cat([fine, self.coarse(fine)], 1))
+        return tuple(branch(shared) for branch in self.branches)
 
 
 def for_inference(network: nn.Module, like: Tensor) -> nn.Module:
-    """A copy with the device and dtype of `like`, whose weights are laid out for tensor cores."""
-    copied: Any = copy.deepcopy(network)
-    copied.to(like, memory_format=torch.channels_last)
-    return cast(nn.Module, copied)
+    """A copy with the device and dtype of `like`."""
+    return copy.deepcopy(network).to(like)
 
 
 def make(tiny: bool = False) -> tuple[Encoder, Head]:
     """The weights, with normalisation statistics still to be gathered: see Detector."""
     torch.manual_seed(0)
-    channels = 8 if tiny else 80
-    return Encoder(channels, 4, (1, 1, 1, 1)) if tiny else Encoder(channels), Head(channels)
+    return (Encoder(8, (1, 1, 1, 1)), Head(8)) if tiny else (Encoder(), Head())

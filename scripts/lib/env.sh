@@ -13,11 +13,11 @@ CACHE=${BEVSERVE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bevserve}
 
 MICROMAMBA_RELEASE=2.9.0-0
 MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
-# conda-forge has no build of OpenTelemetry for our gRPC, so environment.yml cannot list it. This one
-# is for our protobuf and Abseil, and the parts that we link do not use gRPC.
-OPENTELEMETRY_VERSION=1.27.0
-OPENTELEMETRY_PACKAGES=("libopentelemetry-cpp=$OPENTELEMETRY_VERSION=h9692893_0"
-  "libopentelemetry-cpp-headers=$OPENTELEMETRY_VERSION=ha770c72_0")
+# These are installed without their dependencies, so environment.yml cannot list them. conda-forge
+# has no build of OpenTelemetry for our gRPC; this one is for our protobuf and Abseil, and the parts
+# that we link do not use gRPC. Of cuDNN, only the headers are needed.
+BARE_PACKAGES=(libopentelemetry-cpp=1.27.0=h9692893_0 libopentelemetry-cpp-headers=1.27.0=ha770c72_0
+  libcudnn-dev=9.20.0.48=h7bcfba5_0)
 
 die() {
   echo "error: $*" >&2
@@ -86,13 +86,13 @@ environment_for() {
   echo "$prefix"
 }
 
-add_opentelemetry() (
+add_bare_packages() (
   flock 9
   installer=$(find_installer) || exit 1
   MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} "$installer" install --yes --quiet --no-deps \
-    --override-channels --channel conda-forge --prefix "$PREFIX" "${OPENTELEMETRY_PACKAGES[@]}" >&2 ||
-    die "$installer could not install OpenTelemetry"
-  touch "$PREFIX/.opentelemetry-$OPENTELEMETRY_VERSION"
+    --override-channels --channel conda-forge --prefix "$PREFIX" "${BARE_PACKAGES[@]}" >&2 ||
+    die "$installer could not install ${BARE_PACKAGES[*]}"
+  echo "${BARE_PACKAGES[*]}" >"$PREFIX/.bare-packages"
 ) 9>"$CACHE/install.lock"
 
 add_python_packages() (
@@ -113,7 +113,7 @@ case $BEVSERVE_ENVIRONMENT in
   full) PREFIX=$(environment_for "${environment_files[@]}") && add_python_packages "$ROOT/tests/requirements.txt" ;;
   *) die "BEVSERVE_ENVIRONMENT is '$BEVSERVE_ENVIRONMENT'; give full, small or any" ;;
 esac || exit 1
-[[ -e $PREFIX/.opentelemetry-$OPENTELEMETRY_VERSION ]] || add_opentelemetry || exit 1
+grep -qsxF "${BARE_PACKAGES[*]}" "$PREFIX/.bare-packages" || add_bare_packages || exit 1
 export PATH=$PREFIX/bin:$PATH
 export CXX=$PREFIX/bin/x86_64-conda-linux-gnu-g++
 export CUDACXX=$PREFIX/bin/nvcc CUDAHOSTCXX=$CXX

@@ -104,8 +104,9 @@ const char* Name(Layout layout) { return layout == Layout::kChannelsFirst ? "nch
 
 absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole role,
                                              const std::filesystem::path& folder) {
-  std::vector<std::string_view> keys{"path",   "provider", "engine_cache", "cuda_graphs", "dtype",
-                                     "layout", "outputs",  "batch",        "libraries"};
+  std::vector<std::string_view> keys{"path",      "provider", "engine_cache", "cuda_graphs",
+                                     "dtype",     "layout",   "outputs",      "batch",
+                                     "libraries", "optimise"};
   if (role != NetworkRole::kGridNetwork) keys.emplace_back("inputs");
   if (role == NetworkRole::kEncoder) keys.insert(keys.end(), {"output_layout", "depth"});
   BEV_ASSIGN_OR_RETURN(const Mapping entry, Mapping::Read(node, keys));
@@ -126,6 +127,7 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
            entry.Take("provider", ParseProvider, s.provider),
            entry.Take("engine_cache", parse_path, s.engine_cache),
            entry.Take("cuda_graphs", ParseBool, s.cuda_graphs),
+           entry.Take("optimise", ParseBool, s.optimise),
            entry.Take("dtype", ParseDType, s.dtype),
            entry.Take("layout", parse_layout, s.layout),
            entry.Take("libraries", ListOf(parse_path), s.libraries),

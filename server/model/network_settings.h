@@ -45,6 +45,7 @@ struct NetworkSettings {
   std::string provider;                // empty: the back end's own device
   std::filesystem::path engine_cache;  // this network's own folder, inside the configured one
   bool cuda_graphs = true;
+  bool optimise = true;
   std::optional<DType> dtype;  // of the input
   Layout layout = Layout::kChannelsFirst;
   bool is_volume = false;  // `layout` is nczyx

@@ -74,7 +74,11 @@ absl::StatusOr<std::unique_ptr<Network>> CreateChecked(BatchRunner runner,
   return Network::Create(std::move(runner), std::move(checked.sizes));
 }
 
-// The first device sets `sample`.
+void LogForPlugin(int32_t is_warning, const char* label, const char* text) {
+  spdlog::log(is_warning != 0 ? spdlog::level::warn : spdlog::level::info, "{}: {}", label,
+              Printable(text));
+}
+
 absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkSettings& settings,
                                                 const std::vector<WantedInput>& wanted,
                                                 std::vector<int> batch_sizes,
@@ -89,23 +93,20 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
                                               backend.CreateWorkspace(on_host, priority)));
   std::vector<const char*> libraries(settings.libraries.size() + 1);
   std::ranges::transform(settings.libraries, libraries.begin(), &std::filesystem::path::c_str);
+  const std::string label = absl::StrCat("model ", context.model_name, ": ", context.role);
   BEV_ASSIGN_OR_RETURN(
       auto session,
-      OpenSession(context.plugin_folder,
-                  {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
-                   workspace->runtime_stream(), workspace->runtime_device(),
-                   settings.cuda_graphs ? 1 : 0, libraries.data()}));
+      OpenSession(
+          context.plugin_folder,
+          {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
+           workspace->runtime_stream(), workspace->runtime_device(), settings.cuda_graphs ? 1 : 0,
+           libraries.data(), settings.optimise ? 1 : 0, LogForPlugin, label.c_str()}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);
   BEV_ASSIGN_OR_RETURN(auto inputs,
                        AgreeOnInputs(wanted, std::move(declared),
                                      batch_sizes.empty() ? std::vector{1} : batch_sizes));
-  // The batch check is of the network's graph, so the first device makes it for all.
-  if (&backend != context.backends.front().get()) {
-    return Network::Create(std::move(workspace), std::move(session), std::move(inputs),
-                           std::move(batch_sizes));
-  }
   BEV_ASSIGN_OR_RETURN(
       BatchRunner runner,
       BatchRunner::Create(std::move(workspace), std::move(session), std::move(inputs),

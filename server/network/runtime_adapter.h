@@ -19,6 +19,18 @@ inline std::span<const int64_t> ShapeOf(const BevTensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.rank)};
 }
 
+// The server's log, for one network.
+class Log {
+ public:
+  explicit Log(const BevOpenOptions& options) : write_(options.log), label_(options.label) {}
+  void Info(const std::string& text) const { write_(0, label_.c_str(), text.c_str()); }
+  void Warn(const std::string& text) const { write_(1, label_.c_str(), text.c_str()); }
+
+ private:
+  decltype(BevOpenOptions::log) write_;
+  std::string label_;
+};
+
 // Owns what a BevTensors of descriptions points to.
 class Descriptions {
  public:

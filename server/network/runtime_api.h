@@ -44,6 +44,12 @@ struct BevOpenOptions {
   int32_t cuda_graphs;       // whether runs may be recorded and replayed
   // Paths of custom operators' libraries, ending with null. They are in the process already.
   const char* const* libraries;
+  // Whether the network may be rewritten for speed. The first run() at each size has test values,
+  // which the result can be checked on.
+  int32_t optimise;
+  // Writes a line about this network, which `label` names, to the server's log.
+  void (*log)(int32_t is_warning, const char* label, const char* text);
+  const char* label;
 };
 
 // A function returns null, or a message that lasts until the thread's next call. One network is

@@ -8,16 +8,6 @@
 
 namespace bevserve {
 
-absl::StatusOr<std::unique_ptr<Network>> Network::Create(std::unique_ptr<Workspace> workspace,
-                                                         std::unique_ptr<Session> session,
-                                                         std::vector<TensorSpec> inputs,
-                                                         std::vector<int> batch_sizes) {
-  BEV_ASSIGN_OR_RETURN(BatchRunner runner,
-                       BatchRunner::Create(std::move(workspace), std::move(session),
-                                           std::move(inputs), std::ranges::max(batch_sizes)));
-  return Create(std::move(runner), std::move(batch_sizes));
-}
-
 absl::StatusOr<std::unique_ptr<Network>> Network::Create(BatchRunner runner,
                                                          std::vector<int> batch_sizes) {
   std::unique_ptr<Network> network(new Network(std::move(runner)));

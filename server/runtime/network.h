@@ -27,11 +27,6 @@ class Network {
   // Runs every batch size, on zeros, before it returns. The runner must have room for the largest.
   static absl::StatusOr<std::unique_ptr<Network>> Create(BatchRunner runner,
                                                          std::vector<int> batch_sizes);
-  // The same, with a new runner. `inputs` describe one row each.
-  static absl::StatusOr<std::unique_ptr<Network>> Create(std::unique_ptr<Workspace> workspace,
-                                                         std::unique_ptr<Session> session,
-                                                         std::vector<TensorSpec> inputs,
-                                                         std::vector<int> batch_sizes);
 
   // For one row each. If the only batch size is 1, outputs need have no batch axis.
   const std::vector<TensorSpec>& inputs() const { return runner_.inputs(); }

@@ -151,4 +151,4 @@ def test_the_example_of_compare(desk, installed):
     config = desk / "example/models.yaml"
     config.write_text(config.read_text().replace("name: onnx", "name: mine"))
     with Server("--backend", "cpu", "--config", config) as server:
-        assert run_page("comparing.md", desk, installed, server).count("agrees") == 10
+        assert run_page("comparing.md", desk, installed, server).count("agrees") == 40

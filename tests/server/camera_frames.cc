@@ -9,6 +9,7 @@
 #include "server/codec/decode.h"
 #include "server/model/model.h"
 #include "server/runtime/model_networks.h"
+#include "tests/server/warm_network.h"
 #include "tests/support/scenes.h"
 #include "tests/support/status.h"
 
@@ -61,9 +62,9 @@ CameraFrames::CameraFrames(Backend& backend)
       Must(backend.CreateWorkspace(/*on_host=*/!on_gpu_, Priority::kLow));
   auto session = std::make_unique<CopyingEncoder>(*workspace, encoder_gate_);
   const auto encoder = std::make_shared<EncoderNetwork>();
-  encoder->copies.push_back(Must(
-      Network::Create(std::move(workspace), std::move(session),
-                      {{"images", kBevFloat32, {1, 3, kInput.height, kInput.width}}}, {1, 2, 4})));
+  encoder->copies.push_back(
+      Must(WarmNetwork(std::move(workspace), std::move(session),
+                       {{"images", kBevFloat32, {1, 3, kInput.height, kInput.width}}}, {1, 2, 4})));
   encoder->normalisation = {.mean = {0, 0, 0}, .deviation = {1, 1, 1}};
   const Strides strides = StridesOf({1, kDepths + kChannels, kRays}, Layout::kChannelsFirst);
   encoder->depth = {.strides = strides};

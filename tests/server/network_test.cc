@@ -8,6 +8,7 @@
 #include "server/runtime/batcher.h"
 #include "tests/server/fake_gpu_workspace.h"
 #include "tests/server/gated_backend.h"
+#include "tests/server/warm_network.h"
 #include "tests/support/status.h"
 
 namespace bevserve {
@@ -71,9 +72,9 @@ NetworkRows RowsOf(const Rows& in, std::span<Rows> outs) {
 class NetworkTest : public testing::Test {
  protected:
   void Start(std::vector<int> batch_sizes) {
-    network_ = Must(Network::Create(std::make_unique<FakeGpuWorkspace>(),
-                                    std::make_unique<Doubler>(gate_, batches_),
-                                    {{"x", kBevFloat32, {1}}}, std::move(batch_sizes)));
+    network_ = Must(WarmNetwork(std::make_unique<FakeGpuWorkspace>(),
+                                std::make_unique<Doubler>(gate_, batches_),
+                                {{"x", kBevFloat32, {1}}}, std::move(batch_sizes)));
     warm_up_ = std::exchange(batches_, {});
   }
 
@@ -114,8 +115,8 @@ TEST_F(NetworkTest, NeitherANewBufferNorAFailedCallersRowsReachThePadding) {
 
 TEST(NetworkOutputTest, WhatARuntimeLeavesUnwrittenIsZeroNotAnEarlierCallers) {
   const std::unique_ptr<Network> network =
-      Must(Network::Create(std::make_unique<FakeGpuWorkspace>(), std::make_unique<Skipper>(),
-                           {{"x", kBevFloat32, {1}}}, {2, 4}));
+      Must(WarmNetwork(std::make_unique<FakeGpuWorkspace>(), std::make_unique<Skipper>(),
+                       {{"x", kBevFloat32, {1}}}, {2, 4}));
   const auto run = [&](const Rows& rows) {
     std::array outputs{Rows(rows.size(), 99), Rows(rows.size(), 99)};
     const NetworkRows call = RowsOf(rows, outputs);

@@ -1,0 +1,31 @@
+// Finds the runs of nodes that one of our layers can replace.
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/network/torch/kernels.h"
+
+namespace bevserve::runtime {
+
+// A convolution, a normalisation, a gate or a sum, and then any residual and any activation.
+// Nothing else uses the values between them, and nothing writes to its inputs.
+struct Chain {
+  torch::jit::Value* input = nullptr;
+  torch::jit::Value* output = nullptr;
+  torch::jit::Value* gate = nullptr;
+  torch::jit::Value* residual = nullptr;
+  Activation activation = Activation::kNone;
+
+  std::optional<Convolution> convolution;
+  at::Tensor scale;  // of a normalisation, like `shift`
+  at::Tensor shift;
+};
+
+// In the order of their first nodes. The graph must have been specialised.
+std::vector<Chain> FindChains(const std::shared_ptr<torch::jit::Graph>& graph);
+
+}  // namespace bevserve::runtime

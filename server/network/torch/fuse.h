@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "server/network/torch/convolutions.h"
+#include "server/network/torch/program.h"
+
+namespace bevserve::runtime {
+
+// Replaces what it recognises in a specialised program with our layers, and leaves the rest to
+// PyTorch. Returns what it did, in words for the log.
+std::string Fuse(Program& program, Kernels& kernels, Convolutions& convolutions);
+
+}  // namespace bevserve::runtime

@@ -1,0 +1,92 @@
+#include "server/network/torch/optimiser.h"
+
+#include <ATen/TensorOperators.h>
+#include <torch/csrc/jit/passes/remove_mutation.h>
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+
+#include "server/network/torch/fuse.h"
+#include "server/network/torch/script.h"
+#include "server/network/torch/specialise.h"
+
+namespace bevserve::runtime {
+namespace {
+
+// As in the server's batch check: a GPU rounds to 11 bits, in fp16 and in TF32 alike.
+double RoundingTolerance(const at::Tensor& input) {
+  return input.is_cpu() && input.scalar_type() == at::kFloat ? 2e-3 : 2e-2;
+}
+
+// The relative L2 error, or for labels and indices the share that differ.
+double Difference(const at::Tensor& expected, const at::Tensor& found) {
+  constexpr double kUnlike = std::numeric_limits<double>::infinity();
+  if (found.sizes() != expected.sizes() || found.scalar_type() != expected.scalar_type())
+    return kUnlike;
+  if (!expected.is_floating_point())
+    return (found != expected).to(at::kFloat).mean().item<double>();
+  if (!found.isfinite().equal(expected.isfinite())) return kUnlike;
+  const at::Tensor wanted = expected.nan_to_num(0, 0, 0).to(at::kFloat);
+  const auto error = (found.nan_to_num(0, 0, 0) - wanted).norm().item<double>();
+  return error == 0 ? 0 : error / wanted.norm().item<double>();
+}
+
+torch::jit::Stack WithModule(const torch::jit::Module& module, at::TensorList inputs) {
+  torch::jit::Stack arguments{module._ivalue()};
+  arguments.insert(arguments.end(), inputs.begin(), inputs.end());
+  return arguments;
+}
+
+// A network may write to its inputs.
+std::vector<at::Tensor> Cloned(std::vector<at::Tensor> tensors) {
+  for (at::Tensor& tensor : tensors) tensor = tensor.clone();
+  return tensors;
+}
+
+}  // namespace
+
+Optimiser::Optimiser(torch::jit::Module module, Kernels& kernels, Log log)
+    : module_(std::move(module)),
+      graph_(module_.get_method("forward").graph()->copy()),
+      kernels_(kernels),
+      convolutions_(kernels),
+      log_(std::move(log)) {
+  torch::jit::RemoveTensorMutation(graph_);
+}
+
+Forward Optimiser::For(const std::vector<at::Tensor>& inputs) {
+  Forward as_saved = AsSaved(module_);
+  const NamedTensors expected = as_saved(Cloned(inputs));
+  try {
+    return Optimise(inputs, expected);
+  } catch (const std::exception& error) {
+    log_.Warn(c10::str("batches of ", inputs[0].size(0),
+                       " will run as the network was saved, since it could not be optimised: ",
+                       c10::GetExceptionString(error)));
+    return as_saved;
+  }
+}
+
+Forward Optimiser::Optimise(const std::vector<at::Tensor>& inputs, const NamedTensors& expected) {
+  const auto program = std::make_shared<Program>(graph_->copy());
+  Specialise(program->graph(), WithModule(module_, Cloned(inputs)));
+  const std::string report = Fuse(*program, kernels_, convolutions_);
+  Forward optimised = [program, module = module_](const std::vector<at::Tensor>& given) {
+    return Flatten(program->Run(WithModule(module, given)));
+  };
+
+  const NamedTensors found = optimised(Cloned(inputs));
+  double worst = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double difference = Difference(expected[i].second, found.at(i).second);
+    if (!(difference <= RoundingTolerance(inputs[0])))
+      throw std::runtime_error(c10::str("output ", i, " then differs by ", 100 * difference, "%"));
+    worst = std::max(worst, difference);
+  }
+  if (!std::exchange(has_reported_, true))
+    log_.Info(c10::str(report, "; its outputs differ by ", 100 * worst, "% at most"));
+  return optimised;
+}
+
+}  // namespace bevserve::runtime
