@@ -17,8 +17,12 @@ FROM ${BASE_IMAGE} AS torch-build
 ARG TORCH=torch==2.11.0
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates g++ python3-pip
 COPY --from=build /opt/bevserve /opt/bevserve
-RUN pip install --no-cache-dir --no-compile --target /opt/torch "${TORCH}" numpy \
- && PYTHONPATH=/opt/torch python3 /opt/bevserve/scripts/build-torch-runtime
+RUN PIP_NO_CACHE_DIR=1 /opt/bevserve/scripts/install-runtime torch "${TORCH}" numpy
+
+FROM ${BASE_IMAGE} AS onnx-build
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates python3-pip
+COPY --from=build /opt/bevserve /opt/bevserve
+RUN PIP_NO_CACHE_DIR=1 /opt/bevserve/scripts/install-runtime onnx
 
 # bevtools alone, for replay jobs.
 FROM ${BASE_IMAGE} AS tools
@@ -49,9 +53,13 @@ ENTRYPOINT ["bevserve"]
 
 # Adds LibTorch, for networks on the GPU.
 FROM server AS torch
-COPY --from=torch-build /opt/torch/nvidia /opt/torch/nvidia
-COPY --from=torch-build /opt/torch/torch/lib /opt/torch/torch/lib
+COPY --from=torch-build /opt/bevserve/runtimes/torch/nvidia /opt/bevserve/runtimes/torch/nvidia
+COPY --from=torch-build /opt/bevserve/runtimes/torch/torch/lib /opt/bevserve/runtimes/torch/torch/lib
 COPY --from=torch-build /opt/bevserve/lib/libbevserve_torch.so /opt/bevserve/lib/
+
+# Adds ONNX Runtime's GPU build.
+FROM server AS onnx
+COPY --from=onnx-build /opt/bevserve/runtimes/onnx /opt/bevserve/runtimes/onnx
 
 # Tensors, the colour encoder, and ONNX on the CPU. It is last, and so the default.
 FROM server AS slim

@@ -30,7 +30,7 @@ def _nearby_labels_found(frame: Recording, boxes: Boxes) -> list[bool]:
     return list(((distances < MATCH_DISTANCE) & (labels.label[:, None] == boxes.label)).any(1))
 
 
-def animate_drive(path: Path, count: int, backend: str) -> float:
+def animate_drive(path: Path, count: int, backend: str, config: Path) -> float:
     """Writes `count` frames as an animated WebP. Returns the share of nearby labels it found."""
     drive = Drive(_DRIVE, max(count / FRAME_RATE, _LEAST_DRIVE_SECONDS))
     frames: list[Recording] = []
@@ -42,7 +42,7 @@ def animate_drive(path: Path, count: int, backend: str) -> float:
 
     pictures, found = [], []
     with (
-        Server("--backend", backend, "--config", trained.FOLDER / "models.yaml") as server,
+        Server("--backend", backend, "--config", config) as server,
         Client(server.target) as client,
     ):
         results = client.stream(trained.MODEL_NAME, requests(), window=2, outputs=["boxes"])

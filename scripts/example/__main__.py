@@ -1,4 +1,4 @@
-"""Makes BEVDet-R50 with seeded weights, exports and serves it, and compares each stage with PyTorch.
+"""Exports BEVDet-R50 with seeded weights, serves it, and compares each stage with PyTorch.
 
 Run from the top folder: python3 -m scripts.example OUT_DIR [--sample SAMPLE_DIR]
 """

@@ -11,8 +11,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import yaml
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from scripts.detector import trained
 from scripts.detector.animation import FRAME_RATE, MATCH_DISTANCE, NEARBY, animate_drive
 from scripts.lib.server import BUILD, Server
 from scripts.lib.street import Street
@@ -52,9 +54,25 @@ def compose(frames: list[Path], view: Image.Image) -> Image.Image:
     return picture
 
 
-def show_drive(animation: Path, frames: int, backend: str) -> None:
+def detector_config(folder: Path, has_gpu: bool) -> Path:
+    """The detector's models.yaml, with its networks on the GPU if there is a runtime for that."""
+    config = trained.FOLDER / "models.yaml"
+    if not has_gpu:
+        return config
+    if not (BUILD / "runtimes/onnx/libraries.txt").exists():
+        print("\nThe detector's networks will run on the CPU. For the GPU, first run:")
+        print("    scripts/install-runtime onnx")
+        return config
+    content = yaml.safe_load(config.read_text())
+    for network in (content["models"][0][role] for role in ("encoder", "head")):
+        network.update(path=str(trained.FOLDER / network["path"]), provider="cuda")
+    (folder / config.name).write_text(yaml.safe_dump(content))
+    return folder / config.name
+
+
+def show_drive(animation: Path, frames: int, backend: str, config: Path) -> None:
     print(f"\nServing {frames} frames of a rendered drive through the trained detector.")
-    found = animate_drive(animation, frames, backend)
+    found = animate_drive(animation, frames, backend, config)
     print(f"Animation: {animation}")
     print(f"Labels within {NEARBY} m that have a box within {MATCH_DISTANCE} m: {found:.1%}")
     if not found >= _LEAST_SHARE_FOUND:
@@ -105,7 +123,8 @@ def main() -> None:
         if not agreement >= _LEAST_AGREEMENT:
             sys.exit(f"error: that is below {_LEAST_AGREEMENT}, so the grid is wrong")
     if args.drive_frames:
-        show_drive(args.out / "drive.webp", args.drive_frames, args.backend)
+        config = detector_config(args.out, has_gpu="back end cuda" in "".join(server.log))
+        show_drive(args.out / "drive.webp", args.drive_frames, args.backend, config)
 
 
 if __name__ == "__main__":

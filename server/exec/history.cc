@@ -45,8 +45,8 @@ void History::Reset(std::string reason) {
 absl::StatusOr<History::Choice> History::Choose(const FrameFacts& now, Budget& budget) {
   std::string why_reset = untold_reset_;
   if (last_) {
-    BEV_RETURN_IF_ERROR(CheckTime(last_->timestamp_ns, now));
     why_reset = WhyReset(settings_, *last_, now);
+    BEV_RETURN_IF_ERROR(CheckTime(last_->timestamp_ns, now));
   }
   Choice choice{.starts_afresh = !last_ || !why_reset.empty()};
   choice.places.resize(settings_.places());
@@ -98,8 +98,9 @@ absl::Status History::CheckTime(int64_t last_ns, const FrameFacts& now) {
 bool History::TryReserve(int64_t bytes) {
   if (bytes <= charge_.amount()) return true;
   std::optional<Budget::Charge> more = budget_->TryCharge(sender_, bytes - charge_.amount());
-  if (more) charge_.Merge(*std::move(more));
-  return more.has_value();
+  if (!more) return false;
+  charge_.Merge(*std::move(more));
+  return true;
 }
 
 void History::ChooseByCount(const FrameFacts& now, Choice& choice) const {

@@ -45,8 +45,8 @@ struct NetworkSettings {
   std::string provider;                // empty: the back end's own device
   std::filesystem::path engine_cache;  // this network's own folder, inside the configured one
   bool cuda_graphs = true;
-  bool optimise = true;
-  std::optional<DType> dtype;  // of the input
+  std::optional<bool> optimise;  // by default on a GPU, since a CPU gains nothing
+  std::optional<DType> dtype;    // of the input
   Layout layout = Layout::kChannelsFirst;
   bool is_volume = false;  // `layout` is nczyx
   std::vector<std::filesystem::path> libraries;

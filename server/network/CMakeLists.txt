@@ -2,10 +2,10 @@
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED PATH_SUFFIXES onnxruntime onnxruntime/core/session)
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 cmake_path(GET ONNXRUNTIME_LIBRARY PARENT_PATH onnxruntime_folder)
-add_library(bevserve_onnx MODULE onnx/plugin.cc)
+add_library(bevserve_onnx MODULE onnx/cuda_graph.cc onnx/plugin.cc)
 target_include_directories(bevserve_onnx PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(bevserve_onnx SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
-target_link_libraries(bevserve_onnx PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(bevserve_onnx PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 set_target_properties(bevserve_onnx PROPERTIES
     CXX_VISIBILITY_PRESET hidden BUILD_RPATH ${onnxruntime_folder}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -38,7 +38,8 @@ if(BEVSERVE_BUILD_TESTS AND TORCH_CPU_LIBRARY)
 endif()
 
 install(TARGETS bevserve_onnx LIBRARY DESTINATION lib COMPONENT runtime)
-install(PROGRAMS ../../scripts/build-torch-runtime DESTINATION scripts COMPONENT runtime)
+install(PROGRAMS ../../scripts/build-torch-runtime ../../scripts/install-runtime
+        DESTINATION scripts COMPONENT runtime)
 install(FILES runtime_adapter.h runtime_api.h DESTINATION server/network COMPONENT runtime)
 install(DIRECTORY torch DESTINATION server/network COMPONENT runtime)
 install(FILES ../../kernels/views.h DESTINATION kernels COMPONENT runtime)
@@ -47,4 +48,6 @@ install(FILES ../../kernels/cuda/layers/activation.h ../../kernels/cuda/layers/l
 if(CUDNN_FRONTEND_INCLUDE_DIR)
   install(DIRECTORY ${CUDNN_FRONTEND_INCLUDE_DIR}/ DESTINATION cudnn-frontend/include COMPONENT runtime
           FILES_MATCHING PATTERN "*.h")
+  file(GLOB frontend_licence ${CUDNN_FRONTEND_INCLUDE_DIR}/../nvidia_cudnn_frontend-*/licenses/*)
+  install(FILES ${frontend_licence} DESTINATION cudnn-frontend COMPONENT runtime)
 endif()

@@ -64,7 +64,8 @@ def test_a_wrong_description_is_refused(tmp_path, runtime, keys, text):
 
 
 @pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
-def test_a_provider_that_onnx_runtime_lacks_is_an_error(backend, tmp_path, provider):
+def test_a_provider_that_onnx_runtime_lacks_is_an_error(backend, tmp_path, provider, monkeypatch):
+    monkeypatch.setenv("BEVSERVE_ONNXRUNTIME", "libonnxruntime.so.1")  # the server's own
     text = "lacks .*ExecutionProvider" if backend == "cuda" else "it needs the cuda back end"
     config = tmp_path / "models.yaml"
     encoder = joined(tmp_path, "onnx") | {"provider": provider}

@@ -154,6 +154,7 @@ class AsHead(nn.Module):
 
 def entry_for(path, **keys):
     head = {"path": path.name, "inputs": [{"name": "x", "shape": SHAPE}], "batch": 1}
+    head["optimise"] = True  # which on a CPU is not the default
     return {"head": head | keys}
 
 

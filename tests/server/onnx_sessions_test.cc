@@ -77,6 +77,7 @@ TEST_F(OnnxSessionsTest, TensorRtBuildsOnceWithItsCacheDeviceAndProfileInOneUpda
   EXPECT_EQ(opened_.size(), 2);
   const ProviderOptions expected{
       {"device_id", "3"},
+      {"trt_fp16_enable", "1"},
       {"trt_engine_cache_enable", "1"},
       {"trt_engine_cache_path", cache},
       {"trt_profile_min_shapes", "images:1x3x256x704,calibration:1x27"},
@@ -90,7 +91,8 @@ TEST_F(OnnxSessionsTest, TensorRtBuildsOnceWithItsCacheDeviceAndProfileInOneUpda
 TEST_F(OnnxSessionsTest, FixedShapesNeedNoProfile) {
   Sessions<FakeSession> sessions = Open("tensorrt");
   Serve(sessions, {6});
-  EXPECT_THAT(sessions.ForRunning(Inputs(6))->tensorrt, testing::ElementsAre(Key("device_id")));
+  EXPECT_THAT(sessions.ForRunning(Inputs(6))->tensorrt,
+              testing::Not(Contains(Key("trt_profile_min_shapes"))));
 }
 
 TEST_F(OnnxSessionsTest, ANameThatWouldSpoilTheProfileIsRefused) {

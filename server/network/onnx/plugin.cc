@@ -7,8 +7,12 @@
 
 #include <array>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <map>
 #include <string_view>
 
+#include "server/network/onnx/cuda_graph.h"
 #include "server/network/onnx/sessions.h"
 #include "server/network/runtime_adapter.h"
 
@@ -35,11 +39,27 @@ void Describe(const std::string& name, const Info& info, Descriptions& out) {
   out.Add(name, type == kElementTypes.end() ? kBevUnsupported : type->ours, info.GetShape());
 }
 
-// The library is opened by name rather than linked, so that a user can swap in a GPU build.
+// What to open, in order, ending with ONNX Runtime. It is not linked, so that a user can swap in a
+// GPU build. scripts/install-runtime puts one beside this plug-in's folder, with a list of its
+// files.
+std::vector<std::string> LibrariesToOpen() {
+  if (const char* chosen = std::getenv("BEVSERVE_ONNXRUNTIME")) return {chosen};
+  Dl_info plugin{};
+  dladdr(reinterpret_cast<void*>(&BevGetRuntime), &plugin);
+  const auto folder = std::filesystem::path(plugin.dli_fname).parent_path() / "../runtimes/onnx";
+  std::vector<std::string> paths;
+  std::ifstream list(folder / "libraries.txt");
+  for (std::string line; std::getline(list, line);) paths.push_back(folder / line);
+  return paths.empty() ? std::vector<std::string>{"libonnxruntime.so.1"} : paths;
+}
+
 Ort::Env LoadLibrary() {
-  const char* chosen = std::getenv("BEVSERVE_ONNXRUNTIME");
-  void* library = dlopen(chosen != nullptr ? chosen : "libonnxruntime.so.1", RTLD_NOW);
-  void* entry = library == nullptr ? nullptr : dlsym(library, "OrtGetApiBase");
+  void* library = nullptr;
+  for (const std::string& path : LibrariesToOpen()) {
+    library = dlopen(path.c_str(), RTLD_NOW);
+    if (library == nullptr) throw std::runtime_error(dlerror());
+  }
+  void* entry = dlsym(library, "OrtGetApiBase");
   if (entry == nullptr) throw std::runtime_error(dlerror());
   const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
@@ -64,7 +84,8 @@ void Require(const std::string& provider) {
   std::string message = "this build of ONNX Runtime lacks " + provider + " (it has";
   for (const std::string& name : available) message += " " + name;
   throw std::runtime_error(message +
-                           "); set BEVSERVE_ONNXRUNTIME to a GPU build of libonnxruntime, "
+                           "); run `scripts/install-runtime onnx`, set BEVSERVE_ONNXRUNTIME to a "
+                           "GPU build of libonnxruntime, "
                            "or give the network `provider: cpu`");
 }
 
@@ -110,7 +131,12 @@ class OnnxNetwork {
       : sessions_(MakeSessions(options)),
         memory_(std::string_view(options.provider) == "cpu" ? "Cpu" : "Cuda", OrtDeviceAllocator,
                 options.device, OrtMemTypeDefault),
-        output_names_(sessions_.ForProbing().GetOutputNames()) {
+        output_names_(sessions_.ForProbing().GetOutputNames()),
+        stream_(static_cast<cudaStream_t>(options.stream)),
+        // TensorRT has not been run, and custom operators may use any stream.
+        uses_graphs_(options.cuda_graphs != 0 && std::string_view(options.provider) == "cuda" &&
+                     *options.libraries == nullptr),
+        log_(options) {
     // The server waits on the stream itself, and meanwhile enqueues the next batch.
     if (options.stream != nullptr)
       run_options_.AddConfigEntry(kOrtRunOptionsConfigDisableSynchronizeExecutionProviders, "1");
@@ -153,6 +179,18 @@ class OnnxNetwork {
   }
 
   void Run(Tensors inputs, Tensors outputs) {
+    const int64_t batch_size = inputs.front().shape[0];
+    if (uses_graphs_ && !graphs_.contains(batch_size)) {
+      graphs_[batch_size] = Record([&] { RunSession(inputs, outputs); }, stream_);
+      uses_graphs_ = graphs_[batch_size] != nullptr;
+      if (!uses_graphs_) log_.Info("it does some of its work on the host, so it is no CUDA graph");
+    }
+    if (const CudaGraph& graph = graphs_[batch_size]) return Replay(graph, stream_);
+    RunSession(inputs, outputs);
+  }
+
+ private:
+  void RunSession(Tensors inputs, Tensors outputs) {
     Ort::Session& session = sessions_.ForRunning(inputs);
     Ort::IoBinding binding = Bind(session, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -161,7 +199,6 @@ class OnnxNetwork {
     session.Run(run_options_, binding);
   }
 
- private:
   Ort::Value Borrow(const BevTensor& tensor) const {
     const ElementType& type = *std::ranges::find(kElementTypes, tensor.element, &ElementType::ours);
     size_t bytes = type.bytes;
@@ -180,6 +217,10 @@ class OnnxNetwork {
   Ort::MemoryInfo memory_;
   Ort::RunOptions run_options_;
   std::vector<std::string> output_names_;
+  cudaStream_t stream_;
+  bool uses_graphs_;
+  Log log_;
+  std::map<int64_t, CudaGraph> graphs_;  // by batch size
 };
 
 }  // namespace

@@ -38,16 +38,12 @@ class Sessions {
       : provider_(options.provider),
         device_(std::to_string(options.device)),
         engine_cache_(options.engine_cache),
+        channels_last_(options.optimise != 0),
         open_(std::move(open)) {}
 
   // Also for reading the file's inputs and outputs. On a GPU, the next new size to run closes it.
   Session& ForProbing() {
-    if (!probing_) {
-      ProviderOptions cuda = CudaOptions();
-      // It runs each size once, so timing cuDNN's algorithms would be wasted.
-      if (!cuda.empty()) cuda["cudnn_conv_algo_search"] = "HEURISTIC";
-      probing_.emplace(open_({{}, cuda}));
-    }
+    if (!probing_) probing_.emplace(open_({{}, CudaOptions()}));
     return *probing_;
   }
 
@@ -74,12 +70,18 @@ class Sessions {
 
   ProviderOptions CudaOptions() const {
     if (provider_ == "cpu") return {};
-    // A session's shapes never change, so its arena need not grow by doubling.
-    return {{"device_id", device_}, {"arena_extend_strategy", "kSameAsRequested"}};
+    // Timing cuDNN's algorithms would let a restart change a result's last bits. A session's shapes
+    // never change, so its arena need not grow by doubling.
+    return {{"device_id", device_},
+            {"cudnn_conv_algo_search", "HEURISTIC"},
+            {"arena_extend_strategy", "kSameAsRequested"},
+            {"prefer_nhwc", channels_last_ ? "1" : "0"}};
   }
 
   ProviderOptions TensorRtOptions(Tensors inputs) const {
     ProviderOptions options{{"device_id", device_}};
+    // TensorRT 10 would compute an fp16 file in fp32.
+    if (inputs.front().element == kBevFloat16) options["trt_fp16_enable"] = "1";
     if (!engine_cache_.empty()) {
       std::filesystem::create_directories(engine_cache_);  // ONNX Runtime makes only the last
       options["trt_engine_cache_enable"] = "1";
@@ -112,6 +114,7 @@ class Sessions {
   std::string provider_;
   std::string device_;
   std::string engine_cache_;
+  bool channels_last_;
   std::function<Session(const Providers&)> open_;
   std::set<std::string> dynamic_inputs_;
   std::set<int64_t> probed_sizes_;

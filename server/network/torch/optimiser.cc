@@ -34,7 +34,7 @@ double Difference(const at::Tensor& expected, const at::Tensor& found) {
 
 torch::jit::Stack WithModule(const torch::jit::Module& module, at::TensorList inputs) {
   torch::jit::Stack arguments{module._ivalue()};
-  arguments.insert(arguments.end(), inputs.begin(), inputs.end());
+  for (const at::Tensor& input : inputs) arguments.emplace_back(input);
   return arguments;
 }
 
