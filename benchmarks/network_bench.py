@@ -8,10 +8,11 @@ The networks are compiled side by side, each in its own process, and are then ti
 
 import argparse
 import multiprocessing
+import operator
 import tempfile
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -62,38 +63,45 @@ def _kernels(run: Callable[[], object]) -> str:
     return "".join(f"\n{k.device_time_total:8.0f} us {k.count:4} x {k.key[:130]}" for k in kernels)
 
 
+def _inductors_runs(network: nn.Module, batches: list[Tensor]) -> list[Callable[[], object]]:
+    runs: list[Callable[[], object]] = [
+        partial(with_inductor(network, x), x.contiguous(memory_format=torch.channels_last))
+        for x in batches
+    ]
+    # Each thread times cuDNN's algorithms afresh. This one does so while the GPU is shared.
+    with ThreadPoolExecutor(1) as thread:
+        list(thread.map(torch.no_grad()(operator.call), runs))
+    return runs
+
+
 @torch.no_grad()
 def _measure(name: str, args: argparse.Namespace, ready: Any, turn: Any) -> list[str]:
     warnings.simplefilter("ignore")
-    torch.cuda.set_stream(torch.cuda.Stream())
     role, dtype = "head" if name == "head" else "encoder", _DTYPES[args.dtype]
-    cases = []
     try:
-        network, example = _make(name, noise(role, 1, torch.float)), noise(role, 1, dtype)
+        network = _make(name, noise(role, 1, torch.float))
+        batches = [noise(role, frames, dtype) for frames in args.frames]
+        expected = [network(batch.float()) for batch in batches]
+        compiled = _inductors_runs(network, batches)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"{name}.pt")
-            save(for_inference(network, example), {"input": example}, path, batched=True)
-            as_saved, optimised = Network(path, "cuda", optimise=False), Network(path, "cuda")
-        for frames in args.frames:
-            batch = noise(role, frames, dtype)
-            runs: list[Any] = [as_saved.bind(batch), None, optimised.bind(batch)]
-            errors = [_error(runs[way](), network(batch.float())) for way in (0, 2)]
-            cases.append((frames, batch, runs, errors))
-        for _, batch, runs, _ in cases if args.inductor else ():
-            last = batch.contiguous(memory_format=torch.channels_last)
-            work = partial(with_inductor(network, example), last)
-            runs[1] = as_cuda_graph(work)
-            runs.append(work)  # the graph uses its tensors
+            save(for_inference(network, batches[0]), {"input": batches[0]}, path, batched=True)
+            torch.cuda.synchronize()
+            torch.cuda.set_stream(torch.cuda.Stream())
+            served = Network(path, "cuda", optimise=False), Network(path, "cuda")
     finally:
         ready.wait()
     rows = []
     with turn:
-        for frames, _, runs, errors in cases:
-            times = [milliseconds(run) / frames if run else float("nan") for run in runs[:3]]
+        for frames, batch, wanted, peer in zip(
+            args.frames, batches, expected, compiled, strict=True
+        ):
+            plain, optimised = (way.bind(batch) for way in served)
+            times = [milliseconds(run) / frames for run in (plain, as_cuda_graph(peer), optimised)]
             cells = [f"{ms:.2f}" for ms in times] + [f"{ms / times[2]:.2f}" for ms in times[:2]]
-            cells += [f"{error:.1e}" for error in errors]
+            cells += [f"{_error(run(), wanted):.1e}" for run in (plain, optimised)]
             rows.append(f"| {name} | {frames} | {' | '.join(cells)} |")
-            rows[-1] += _kernels(runs[2]) if args.profile else ""
+            rows[-1] += _kernels(optimised) if args.profile else ""
     return rows
 
 
@@ -104,7 +112,6 @@ def main() -> None:
     parser.add_argument("--networks", nargs="+", choices=_NETWORKS, default=list(_NETWORKS))
     parser.add_argument("--frames", nargs="+", type=int, default=[1, 4], help="in a batch")
     parser.add_argument("--dtype", choices=_DTYPES, default="fp16")
-    parser.add_argument("--inductor", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--profile", action="store_true", help="list the optimised kernels")
     args = parser.parse_args()
     print(

@@ -56,4 +56,4 @@ def test_it_fails_if_cameras_get_each_others_images(tmp_path, monkeypatch):
 
     monkeypatch.setattr("scripts.detector.animation.Frame", swapped)
     with pytest.raises(SystemExit, match="the boxes are wrong"):
-        demo.show_drive(tmp_path / "drive.webp", 1, "cpu")
+        demo.show_drive(tmp_path / "drive.webp", 1, "cpu", demo.detector_config(tmp_path, False))
