@@ -36,7 +36,7 @@ target_link_libraries(bevserve_kernels PUBLIC
 # For the LibTorch plug-in. Unlike the geometry, these may contract products and sums.
 add_library(bevserve_layers SHARED
     cuda/layers/depthwise.cu cuda/layers/elementwise.cu cuda/layers/layouts.cu
-    cuda/layers/narrow_convolution.cu)
+    cuda/layers/narrow_convolution.cu cuda/layers/squeeze.cu)
 target_include_directories(bevserve_layers PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(bevserve_layers PRIVATE --expt-relaxed-constexpr)
 target_link_libraries(bevserve_layers PRIVATE CUDA::cudart_static)

@@ -39,7 +39,7 @@ def side_by_side(*layers):
 
 
 def first_layers():
-    windows = (7, 2, 3), (3, 2, 1), (3, 2, 0), (4, 4, 0), (5, 3, 2), (3, 1, 1)
+    windows = (7, 2, 3), (3, 2, 1), (3, 2, 0), (4, 4, 0), (5, 3, 2), (3, 1, 1), (4, 2, 2), (9, 2, 5)
     layers = [nn.Conv2d(3, 40, *window) for window in windows]
     return Net(lambda x, *each: tuple(layer(x[:, :3]) for layer in each), *layers)
 
@@ -72,6 +72,7 @@ def branches():
         return nn.Sequential(conv(), nn.ReLU(), conv(32, planes), *more)
 
     plain = [branch(planes) for planes in (1, 3, 8, 2)]
+    plain += [nn.Sequential(conv(32, 88), nn.ReLU(), conv(88, planes)) for planes in (2, 5)]
     return side_by_side(*plain, branch(2, nn.Sigmoid()), branch(1, nn.Sigmoid()), branch(12))
 
 
@@ -85,7 +86,8 @@ def resampling():
 def squeeze_and_excite(x, spread, squeeze, excite, norm):
     y = spread(x)
     y = y * excite(functional.silu(squeeze(y.mean((2, 3), keepdim=True)))).sigmoid()
-    return functional.relu(norm(y) + x), functional.relu(x + y)
+    many = functional.adaptive_avg_pool2d(functional.interpolate(x.relu(), scale_factor=3), 1)
+    return functional.relu(norm(y) + x), functional.relu(x + y), many
 
 
 def writes_through_views(x, one, two):
@@ -111,11 +113,11 @@ def tiny_swin():
 # Each network, and how many convolutions the log should say were fused and joined.
 NETWORKS = {
     "resnet": (lambda: example.bottlenecks(32, 16, 2, 2), 7, 0),
-    "first-layers": (first_layers, 6, 0),
+    "first-layers": (first_layers, 8, 0),
     "activations": (activations, 9, 0),
     "depthwise": (depthwise, 9, 0),
     "odd-convolutions": (odd_convolutions, 7, 0),
-    "branches": (branches, 2, 12),
+    "branches": (branches, 2, 16),
     "resampling": (resampling, 0, 0),
     "squeeze-and-excite": (
         lambda: Net(squeeze_and_excite, conv(), conv(32, 6, 1), conv(6, 32, 1), nn.BatchNorm2d(32)),

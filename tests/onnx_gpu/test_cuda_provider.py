@@ -62,7 +62,7 @@ def test_concurrent_frames_each_get_their_own_grid(server):
 
 
 def counts_its_cells(_, grid):
-    return grid[:, :1] * 0 + (grid > 0).nonzero()[:, 0].add(1).sum()
+    return grid[:, :1] * 0 + (grid >= 0).nonzero()[:, 0].add(1).sum()
 
 
 def test_work_on_the_host_is_not_recorded_and_a_reload_harms_no_frame(tmp_path):
@@ -75,6 +75,6 @@ def test_work_on_the_host_is_not_recorded_and_a_reload_harms_no_frame(tmp_path):
         reloading, seed = threads.submit(reload, server), 0
         while seed < 3 or not reloading.done():
             both = outputs(Client(server), "m", Scene(2, seed := seed + 1).frame(), "grid", "n")
-            assert both["n"].flat[0] == (both["grid"] > 0).sum() > 0
+            assert both["n"].flat[0] == (both["grid"] >= 0).sum() < both["grid"].size
         reloading.result()
     assert "head: it does some of its work on the host" in "".join(server.log)

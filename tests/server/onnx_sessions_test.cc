@@ -58,11 +58,13 @@ TEST_F(OnnxSessionsTest, TheCpuHasOneSessionAndNoOtherProvider) {
 
 TEST_F(OnnxSessionsTest, CudaKeepsASessionForEachSizeAndClosesTheOneThatProbed) {
   Sessions<FakeSession> sessions = Open("cuda");
+  sessions.NoteDynamicInput("images", {"cameras", "", "", ""});
   Serve(sessions, {12, 6, 1});
   ASSERT_EQ(opened_.size(), 4);
   EXPECT_TRUE(opened_[0].expired());
   EXPECT_EQ(sessions.ForRunning(Inputs(6)), opened_[2].lock());
   EXPECT_THAT(opened_[2].lock()->cuda, Contains(Pair("device_id", "3")));
+  EXPECT_THAT(opened_[2].lock()->fixed_axes, testing::ElementsAre(Pair("cameras", 6)));
   EXPECT_THAT(opened_[2].lock()->tensorrt, IsEmpty());
 }
 

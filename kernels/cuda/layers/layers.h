@@ -65,6 +65,14 @@ enum class Interpolation : uint8_t { kNearest, kBilinear, kBilinearOnCorners };
 
 cudaError_t UpsampleAsync(Maps in, Interpolation mode, Maps out, cudaStream_t stream);
 
+int PartsOfMean(int pixels);
+
+// `out` has one pixel. `scratch` is [batch,PartsOfMean(),channels].
+cudaError_t MeanAsync(Maps in, float* scratch, Maps out, cudaStream_t stream);
+
+// A convolution of 1 x 1 on maps of one pixel. `weights` are [out.channels,in.channels].
+cudaError_t DenseAsync(Maps in, const void* weights, Pointwise then, Maps out, cudaStream_t stream);
+
 bool HasDepthwiseKernel(Window window);
 
 // `weights` are [size,size,channels], in the maps' dtype.
@@ -74,11 +82,9 @@ cudaError_t DepthwiseAsync(Maps in, const void* weights, Window window, Pointwis
 // A convolution of 3 x 3 with a padding of 1, in which each group has this many outputs. The last
 // layers of a detector's branches make one, and cuDNN would launch a kernel for each group.
 inline constexpr int kNarrowOutputs = 8;
-// A group's inputs must fill a whole number of these.
-inline constexpr int kNarrowInputBytes = 64;
 
-// `weights` are [out.channels,3,3,inputs of a group], in the maps' dtype. It multiplies fp32 as
-// TF32, and needs compute capability 8.0.
+// `weights` are [out.channels,3,3,inputs of a group], in the maps' dtype. Those inputs must be
+// whole vectors. It multiplies fp32 as TF32, and needs compute capability 8.0.
 cudaError_t NarrowConvolutionAsync(Maps in, const void* weights, const float* bias, Maps out,
                                    cudaStream_t stream);
 

@@ -1,9 +1,12 @@
-// A warp makes one group's outputs for a tile of pixels, by tensor-core products of 16 pixels of a
-// row with the group's 8 filters. It loads each input row once for each column of taps, and adds it
-// to the three output rows that it reaches.
+// A block makes one group's outputs for a tile of pixels, from a copy of the tile's inputs in
+// shared memory. Each warp makes a part of the tile, by tensor-core products of 16 pixels of a row
+// with the group's 8 filters. It loads each input row once for each column of taps, and adds it to
+// the three output rows that it reaches.
 //
 // The order of the channels in a product does not matter if both sides agree on it. So each thread
 // loads a whole vector of neighbouring channels, and gives it to two products as it is.
+#include <cuda_pipeline_primitives.h>
+
 #include "kernels/cuda/layers/vectors.cuh"
 
 namespace bevserve::layers {
@@ -11,13 +14,32 @@ namespace {
 
 struct NarrowTile {
   static constexpr int kColumns = 16;  // the rows of one product
-  static constexpr int kRows = 8;      // more would need more registers, and fewer reload more
-  static constexpr int kWarps = 4;     // in a block. They take neighbouring groups
-  static constexpr int kQuad = 4;      // the threads that share a pixel or a filter
+  static constexpr int kWarpRows = 4;
+  static constexpr int kWarps = 4;  // one below another
+  static constexpr int kRows = kWarps * kWarpRows;
+  static constexpr int kThreads = kWarps * gpu::kWarpSize;
+  static constexpr int kQuad = 4;     // the threads that share a pixel or a filter
+  static constexpr int kVectors = 8;  // of each pixel at a time: a whole cache line
 };
-static_assert(NarrowTile::kQuad * kVectorBytes == kNarrowInputBytes);
+
+// With a border of one pixel.
+class StagedInputs {
+ public:
+  static constexpr int kWidth = NarrowTile::kColumns + 2;
+  static constexpr int kPixels = kWidth * (NarrowTile::kRows + 2);
+
+  // Neighbouring pixels swap their halves, so that two quads' loads use different banks.
+  __device__ uint4& At(int pixel, int vector) {
+    return vectors_[pixel * NarrowTile::kVectors + (vector ^ (pixel % 2 * NarrowTile::kQuad))];
+  }
+
+ private:
+  uint4 vectors_[kPixels * NarrowTile::kVectors];  // NOLINT(modernize-avoid-c-arrays)
+};
 
 using Sums = std::array<float, 4>;  // two outputs of the thread's near pixel, then of its far one
+using WarpSums = std::array<Sums, NarrowTile::kWarpRows>;
+constexpr int kFarPixel = NarrowTile::kColumns / 2;
 
 template <typename T>
 __device__ void MultiplyAdd([[maybe_unused]] uint2 near, [[maybe_unused]] uint2 far,
@@ -48,67 +70,98 @@ __device__ uint4 Rounded(uint4 bits) {
   return {round(bits.x), round(bits.y), round(bits.z), round(bits.w)};
 }
 
-// `tiles` has a pixel for each tile, and a vector for each group.
+// Starts to copy `count` vectors of each pixel, from `corner` on. The rest become zeros.
 template <typename T>
-__global__ void __launch_bounds__(NarrowTile::kWarps* gpu::kWarpSize, 4)
-    NarrowConvolution(Maps in, const void* weights, const float* bias, Maps out, Maps tiles) {
-  constexpr int kRows = NarrowTile::kRows;
-  constexpr int kFar = NarrowTile::kColumns / 2;
-  const auto warp = static_cast<int>(gpu::GlobalThread() / gpu::kWarpSize);
-  if (warp >= CountVectors<T>(tiles)) return;
-  const auto [sample, tile_y, tile_x, group] = PlaceOf<T>(tiles, warp);
-  const auto quad = static_cast<int>(threadIdx.x % gpu::kWarpSize / NarrowTile::kQuad);
-  const auto member = static_cast<int>(threadIdx.x % NarrowTile::kQuad);
-  const int top = tile_y * kRows;
-  const int x = tile_x * NarrowTile::kColumns + quad;
-  const int vectors = in.channels / tiles.channels;  // in a group
-
-  std::array<Sums, kRows> sums{};
-  for (int vector = member; vector < vectors; vector += NarrowTile::kQuad) {
-#pragma unroll
-    for (int dx = 0; dx < 3; ++dx) {
-      std::array<uint4, 3> filters;
-#pragma unroll
-      for (int dy = 0; dy < 3; ++dy) {
-        const int tap = ((group * kNarrowOutputs + quad) * 3 + dy) * 3 + dx;
-        filters[dy] = Rounded<T>(LoadBits(weights, tap * vectors + vector));
-      }
-#pragma unroll
-      for (int row = -1; row <= kRows; ++row) {
-        const auto load = [&](int column) {
-          const Place place{sample, top + row, column, group * vectors + vector};
-          return Rounded<T>(
-              LoadBits(in.data, IndexOf<T>(in, place), IsInside(in, place.y, column)));
-        };
-        const uint4 near = load(x + dx - 1);
-        const uint4 far = load(x + dx - 1 + kFar);
-#pragma unroll
-        for (int dy = 0; dy < 3; ++dy) {
-          const int reached = row + 1 - dy;
-          if (reached < 0 || reached >= kRows) continue;
-          const uint4 filter = filters[dy];
-          MultiplyAdd<T>({near.x, near.y}, {far.x, far.y}, {filter.x, filter.y}, sums[reached]);
-          MultiplyAdd<T>({near.z, near.w}, {far.z, far.w}, {filter.z, filter.w}, sums[reached]);
-        }
-      }
+__device__ void Stage(const Maps& in, Place corner, int count, StagedInputs& staged) {
+  const auto vector = static_cast<int>(threadIdx.x % NarrowTile::kVectors);
+  for (auto pixel = static_cast<int>(threadIdx.x / NarrowTile::kVectors);
+       pixel < StagedInputs::kPixels; pixel += NarrowTile::kThreads / NarrowTile::kVectors) {
+    const Place place{corner.sample, corner.y + pixel / StagedInputs::kWidth,
+                      corner.x + pixel % StagedInputs::kWidth, corner.vector + vector};
+    if (vector < count && IsInside(in, place.y, place.x)) {
+      __pipeline_memcpy_async(&staged.At(pixel, vector),
+                              static_cast<const uint4*>(in.data) + IndexOf<T>(in, place),
+                              kVectorBytes);
+    } else {
+      staged.At(pixel, vector) = {};
     }
   }
+  __pipeline_commit();
+}
 
-  struct alignas(2 * sizeof(T)) Pair {
-    T first;
-    T second;
-  };
-  const int channel = group * kNarrowOutputs + 2 * member;
+// `corner` is the staged pixel that the thread's first output sees through its first tap.
+template <typename T>
+__device__ void AddTaps(StagedInputs& staged, int corner, int vector,
+                        const std::array<uint4, 9>& taps, WarpSums& sums) {
 #pragma unroll
-  for (int i = 0; i < 2 * kRows; ++i) {
+  for (int i = 0; i < 3 * (NarrowTile::kWarpRows + 2); ++i) {
+    const int row = i / 3;
+    const int dx = i % 3;
+    const int pixel = corner + row * StagedInputs::kWidth + dx;
+    const uint4 near = Rounded<T>(staged.At(pixel, vector));
+    const uint4 far = Rounded<T>(staged.At(pixel + kFarPixel, vector));
+#pragma unroll
+    for (int dy = 0; dy < 3; ++dy) {
+      if (row < dy || row - dy >= NarrowTile::kWarpRows) continue;
+      const uint4 tap = taps[dy * 3 + dx];
+      MultiplyAdd<T>({near.x, near.y}, {far.x, far.y}, {tap.x, tap.y}, sums[row - dy]);
+      MultiplyAdd<T>({near.z, near.w}, {far.z, far.w}, {tap.z, tap.w}, sums[row - dy]);
+    }
+  }
+}
+
+// `first` is the thread's first pixel, with its first channel in place of a vector.
+template <typename T>
+__device__ void StoreSums(const WarpSums& sums, const float* bias, const Maps& out, Place first) {
+  struct alignas(2 * sizeof(T)) Two {
+    T low;
+    T high;
+  };
+  const auto [sample, top, left, channel] = first;
+#pragma unroll
+  for (int i = 0; i < 2 * NarrowTile::kWarpRows; ++i) {
     const int y = top + i / 2;
-    const int column = x + i % 2 * kFar;
-    if (!IsInside(out, y, column)) continue;
-    const int pixel = (sample * out.height + y) * out.width + column;
-    static_cast<Pair*>(out.data)[(pixel * out.channels + channel) / 2] = {
+    const int x = left + i % 2 * kFarPixel;
+    if (!IsInside(out, y, x)) continue;
+    const int pixel = (sample * out.height + y) * out.width + x;
+    static_cast<Two*>(out.data)[(pixel * out.channels + channel) / 2] = {
         static_cast<T>(sums[i / 2][i % 2 * 2] + bias[channel]),
         static_cast<T>(sums[i / 2][i % 2 * 2 + 1] + bias[channel + 1])};
   }
+}
+
+// `tiles` has a pixel for each tile, and a vector for each group.
+template <typename T>
+__global__ void __launch_bounds__(NarrowTile::kThreads, 4)
+    NarrowConvolution(Maps in, const void* weights, const float* bias, Maps out, Maps tiles) {
+  __shared__ StagedInputs staged;
+  const auto [sample, tile_y, tile_x, group] = PlaceOf<T>(tiles, blockIdx.x);
+  const int top = tile_y * NarrowTile::kRows;
+  const int left = tile_x * NarrowTile::kColumns;
+  const auto row = static_cast<int>(threadIdx.x / gpu::kWarpSize * NarrowTile::kWarpRows);
+  const auto quad = static_cast<int>(threadIdx.x % gpu::kWarpSize / NarrowTile::kQuad);
+  const auto member = static_cast<int>(threadIdx.x % NarrowTile::kQuad);
+  const int vectors = in.channels / tiles.channels;  // in a group
+
+  WarpSums sums{};
+  for (int first = 0; first < vectors; first += NarrowTile::kVectors) {
+    Stage<T>(in, {sample, top - 1, left - 1, group * vectors + first}, vectors - first, staged);
+    std::array<std::array<uint4, 9>, 2> taps;
+#pragma unroll
+    for (int i = 0; i < 18; ++i) {
+      const int vector = first + i / 9 * NarrowTile::kQuad + member;
+      const int tap = (group * kNarrowOutputs + quad) * 9 + i % 9;
+      taps[i / 9][i % 9] = Rounded<T>(LoadBits(weights, tap * vectors + vector, vector < vectors));
+    }
+    __pipeline_wait_prior(0);
+    __syncthreads();
+    AddTaps<T>(staged, row * StagedInputs::kWidth + quad, member, taps[0], sums);
+    AddTaps<T>(staged, row * StagedInputs::kWidth + quad, member + NarrowTile::kQuad, taps[1],
+               sums);
+    __syncthreads();
+  }
+  StoreSums<T>(sums, bias, out,
+               {sample, top + row, left + quad, group * kNarrowOutputs + 2 * member});
 }
 
 }  // namespace
@@ -120,9 +173,8 @@ cudaError_t NarrowConvolutionAsync(Maps in, const void* weights, const float* bi
                      .height = gpu::CeilDiv(out.height, NarrowTile::kRows),
                      .width = gpu::CeilDiv(out.width, NarrowTile::kColumns),
                      .channels = out.channels / kNarrowOutputs * kLanes<T>};
-    NarrowConvolution<T>
-        <<<gpu::CeilDiv(CountVectors<T>(tiles), NarrowTile::kWarps),
-           NarrowTile::kWarps * gpu::kWarpSize, 0, stream>>>(in, weights, bias, out, tiles);
+    NarrowConvolution<T><<<CountVectors<T>(tiles), NarrowTile::kThreads, 0, stream>>>(
+        in, weights, bias, out, tiles);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "server/network/onnx/cuda_graph.h"
 
 #include <algorithm>
+#include <future>
 #include <stdexcept>
 #include <vector>
 
@@ -30,16 +31,16 @@ bool StaysOnDevice(cudaGraphNode_t node) {
   return IsOnDevice(copy.srcPtr.ptr) && IsOnDevice(copy.dstPtr.ptr);
 }
 
-}  // namespace
-
-CudaGraph Record(const std::function<void()>& work, cudaStream_t stream) {
+CudaGraph RecordHere(const std::function<void()>& work, cudaStream_t stream) {
   for (int run = 0; run < kWarmingRuns; ++run) work();
   Check(cudaStreamSynchronize(stream));
   Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
   bool recorded = true;
   try {
     work();
-  } catch (const std::exception&) {  // it has just run, so this is only the capture's refusal
+  } catch (const std::exception& error) {
+    fprintf(stderr, "DEV %s\n",
+            error.what());  // it has just run, so this is only the capture's refusal
     recorded = false;
   }
   cudaGraph_t graph = nullptr;
@@ -55,6 +56,20 @@ CudaGraph Record(const std::function<void()>& work, cudaStream_t stream) {
   cudaGraphExec_t executable = nullptr;
   Check(cudaGraphInstantiate(&executable, graph));
   return {executable, cudaGraphExecDestroy};
+}
+
+}  // namespace
+
+CudaGraph Record(const std::function<void()>& work, cudaStream_t stream) {
+  int device = 0;
+  Check(cudaGetDevice(&device));
+  // A failed capture leaves an error on its thread, which ONNX Runtime's next launch would report.
+  return std::async(std::launch::async,
+                    [&] {
+                      Check(cudaSetDevice(device));
+                      return RecordHere(work, stream);
+                    })
+      .get();
 }
 
 void Replay(const CudaGraph& graph, cudaStream_t stream) {

@@ -95,6 +95,8 @@ Ort::Session OpenSession(const std::string& path, const std::vector<std::string>
   // Idle threads would otherwise spin, and take the cores that decode the next frame.
   session.AddConfigEntry("session.intra_op.allow_spinning", "0");
   for (const std::string& library : libraries) session.RegisterCustomOpsLibrary(library.c_str());
+  for (const auto& [axis, extent] : providers.fixed_axes)
+    Ort::ThrowOnError(Ort::GetApi().AddFreeDimensionOverrideByName(session, axis.c_str(), extent));
   // Update() resets every option that it does not name, so the stream is set after it.
   if (!providers.tensorrt.empty()) {
     Ort::TensorRTProviderOptions tensorrt;
@@ -141,8 +143,12 @@ class OnnxNetwork {
     if (options.stream != nullptr)
       run_options_.AddConfigEntry(kOrtRunOptionsConfigDisableSynchronizeExecutionProviders, "1");
     const Descriptions inputs = DescribeInputs();
-    for (const BevTensor& input : Tensors(inputs.view().items, inputs.view().count)) {
-      if (std::ranges::count(ShapeOf(input), -1) > 0) sessions_.NoteDynamicInput(input.name);
+    for (size_t i = 0; const BevTensor& input : Tensors(inputs.view().items, inputs.view().count)) {
+      const Ort::TypeInfo type = sessions_.ForProbing().GetInputTypeInfo(i++);
+      const std::vector<const char*> axes =
+          type.GetTensorTypeAndShapeInfo().GetSymbolicDimensions();
+      if (std::ranges::count(ShapeOf(input), -1) > 0)
+        sessions_.NoteDynamicInput(input.name, {axes.begin(), axes.end()});
       // ONNX Runtime would hand back the input, and leave the output's buffer unwritten.
       if (std::ranges::count(output_names_, input.name) > 0) {
         throw std::runtime_error(std::string("its input ") + input.name +

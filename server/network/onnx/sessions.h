@@ -12,6 +12,7 @@
 #include <string>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "server/network/runtime_adapter.h"
 
@@ -24,6 +25,9 @@ using ProviderOptions = std::unordered_map<std::string, std::string>;
 struct Providers {
   ProviderOptions tensorrt;
   ProviderOptions cuda;  // under TensorRT, it takes the operators that TensorRT lacks
+  // By name, the extents that are free in the file and fixed in this session. Arithmetic on
+  // shapes then becomes constant, where it would otherwise wait for the GPU.
+  std::map<std::string, int64_t> fixed_axes;
 };
 
 // - `cpu` has one session.
@@ -47,8 +51,10 @@ class Sessions {
     return *probing_;
   }
 
-  // Call this for each input whose declared shape has a free axis.
-  void NoteDynamicInput(const std::string& name) { dynamic_inputs_.insert(name); }
+  // Call this for each input whose declared shape has a free axis. A fixed axis has no name.
+  void NoteDynamicInput(const std::string& name, std::vector<std::string> axis_names = {}) {
+    dynamic_inputs_[name] = std::move(axis_names);
+  }
 
   // Call this after each probe that succeeds.
   void NoteProbed(Tensors inputs) { probed_sizes_.insert(BatchSize(inputs)); }
@@ -59,14 +65,25 @@ class Sessions {
     const int64_t key = tensorrt ? 0 : BatchSize(inputs);
     if (!running_.contains(key)) {
       probing_.reset();
-      running_.emplace(
-          key, open_({tensorrt ? TensorRtOptions(inputs) : ProviderOptions(), CudaOptions()}));
+      running_.emplace(key, open_({tensorrt ? TensorRtOptions(inputs) : ProviderOptions(),
+                                   CudaOptions(), tensorrt ? FixedAxes({}) : FixedAxes(inputs)}));
     }
     return running_.at(key);
   }
 
  private:
   static int64_t BatchSize(Tensors inputs) { return inputs.front().shape[0]; }
+
+  std::map<std::string, int64_t> FixedAxes(Tensors inputs) const {
+    std::map<std::string, int64_t> extents;
+    for (const BevTensor& input : inputs) {
+      if (!dynamic_inputs_.contains(input.name)) continue;
+      for (size_t axis = 0; const std::string& name : dynamic_inputs_.at(input.name))
+        extents[name] = input.shape[axis++];
+    }
+    extents.erase("");
+    return extents;
+  }
 
   ProviderOptions CudaOptions() const {
     if (provider_ == "cpu") return {};
@@ -116,7 +133,7 @@ class Sessions {
   std::string engine_cache_;
   bool channels_last_;
   std::function<Session(const Providers&)> open_;
-  std::set<std::string> dynamic_inputs_;
+  std::map<std::string, std::vector<std::string>> dynamic_inputs_;
   std::set<int64_t> probed_sizes_;
   std::optional<Session> probing_;
   std::map<int64_t, Session> running_;  // by batch size, or under 0 for TensorRT

@@ -19,13 +19,55 @@ at::Tensor Widen(const at::Tensor& filters, int64_t width) {
 // that it steps over can be one pixel with more channels.
 int BlockFor(const Convolution& convolution) {
   const auto& [stride, padding, dilation, groups] = convolution.sliding;
-  if (std::getenv("BEV_NO_S2D")) return 1;  // DEV
   const bool suits = convolution.input[1] <= 4 && groups == 1 && dilation == Pair{1, 1} &&
                      stride[0] == stride[1] && padding[0] == padding[1];
   return suits ? static_cast<int>(stride[0]) : 1;
 }
 
+// cuDNN's fast kernels take 64 channels at a time, and a packed first layer has only 16. In memory,
+// each run of this many of its pixels is one pixel of 64, and likewise for its outputs.
+constexpr int64_t kRun = 4;
+
+bool SuitsRuns(const Convolution& packed) {
+  return packed.sliding == Sliding() && packed.input[1] <= 16 && packed.output[3] % kRun == 0 &&
+         !packed.has_residual;
+}
+
+// Filters that make a run of outputs from runs of inputs.
+at::Tensor FiltersForRuns(const at::Tensor& weight) {
+  const int64_t taps = (weight.size(3) + 2 * (kRun - 1)) / kRun;
+  std::vector<at::Tensor> shifted;
+  for (int64_t i = 0; i < kRun; ++i)
+    shifted.push_back(at::constant_pad_nd(weight, {i, taps * kRun - weight.size(3) - i}));
+  return at::cat(shifted)
+      .unflatten(3, {taps, kRun})
+      .movedim(4, 1)
+      .flatten(1, 2)
+      .contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+// The same memory, as packed maps of another shape.
+at::Tensor Reinterpret(const at::Tensor& packed, const Shape& shape) {
+  return packed.movedim(1, 3).reshape({shape[0], shape[2], shape[3], shape[1]}).movedim(3, 1);
+}
+
+Shape InRuns(const Shape& shape) { return {shape[0], shape[1] * kRun, shape[2], shape[3] / kRun}; }
+
 }  // namespace
+
+Layer Convolutions::ConvolveInRuns(Convolution packed, Packing& input) {
+  const Shape output = packed.output;
+  packed.weight =
+      Remember("in runs", {packed.weight}, [&] { return FiltersForRuns(packed.weight); });
+  packed.bias = packed.bias.repeat(kRun);
+  input.shape[3] = output[3] + (packed.weight.size(3) - 1) * kRun;
+  packed.input = InRuns(input.shape);
+  packed.output = InRuns(output);
+  return
+      [runs = packed.input, output, convolve = kernels_.Convolve(packed)](at::TensorList inputs) {
+        return Reinterpret(convolve({Reinterpret(inputs[0], runs)}), output);
+      };
+}
 
 at::Tensor Convolutions::Remember(const std::string& how, const std::vector<at::Tensor>& sources,
                                   const std::function<at::Tensor()>& make) {
@@ -81,13 +123,14 @@ Layer Convolutions::MakeLayer(const Convolution& convolution) {
   packed.weight = Remember(c10::str("packed by ", input.block), {convolution.weight}, [&] {
     return kernels_.Pack(Widen(convolution.weight, packed.output[1]), filters);
   });
-  return
-      [&kernels = kernels_, input, residual = Packing{packed.output}, width = convolution.output[1],
-       convolve = kernels_.Convolve(packed)](at::TensorList given) {
-        std::vector<at::Tensor> inputs{kernels.Pack(given[0], input)};
-        if (given.size() > 1) inputs.push_back(kernels.Pack(given[1], residual));
-        return convolve(inputs).narrow(1, 0, width);
-      };
+  const Layer convolve = input.block > 1 && SuitsRuns(packed) ? ConvolveInRuns(packed, input)
+                                                              : kernels_.Convolve(packed);
+  return [&kernels = kernels_, input, residual = Packing{packed.output},
+          width = convolution.output[1], convolve](at::TensorList given) {
+    std::vector<at::Tensor> inputs{kernels.Pack(given[0], input)};
+    if (given.size() > 1) inputs.push_back(kernels.Pack(given[1], residual));
+    return convolve(inputs).narrow(1, 0, width);
+  };
 }
 
 }  // namespace bevserve::runtime

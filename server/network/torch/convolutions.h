@@ -27,6 +27,8 @@ class Convolutions {
   Layer MakeLayer(const Convolution& convolution);
 
  private:
+  // Widens `input` to whole runs.
+  Layer ConvolveInRuns(Convolution packed, Packing& input);
   at::Tensor Remember(const std::string& how, const std::vector<at::Tensor>& sources,
                       const std::function<at::Tensor()>& make);
 

@@ -37,8 +37,18 @@ bool HasWholeFactors(const Arguments& given) {
   return std::ranges::all_of(factors, [](double factor) { return factor == std::floor(factor); });
 }
 
+// The output's shape, if the node averages each channel's pixels.
+std::optional<Shape> ShapeOfChannelMeans(const Node* node) {
+  if (node->kind() != aten::adaptive_avg_pool2d && node->kind() != aten::mean) return std::nullopt;
+  const std::optional<Shape> input = KnownShape(node->input(0));
+  if (!input || !Arguments(node)["dtype"].isNone()) return std::nullopt;
+  const Shape means{(*input)[0], (*input)[1], 1, 1};
+  return KnownShape(node->output()) == means ? std::optional(means) : std::nullopt;
+}
+
 // For a node that stands alone. Empty if it should stay.
 Layer ReplacementFor(const Node* node, Kernels& kernels) {
+  if (const std::optional<Shape> means = ShapeOfChannelMeans(node)) return kernels.Mean(*means);
   const bool is_bilinear = node->kind() == aten::upsample_bilinear2d;
   const bool is_pool = node->kind() == aten::max_pool2d;
   if (!is_pool && !is_bilinear && node->kind() != aten::upsample_nearest2d) return {};

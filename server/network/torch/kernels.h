@@ -73,6 +73,7 @@ class Kernels {
     return {};
   }
   virtual Layer Upsample(bool /*bilinear*/, bool /*align_corners*/, Shape /*output*/) { return {}; }
+  virtual Layer Mean(Shape /*output*/) { return {}; }  // of each channel's pixels
 
   // Copies a network's results into the server's buffers.
   virtual void Copy(at::TensorList results, at::TensorList targets);

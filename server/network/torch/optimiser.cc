@@ -1,9 +1,12 @@
 #include "server/network/torch/optimiser.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
 #include <torch/csrc/jit/passes/remove_mutation.h>
 
 #include <algorithm>
+#include <iomanip>
 #include <limits>
 #include <stdexcept>
 
@@ -14,10 +17,20 @@
 namespace bevserve::runtime {
 namespace {
 
-// As in the server's batch check: a GPU rounds to 11 bits, in fp16 and in TF32 alike.
-double RoundingTolerance(const at::Tensor& input) {
-  return input.is_cpu() && input.scalar_type() == at::kFloat ? 2e-3 : 2e-2;
-}
+// How far an optimised network's output may be from the saved one's, as a relative L2 error.
+struct Rounding {
+  // A GPU rounds to 11 bits, in fp16 and in TF32 alike.
+  static bool IsCoarse(const at::Tensor& input) {
+    return !input.is_cpu() || input.scalar_type() != at::kFloat;
+  }
+  static double Step(const at::Tensor& input) { return IsCoarse(input) ? 0x1p-10 : 0x1p-23; }
+  static double Usual(const at::Tensor& input) { return IsCoarse(input) ? 2e-2 : 2e-3; }
+  // Some networks amplify rounding. They may differ by this many times as much as their own
+  // outputs do, when their inputs move by a step...
+  static constexpr double kTimesResponse = 2;
+  // ...but a wrong layer could hide in more than this.
+  static constexpr double kMost = 0.5;
+};
 
 // The relative L2 error, or for labels and indices the share that differ.
 double Difference(const at::Tensor& expected, const at::Tensor& found) {
@@ -32,6 +45,13 @@ double Difference(const at::Tensor& expected, const at::Tensor& found) {
   return error == 0 ? 0 : error / wanted.norm().item<double>();
 }
 
+std::string Percent(double share) { return c10::str(std::setprecision(3), 100 * share, "%"); }
+
+std::string MessageOf(const std::exception& error) {
+  const auto* const pytorchs = dynamic_cast<const c10::Error*>(&error);
+  return pytorchs != nullptr ? pytorchs->what_without_backtrace() : error.what();
+}
+
 torch::jit::Stack WithModule(const torch::jit::Module& module, at::TensorList inputs) {
   torch::jit::Stack arguments{module._ivalue()};
   for (const at::Tensor& input : inputs) arguments.emplace_back(input);
@@ -42,6 +62,16 @@ torch::jit::Stack WithModule(const torch::jit::Module& module, at::TensorList in
 std::vector<at::Tensor> Cloned(std::vector<at::Tensor> tensors) {
   for (at::Tensor& tensor : tensors) tensor = tensor.clone();
   return tensors;
+}
+
+std::vector<at::Tensor> MovedByAStep(std::vector<at::Tensor> inputs) {
+  for (at::Tensor& input : inputs) {
+    const at::Tensor noise =
+        at::empty(input.sizes()).uniform_(-1, 1, at::detail::createCPUGenerator());
+    input =
+        (input + input * noise.to(input.device()) * Rounding::Step(input)).to(input.scalar_type());
+  }
+  return inputs;
 }
 
 }  // namespace
@@ -61,9 +91,9 @@ Forward Optimiser::For(const std::vector<at::Tensor>& inputs) {
   try {
     return Optimise(inputs, expected);
   } catch (const std::exception& error) {
-    log_.Warn(c10::str("batches of ", inputs[0].size(0),
-                       " will run as the network was saved, since it could not be optimised: ",
-                       c10::GetExceptionString(error)));
+    log_.Warn(c10::str(
+        "batches of ", inputs[0].size(0),
+        " will run as the network was saved, since it could not be optimised: ", MessageOf(error)));
     return as_saved;
   }
 }
@@ -77,15 +107,22 @@ Forward Optimiser::Optimise(const std::vector<at::Tensor>& inputs, const NamedTe
   };
 
   const NamedTensors found = optimised(Cloned(inputs));
+  NamedTensors moved;
+  const auto is_rounding = [&](size_t i, double difference) {
+    if (difference <= Rounding::Usual(inputs[0])) return true;
+    if (moved.empty()) moved = AsSaved(module_)(MovedByAStep(inputs));
+    const double response = Difference(expected[i].second, moved.at(i).second);
+    return difference <= std::min(Rounding::kTimesResponse * response, Rounding::kMost);
+  };
   double worst = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double difference = Difference(expected[i].second, found.at(i).second);
-    if (!(difference <= RoundingTolerance(inputs[0])))
-      throw std::runtime_error(c10::str("output ", i, " then differs by ", 100 * difference, "%"));
+    if (!is_rounding(i, difference))
+      throw std::runtime_error(c10::str("output ", i, " then differs by ", Percent(difference)));
     worst = std::max(worst, difference);
   }
   if (!std::exchange(has_reported_, true))
-    log_.Info(c10::str(report, "; its outputs differ by ", 100 * worst, "% at most"));
+    log_.Info(c10::str(report, "; its outputs differ by ", Percent(worst), " at most"));
   return optimised;
 }
 

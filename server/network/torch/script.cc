@@ -114,10 +114,13 @@ torch::jit::Module LoadScript(const char* path, at::Device device) {
   torch::jit::ConstantPropagationImmutableTypes(graph);
   RefuseTrainingMode(graph);
   MoveToDevice(graph, device);
-  ReturnNumbersToHost(graph);
-  if (!module.hasattr("training")) return module;  // it is frozen already
-  module.eval();
-  return torch::jit::freeze(module);
+  if (module.hasattr("training")) {  // or else it is frozen already
+    module.eval();
+    module = torch::jit::freeze(module);
+  }
+  // Freezing cannot fold a number on the host into a convolution on a GPU.
+  ReturnNumbersToHost(module.get_method("forward").graph());
+  return module;
 }
 
 Forward AsSaved(torch::jit::Module module) {

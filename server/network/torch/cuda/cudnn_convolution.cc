@@ -8,8 +8,9 @@
 #include <c10/cuda/CUDAStream.h>
 #include <cudnn_frontend.h>
 
-#include <chrono>
+#include <algorithm>
 #include <limits>
+#include <vector>
 
 namespace bevserve::runtime {
 namespace {
@@ -20,7 +21,7 @@ using GraphTensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 
 struct EngineSearch {
   // cuDNN lists the engines that it expects to be fastest first.
-  static constexpr int kMostEngines = 8;
+  static constexpr int kMostEngines = 16;
   // Engines that sum in different orders round a few values in ten thousand differently. Among
   // fewer values than this they could agree by chance, so the first is taken untimed.
   static constexpr int64_t kLeastValues = 100'000;
@@ -76,8 +77,8 @@ std::shared_ptr<CudnnGraph> MakeGraph(const CudnnProblem& problem) {
   using enum frontend::NumericalNote_t;
   graph->deselect_numeric_notes(
       {NONDETERMINISTIC, DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION});
-  if (std::getenv("BEV_NO_RTC"))
-    graph->deselect_behavior_notes({frontend::BehaviorNote_t::RUNTIME_COMPILATION});  // DEV
+  // Compiling would slow the start, and in fp16 those engines are no faster.
+  graph->deselect_behavior_notes({frontend::BehaviorNote_t::RUNTIME_COMPILATION});
   return graph;
 }
 
@@ -130,57 +131,39 @@ CudnnTensors RandomTensors(const CudnnProblem& problem) {
           problem.has_residual ? random(problem.output) : at::Tensor(), random(problem.output)};
 }
 
+// Engines that give the same bytes.
+struct Family {
+  at::Tensor output;
+  std::vector<Engine> engines;
+};
+
 }  // namespace
 
 std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem) {
-  const auto now = [] {
-    return std::chrono::duration<double, std::milli>(
-               std::chrono::steady_clock::now().time_since_epoch())
-        .count();
-  };  // DEV
-  double t0 = now();  // DEV
   const std::shared_ptr<CudnnGraph> graph = MakeGraph(problem);
   if (!graph) return nullptr;
   const CudnnTensors tensors = RandomTensors(problem);
-  std::unique_ptr<Engine> fastest;
-  double least_time = std::numeric_limits<double>::infinity();
-  at::Tensor first_output;
-  std::vector<at::Tensor> classes;
-  std::string text =
-      c10::str("TUNE ", at::IntArrayRef(problem.input), at::IntArrayRef(problem.weight), " s",
-               problem.sliding.stride[0], problem.has_bias ? "b" : "",
-               problem.has_residual ? "z" : "", problem.has_relu ? "r" : "", " n",
-               graph->get_execution_plan_count(), " ", int(now() - t0), "ms:");  // DEV
-  const int most = std::getenv("BEV_ENGINES") ? std::atoi(std::getenv("BEV_ENGINES"))
-                                              : EngineSearch::kMostEngines;  // DEV
-  for (int64_t index = 0, tried = 0; index < graph->get_execution_plan_count() && tried < most;
-       ++index) {
-    t0 = now();  // DEV
+  std::vector<Family> families;
+  for (int64_t index = 0, tried = 0;
+       index < graph->get_execution_plan_count() && tried < EngineSearch::kMostEngines; ++index) {
     if (graph->build_plan_at_index(index).is_bad()) continue;
-    auto engine = std::make_unique<Engine>(graph, index);
-    if (tensors.output.numel() < EngineSearch::kLeastValues) return engine;
+    const Engine engine(graph, index);
+    if (tensors.output.numel() < EngineSearch::kLeastValues)
+      return std::make_unique<Engine>(engine);
     ++tried;
-    engine->Run(tensors);
-    if (!first_output.defined()) first_output = tensors.output.clone();
-    if (std::getenv("BEV_TUNE_LOG")) {
-      size_t k = 0;
-      while (k < classes.size() && !classes[k].equal(tensors.output)) ++k;
-      if (k == classes.size()) classes.push_back(tensors.output.clone());
-      std::string name;
-      (void)graph->get_plan_name_at_index(index, name);
-      const int ms = now() - t0;
-      text += c10::str(" ", index, ":", name.substr(0, name.find('_')), ":", char('A' + k), ":",
-                       int(engine->Time(tensors) * 2000) / 10.0, ":", ms);
-    }  // DEV
-    if (!std::getenv("BEV_ANY_CLASS"))  // DEV
-      if (!tensors.output.equal(first_output)) continue;
-    if (const double time = engine->Time(tensors); time < least_time) {
-      least_time = time;
-      fastest = std::move(engine);
-    }
+    engine.Run(tensors);
+    auto family = std::ranges::find_if(
+        families, [&](const Family& known) { return known.output.equal(tensors.output); });
+    if (family == families.end()) family = families.insert(family, {tensors.output.clone(), {}});
+    family->engines.push_back(engine);
   }
-  if (std::getenv("BEV_TUNE_LOG")) fprintf(stderr, "%s\n", text.c_str());  // DEV
-  return fastest;
+  if (families.empty()) return nullptr;
+  const auto size = [](const Family& family) { return family.engines.size(); };
+  const std::vector<Engine>& engines = std::ranges::max_element(families, {}, size)->engines;
+  std::vector<double> times(engines.size());
+  std::ranges::transform(engines, times.begin(),
+                         [&](const Engine& engine) { return engine.Time(tensors); });
+  return std::make_unique<Engine>(engines[std::ranges::min_element(times) - times.begin()]);
 }
 
 }  // namespace bevserve::runtime

@@ -36,9 +36,9 @@ class CudnnConvolution {
   virtual void Run(const CudnnTensors& tensors) const = 0;
 };
 
-// Times cuDNN's engines on the current stream, and keeps the fastest of those that give the same
-// bytes as its first choice. So the timing, which varies from one start to the next, changes no
-// result. Null if cuDNN has no engine for the problem.
+// Tries cuDNN's engines on the current stream, finds the largest family of them that give the same
+// bytes, and keeps the fastest of that. So the timing, which varies from one start to the next,
+// changes no result. Null if cuDNN has no engine for the problem.
 std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem);
 
 }  // namespace bevserve::runtime

@@ -77,22 +77,40 @@ layers::Window WindowOf(const Convolution& c) {
           static_cast<int>(padding[0])};
 }
 
-Layer DepthwiseLayer(const Convolution& c) {
-  const layers::Window window = WindowOf(c);
-  if (std::getenv("BEV_NO_DW")) return {};  // DEV
-  if (c.sliding.groups != c.input[1] || c.input[1] != c.output[1] ||
-      !layers::HasDepthwiseKernel(window))
-    return {};
-  return [c, window, weights = c.weight.permute({2, 3, 1, 0}).contiguous(),
-          bias = c.bias.to(at::kFloat)](at::TensorList inputs) {
+// `launch` takes the input, the terms that follow the convolution, and the output.
+Layer LayerWithEnding(
+    const Convolution& c,
+    std::function<cudaError_t(layers::Maps, layers::Pointwise, layers::Maps)> launch) {
+  return [c, launch = std::move(launch), bias = c.bias.to(at::kFloat)](at::TensorList inputs) {
     at::Tensor y = NewMaps(c.output, c.weight);
     const layers::Pointwise then{.shift = DataOrNull<float>(bias),
                                  .residual = DataOrNull(ResidualIn(inputs)),
                                  .activation = c.activation};
-    C10_CUDA_CHECK(layers::DepthwiseAsync(MapsOf(inputs[0]), weights.data_ptr(), window, then,
-                                          MapsOf(y), CurrentStream()));
+    C10_CUDA_CHECK(launch(MapsOf(inputs[0]), then, MapsOf(y)));
     return y;
   };
+}
+
+Layer DepthwiseLayer(const Convolution& c) {
+  const layers::Window window = WindowOf(c);
+  if (c.sliding.groups != c.input[1] || c.input[1] != c.output[1] ||
+      !layers::HasDepthwiseKernel(window))
+    return {};
+  const at::Tensor weights = c.weight.permute({2, 3, 1, 0}).contiguous();
+  return LayerWithEnding(c, [=](layers::Maps in, layers::Pointwise then, layers::Maps out) {
+    return layers::DepthwiseAsync(in, weights.data_ptr(), window, then, out, CurrentStream());
+  });
+}
+
+Layer DenseLayer(const Convolution& c) {
+  if (c.input[2] * c.input[3] * c.output[2] * c.output[3] != 1 ||
+      c.weight.numel() != c.input[1] * c.output[1] || WindowOf(c).size != 1 ||
+      c.sliding.padding != Pair{0, 0})
+    return {};
+  return LayerWithEnding(
+      c, [weights = c.weight](layers::Maps in, layers::Pointwise then, layers::Maps out) {
+        return layers::DenseAsync(in, weights.data_ptr(), then, out, CurrentStream());
+      });
 }
 
 Layer NarrowLayer(const Convolution& c) {
@@ -102,7 +120,7 @@ Layer NarrowLayer(const Convolution& c) {
       cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, c.weight.get_device()));
   if (size != 3 || stride != 1 || padding != 1 || major < 8 || c.sliding.groups == 1 ||
       c.output[1] != c.sliding.groups * layers::kNarrowOutputs ||
-      c.weight.size(1) * c.weight.element_size() % layers::kNarrowInputBytes != 0)
+      c.weight.size(1) * c.weight.element_size() % layers::kVectorBytes != 0)
     return {};
   return [c, bias = c.bias.to(at::kFloat)](at::TensorList inputs) {
     at::Tensor y = NewMaps(c.output, c.weight);
@@ -143,6 +161,7 @@ class CudaKernels final : public Kernels {
     if (convolution.weight.is_cuda() && SuitsKernels(convolution.input) &&
         SuitsKernels(convolution.output)) {
       if (Layer layer = DepthwiseLayer(convolution)) return layer;
+      if (Layer layer = DenseLayer(convolution)) return layer;
       if (Layer layer = NarrowLayer(convolution)) return layer;
       if (Layer layer = CudnnLayer(convolution)) return layer;
     }
@@ -160,6 +179,14 @@ class CudaKernels final : public Kernels {
     const auto mode = !bilinear ? kNearest : align_corners ? kBilinearOnCorners : kBilinear;
     return Resampling(output, [=](layers::Maps in, layers::Maps out) {
       return layers::UpsampleAsync(in, mode, out, CurrentStream());
+    });
+  }
+
+  Layer Mean(Shape output) override {
+    return Resampling(output, [](layers::Maps in, layers::Maps out) {
+      const int parts = layers::PartsOfMean(in.height * in.width);
+      const at::Tensor scratch = at::empty({in.batch, parts, in.channels}, at::device(at::kCUDA));
+      return layers::MeanAsync(in, scratch.data_ptr<float>(), out, CurrentStream());
     });
   }
 
