@@ -1,5 +1,6 @@
 """What the benchmarks of the example share: serving its models, and timing networks alone."""
 
+import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,9 +22,9 @@ CAMERAS = 6
 INPUT_SHAPES = {"encoder": (CAMERAS, 3, HEIGHT, WIDTH), "head": (1, CHANNELS, CELLS, CELLS)}
 
 
-def read_entries(example: Path) -> dict[str, Any]:
+def read_entries(example: Path, file: str = "models.yaml") -> dict[str, Any]:
     """The models in the folder that `python3 -m scripts.example` wrote, by name."""
-    entries = yaml.safe_load((example / "models.yaml").read_text())["models"]
+    entries = yaml.safe_load((example / file).read_text())["models"]
     return {entry["name"]: entry for entry in entries}
 
 
@@ -69,12 +70,20 @@ def milliseconds(run: Callable[[], object], runs: int = 30) -> float:
     return 1e3 * (finished_at(runs) - start) / runs
 
 
+def _scales(example: Path, settings: Any) -> list[float]:
+    if "scales" not in settings:
+        return []
+    layers = json.loads((example / settings["scales"]).read_text())["layers"]
+    scales = {layer["convolution"]: layer["scale"] for layer in layers}
+    return [scales.get(number, 0) for number in range(max(scales) + 1)]
+
+
 def time_alone(example: Path, entry: Any, role: str, batches: tuple[int, ...]) -> dict[int, float]:
     """The milliseconds that the "encoder" or the "head" takes, by the frames in a batch."""
     settings = entry[role]
     dtype, device = torch.half if settings["dtype"] == "fp16" else torch.float, settings["provider"]
     with torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None):
-        network = Network(example / settings["path"], device)
+        network = Network(example / settings["path"], device, scales=_scales(example, settings))
         inputs = {frames: noise(role, frames, dtype, device) for frames in batches}
         runs = 30 if device == "cuda" else 1
         return {frames: milliseconds(network.bind(x), runs) for frames, x in inputs.items()}

@@ -2,8 +2,18 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_uint32, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char_p,
+    c_float,
+    c_int32,
+    c_int64,
+    c_uint32,
+    c_void_p,
+)
 from pathlib import Path
 
 import torch
@@ -40,6 +50,9 @@ class _Options(Structure):
         ("optimise", c_int32),
         ("log", _Log),
         ("label", c_char_p),
+        ("record_ranges", c_char_p),
+        ("int8_scales", POINTER(c_float)),
+        ("int8_scale_count", c_int32),
     )
 
 
@@ -74,13 +87,16 @@ def _borrow(tensors: list[Tensor]) -> _Tensors:
 class Network:
     """On a GPU it keeps the current stream, which must not be the default one."""
 
-    def __init__(self, path: Path, device: str, optimise: bool = True) -> None:
+    def __init__(
+        self, path: Path, device: str, optimise: bool = True, scales: Sequence[float] = ()
+    ) -> None:
         entry = ctypes.CDLL(str(BIN.parent / "lib/libbevserve_torch.so")).BevGetRuntime
         entry.restype = POINTER(_Runtime)
         self._runtime, self._handle = entry().contents, c_void_p()
         stream = torch.cuda.current_stream().cuda_stream if device == "cuda" else None
         where = bytes(path), device.encode(), b"", stream, 0
-        options = _Options(*where, 1, (c_char_p * 1)(), optimise, _log, path.stem.encode())
+        int8 = b"", (c_float * len(scales))(*scales), len(scales)
+        options = _Options(*where, 1, (c_char_p * 1)(), optimise, _log, path.stem.encode(), *int8)
         _check(self._runtime.open(options, self._handle))
 
     def bind(self, batch: Tensor) -> Callable[[], list[Tensor]]:

@@ -13,11 +13,11 @@ configure_file(core/build_info.cc.in build_info.cc @ONLY)
 # What models.yaml says, which bevctl reads too.
 add_library(bevserve_settings
     model/box_settings.cc model/history_settings.cc model/map_settings.cc model/model.cc
-    model/models_file.cc model/network_hash.cc model/network_settings.cc model/onnx_external_data.cc
+    model/int8_scales.cc model/models_file.cc model/network_hash.cc model/network_settings.cc model/onnx_external_data.cc
     ${CMAKE_CURRENT_BINARY_DIR}/build_info.cc)
 target_link_libraries(bevserve_settings
     PUBLIC bevserve::geometry
-    PRIVATE OpenSSL::Crypto protobuf::libprotobuf yaml-cpp::yaml-cpp)
+    PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto protobuf::libprotobuf yaml-cpp::yaml-cpp)
 
 # What looks wrong in a rig, which bevctl also reports without a server.
 add_library(bevserve_diagnosis validation/diagnosis.cc)

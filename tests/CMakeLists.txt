@@ -18,8 +18,8 @@ add_library(kernel_cases OBJECT
     kernels/device.cc kernels/encode_test.cc kernels/join_test.cc kernels/packing_test.cc
     kernels/pool_test.cc kernels/resize_test.cc kernels/strip_test.cc)
 target_link_libraries(kernel_cases PUBLIC test_support hwy::hwy)
-bevserve_test(kernels_test kernels/geometry_test.cc)
-target_link_libraries(kernels_test PRIVATE kernel_cases)
+bevserve_test(kernels_test kernels/geometry_test.cc kernels/layers_test.cc)
+target_link_libraries(kernels_test PRIVATE bevserve_layers kernel_cases)
 
 # The same cases on the code that older GPUs run, which a newer one compiles from PTX as it loads.
 # These objects take the place of the library's.

@@ -17,11 +17,12 @@ from scripts.detector import dataset, trained, weights
 from scripts.detector.predict import predict
 from scripts.detector.score import Score, score_results, score_rows, table
 from scripts.detector.slips import SLIPS
-from scripts.lib.server import Server
+from scripts.lib.server import BIN, Server
 
 # How far a served model may be from PyTorch: in mAP, and in metres a second of velocity error.
 MAP_TOLERANCE, VELOCITY_TOLERANCE = 0.005, 0.02
-_PYTORCH = "PyTorch, fp32"
+INT8_MAP_TOLERANCE = 0.01
+_PYTORCH, _INT8 = "PyTorch, fp32", "the server on a GPU, int8"
 
 
 def agrees(served: Score, pytorch: Score) -> bool:
@@ -31,15 +32,24 @@ def agrees(served: Score, pytorch: Score) -> bool:
     )
 
 
+def _bevtools(*arguments: str | Path) -> None:
+    command = sys.executable, "-m", "bevserve.tools", *arguments, "--model", trained.MODEL_NAME
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"bevtools {arguments[0]} failed:\n{done.stderr}")
+
+
+def quantise(config: Path, data_set: Path) -> Path:
+    """Runs `bevtools quantise` on some of the frames, and returns the int8 model's file."""
+    _bevtools("quantise", data_set, "--config", config, "--server-program", BIN / "bevserve")
+    return config.with_name(f"{trained.MODEL_NAME}.int8.yaml")
+
+
 def replay(server: Server, data_set: Path, out: Path, *flags: str) -> Path:
     """Runs `bevtools replay`, and returns its file of results."""
     results = out / "results.json"
-    command: list[str | Path] = [sys.executable, "-m", "bevserve.tools", "replay", data_set, *flags]
-    command += ["--target", server.target, "--model", trained.MODEL_NAME, "--outputs", "boxes"]
-    command += ["--out", out, "--nuscenes-results", results]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(f"bevtools replay failed:\n{done.stderr}")
+    outputs = "--outputs", "boxes", "--out", out, "--nuscenes-results", results
+    _bevtools("replay", data_set, *flags, "--target", server.target, *outputs)
     return results
 
 
@@ -48,6 +58,7 @@ def _run_all(data_set: Path, model: Path, scratch: Path) -> dict[str, Score]:
     servers = {"the server on the CPU, fp32": ("cpu", model / "models.yaml")}
     if torch.cuda.is_available():
         config = weights.save_torchscript(detector, scratch / "fp16")
+        servers[_INT8] = "cuda", quantise(config, data_set)
         servers["the server on a GPU, fp16"] = "cuda", config
         detector.cuda()
 
@@ -66,7 +77,7 @@ def _run_all(data_set: Path, model: Path, scratch: Path) -> dict[str, Score]:
             with Server("--backend", backend, "--config", config) as server:
                 serve(run, server, data_set)
                 if run != list(servers)[-1]:
-                    continue  # the slips run on the last server, which is the fastest
+                    continue  # the slips run on the last server
                 for name, (change, flags) in SLIPS.items():
                     log = dataset.write(scratch / name, change(scenes)) if change else data_set
                     serve(name, server, log, *flags)
@@ -87,7 +98,8 @@ def main() -> None:
         scores = _run_all(args.data_set, args.model, Path(scratch))
     print(table(scores))
     for run, score in scores.items():
-        if run not in SLIPS and not agrees(score, scores[_PYTORCH]):
+        is_near = run == _INT8 and scores[_PYTORCH].mean_ap - score.mean_ap <= INT8_MAP_TOLERANCE
+        if not (run in SLIPS or is_near or agrees(score, scores[_PYTORCH])):
             sys.exit(f"error: {run} does not score as PyTorch does")
 
 

@@ -51,6 +51,7 @@ std::vector<std::filesystem::path> FilesOf(const std::filesystem::path& config,
     for (const NetworkSettings* network : model.settings.networks()) {
       std::ranges::move(FilesOfNetwork(network->path), std::back_inserter(files));
       std::ranges::copy(network->libraries, std::back_inserter(files));
+      if (!network->scales_file.empty()) files.push_back(network->scales_file);
     }
   }
   return files;

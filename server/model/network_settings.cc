@@ -1,11 +1,13 @@
 #include "server/model/network_settings.h"
 
+#include <bit>
 #include <set>
 
 #include "kernels/geometry/calibration_vector.h"
 #include "kernels/quote.h"
 #include "kernels/status_macros.h"
 #include "server/core/frame.h"
+#include "server/model/int8_scales.h"
 #include "server/model/model.h"
 #include "server/model/network_hash.h"
 #include "server/model/yaml_values.h"
@@ -93,6 +95,24 @@ absl::StatusOr<std::vector<ExtraInput>> ParseInputs(const YAML::Node& node) {
   return inputs;
 }
 
+absl::Status ParsePrecision(const Mapping& entry, NetworkSettings& s) {
+  bool is_int8 = false;
+  BEV_RETURN_IF_ERROR(entry.Take("precision", Either("int8", true, "float", false), is_int8));
+  if (is_int8 == s.scales_file.empty())
+    return Invalid("give `precision: int8` and `scales` together; `bevtools quantise` writes both");
+  if (!s.uses_or_prepares_int8()) return absl::OkStatus();
+  const std::string extension = absl::AsciiStrToLower(s.path.extension().string());
+  if ((extension != ".pt" && extension != ".ts") || !s.optimise.value_or(true))
+    return Invalid("int8 is only for a TorchScript file that is optimised");
+  s.optimise = true;
+  s.cuda_graphs &= s.record_ranges.empty();
+  if (is_int8) {
+    BEV_ASSIGN_OR_RETURN(s.int8_scales,
+                         Within("scales: ", ReadInt8Scales(s.scales_file, s.file_hash)));
+  }
+  return absl::OkStatus();
+}
+
 const char* Name(std::optional<DType> dtype) {
   if (!dtype) return "default";
   return *dtype == DType::kFloat32 ? "fp32" : "fp16";
@@ -104,9 +124,9 @@ const char* Name(Layout layout) { return layout == Layout::kChannelsFirst ? "nch
 
 absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole role,
                                              const std::filesystem::path& folder) {
-  std::vector<std::string_view> keys{"path",      "provider", "engine_cache", "cuda_graphs",
-                                     "dtype",     "layout",   "outputs",      "batch",
-                                     "libraries", "optimise"};
+  std::vector<std::string_view> keys{
+      "path",  "provider",  "engine_cache", "cuda_graphs", "dtype",  "layout",       "outputs",
+      "batch", "libraries", "optimise",     "precision",   "scales", "record_ranges"};
   if (role != NetworkRole::kGridNetwork) keys.emplace_back("inputs");
   if (role == NetworkRole::kEncoder) keys.insert(keys.end(), {"output_layout", "depth"});
   BEV_ASSIGN_OR_RETURN(const Mapping entry, Mapping::Read(node, keys));
@@ -128,6 +148,8 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
            entry.Take("engine_cache", parse_path, s.engine_cache),
            entry.Take("cuda_graphs", ParseBool, s.cuda_graphs),
            entry.Take("optimise", ParseBool, s.optimise),
+           entry.Take("scales", parse_path, s.scales_file),
+           entry.Take("record_ranges", parse_path, s.record_ranges),
            entry.Take("dtype", ParseDType, s.dtype),
            entry.Take("layout", parse_layout, s.layout),
            entry.Take("libraries", ListOf(parse_path), s.libraries),
@@ -156,6 +178,7 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
   BEV_ASSIGN_OR_RETURN(s.file_hash, Within("path: ", HashNetwork(s.path)));
   // ONNX Runtime names an engine after the graph alone, and would reuse it for other weights.
   if (!s.engine_cache.empty()) s.engine_cache /= s.file_hash;
+  BEV_RETURN_IF_ERROR(ParsePrecision(entry, s));
   return s;
 }
 
@@ -169,6 +192,8 @@ std::string CanonicalText(const NetworkSettings& s) {
                     absl::StrJoin(input.shape, ","), " ", Name(input.dtype));
     if (!input.output.empty()) absl::StrAppend(&text, " ", input.output);
   }
+  for (const float scale : s.int8_scales)
+    absl::StrAppend(&text, " int8 ", std::bit_cast<uint32_t>(scale));
   if (s.is_volume) text += " volume";
   for (const std::string& hash : s.library_hashes) absl::StrAppend(&text, " library ", hash);
   return text;

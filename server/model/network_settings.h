@@ -46,7 +46,10 @@ struct NetworkSettings {
   std::filesystem::path engine_cache;  // this network's own folder, inside the configured one
   bool cuda_graphs = true;
   std::optional<bool> optimise;  // by default on a GPU, since a CPU gains nothing
-  std::optional<DType> dtype;    // of the input
+  std::filesystem::path scales_file;
+  std::vector<float> int8_scales;  // from ReadInt8Scales(); empty without `precision: int8`
+  std::filesystem::path record_ranges;
+  std::optional<DType> dtype;  // of the input
   Layout layout = Layout::kChannelsFirst;
   bool is_volume = false;  // `layout` is nczyx
   std::vector<std::filesystem::path> libraries;
@@ -59,6 +62,8 @@ struct NetworkSettings {
   Layout output_layout = Layout::kChannelsFirst;
   bool depth_is_logits = true;
   bool depth_is_stated = false;
+
+  bool uses_or_prepares_int8() const { return !scales_file.empty() || !record_ranges.empty(); }
 
   // Whether it takes the depth image of a frame's `points`.
   bool takes_points() const {

@@ -96,11 +96,13 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
   const std::string label = absl::StrCat("model ", context.model_name, ": ", context.role);
   BEV_ASSIGN_OR_RETURN(
       auto session,
-      OpenSession(context.plugin_folder,
-                  {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
-                   workspace->runtime_stream(), workspace->runtime_device(),
-                   settings.cuda_graphs ? 1 : 0, libraries.data(),
-                   settings.optimise.value_or(!on_host) ? 1 : 0, LogForPlugin, label.c_str()}));
+      OpenSession(
+          context.plugin_folder,
+          {settings.path.c_str(), provider.c_str(), settings.engine_cache.c_str(),
+           workspace->runtime_stream(), workspace->runtime_device(), settings.cuda_graphs ? 1 : 0,
+           libraries.data(), settings.optimise.value_or(!on_host) ? 1 : 0, LogForPlugin,
+           label.c_str(), settings.record_ranges.c_str(), settings.int8_scales.data(),
+           static_cast<int32_t>(settings.int8_scales.size())}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);

@@ -50,6 +50,10 @@ struct BevOpenOptions {
   // Writes a line about this network, which `label` names, to the server's log.
   void (*log)(int32_t is_warning, const char* label, const char* text);
   const char* label;
+  // These two are only for TorchScript files that are optimised; docs/int8.md explains them.
+  const char* record_ranges;  // a file to add to, or empty
+  const float* int8_scales;   // of each convolution's input, or 0 for one that stays as it is
+  int32_t int8_scale_count;
 };
 
 // A function returns null, or a message that lasts until the thread's next call. One network is

@@ -62,6 +62,7 @@ def odd_convolutions():
         nn.Sequential(conv(groups=4), nn.ReLU()),
         conv(32, 64, groups=32),
         conv(32, 36, groups=4),
+        nn.Sequential(conv(32, 72), conv(72, 72, groups=3, stride=2), nn.ReLU()),
         conv(32, 40, dilation=3),
         nn.Conv2d(32, 40, (1, 5), (2, 1), (0, 2), bias=False),
     )
@@ -72,7 +73,7 @@ def branches():
         return nn.Sequential(conv(), nn.ReLU(), conv(32, planes), *more)
 
     plain = [branch(planes) for planes in (1, 3, 8, 2)]
-    plain += [nn.Sequential(conv(32, 88), nn.ReLU(), conv(88, planes)) for planes in (2, 5)]
+    plain += [nn.Sequential(conv(32, 128), nn.ReLU(), conv(128, planes)) for planes in (2, 5)]
     return side_by_side(*plain, branch(2, nn.Sigmoid()), branch(1, nn.Sigmoid()), branch(12))
 
 
@@ -116,7 +117,7 @@ NETWORKS = {
     "first-layers": (first_layers, 8, 0),
     "activations": (activations, 9, 0),
     "depthwise": (depthwise, 9, 0),
-    "odd-convolutions": (odd_convolutions, 7, 0),
+    "odd-convolutions": (odd_convolutions, 9, 0),
     "branches": (branches, 2, 16),
     "resampling": (resampling, 0, 0),
     "squeeze-and-excite": (

@@ -117,7 +117,29 @@ struct FourPixels {
   }
 };
 
+template <typename T>
+__global__ void Quantise(Maps in, float factor, int8_t* out) {
+  struct alignas(kLanes<T>) Bytes {
+    std::array<int8_t, kLanes<T>> lanes;
+  };
+  const auto index = static_cast<int>(gpu::GlobalThread());
+  if (index >= CountVectors<T>(in)) return;
+  const Floats<T> values = Load<T>(in.data, index);
+  Bytes bytes{};
+#pragma unroll
+  for (int i = 0; i < kLanes<T>; ++i)
+    bytes.lanes[i] = static_cast<int8_t>(min(max(__float2int_rn(values[i] * factor), -127), 127));
+  reinterpret_cast<Bytes*>(out)[index] = bytes;
+}
+
 }  // namespace
+
+cudaError_t QuantiseAsync(Maps in, float factor, int8_t* out, cudaStream_t stream) {
+  return LaunchFor(in.dtype, [&]<typename T>(T) {
+    Quantise<T>
+        <<<gpu::BlocksFor(CountVectors<T>(in)), gpu::kBlockSize, 0, stream>>>(in, factor, out);
+  });
+}
 
 cudaError_t PointwiseAsync(Maps in, Pointwise terms, Maps out, cudaStream_t stream) {
   return LaunchMap(SamePixel(), in, terms, out, stream);

@@ -58,6 +58,9 @@ struct Pointwise {
 // `out` may be `in`.
 cudaError_t PointwiseAsync(Maps in, Pointwise terms, Maps out, cudaStream_t stream);
 
+// Writes each value times `factor`, rounded and clamped to -127..127.
+cudaError_t QuantiseAsync(Maps in, float factor, int8_t* out, cudaStream_t stream);
+
 cudaError_t MaxPoolAsync(Maps in, Window window, Maps out, cudaStream_t stream);
 
 // PyTorch's modes. kBilinearOnCorners is `bilinear` with `align_corners`.

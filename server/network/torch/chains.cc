@@ -26,10 +26,13 @@ bool AreAlike(const Value* a, const Value* b) {
   return KnownShape(a) && KnownShape(a) == KnownShape(b) && DtypeOf(a) == DtypeOf(b);
 }
 
-std::optional<Convolution> ReadConvolution(const Node* node) {
+bool IsConvolution(const Node* node) {
   const c10::Symbol kind = node->kind();
-  if (kind != aten::conv2d && kind != aten::convolution && kind != aten::_convolution)
-    return std::nullopt;
+  return kind == aten::conv2d || kind == aten::convolution || kind == aten::_convolution;
+}
+
+std::optional<Convolution> ReadConvolution(const Node* node) {
+  if (!IsConvolution(node)) return std::nullopt;
   const Arguments given(node);
   const auto input = KnownShape(node->input(0));
   const auto output = KnownShape(node->output());
@@ -178,8 +181,11 @@ class ChainFinder {
 std::vector<Chain> FindChains(const std::shared_ptr<torch::jit::Graph>& graph) {
   ChainFinder finder(graph);
   std::vector<Chain> chains;
+  int64_t convolutions = 0;
   for (Node* node : graph->nodes()) {
-    if (std::optional<Chain> chain = finder.StartAt(node)) chains.push_back(*std::move(chain));
+    if (std::optional<Chain> chain = finder.StartAt(node))
+      chains.emplace_back(*std::move(chain)).number = convolutions;
+    convolutions += IsConvolution(node) ? 1 : 0;
   }
   return chains;
 }

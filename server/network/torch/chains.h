@@ -21,7 +21,8 @@ struct Chain {
   Activation activation = Activation::kNone;
 
   std::optional<Convolution> convolution;
-  at::Tensor scale;  // of a normalisation, like `shift`
+  int64_t number = 0;  // among the graph's convolutions of any kind. Files of int8 scales use it
+  at::Tensor scale;    // of a normalisation, like `shift`
   at::Tensor shift;
 };
 

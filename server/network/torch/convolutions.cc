@@ -1,9 +1,12 @@
 #include "server/network/torch/convolutions.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 
 namespace bevserve::runtime {
 namespace {
@@ -102,7 +105,28 @@ Convolution Convolutions::Join(std::span<const Convolution> parts, bool grouped)
   return joined;
 }
 
-Layer Convolutions::MakeLayer(const Convolution& convolution) {
+// For groups whose width is no power of two, as in RegNet, cuDNN changes the layout of each group's
+// maps. One convolution over all channels is several times faster, although most weights are zeros.
+Convolution Convolutions::WithoutAwkwardGroups(Convolution convolution) {
+  constexpr int64_t kMostChannels = 1536;
+  const int64_t groups = convolution.sliding.groups;
+  const at::Tensor weight = convolution.weight;
+  if (groups == 1 || std::has_single_bit<uint64_t>(weight.size(1)) ||
+      convolution.input[1] > kMostChannels)
+    return convolution;
+  convolution.sliding.groups = 1;
+  convolution.weight = Remember("without groups", {weight}, [&] {
+    std::vector<at::Tensor> parts = weight.chunk(groups);
+    for (int64_t i = 0; i < groups; ++i)
+      parts[i] = at::constant_pad_nd(
+          parts[i], {0, 0, 0, 0, i * weight.size(1), (groups - 1 - i) * weight.size(1)});
+    return at::cat(parts);
+  });
+  return convolution;
+}
+
+Layer Convolutions::MakeLayer(const Convolution& given_convolution) {
+  const Convolution convolution = WithoutAwkwardGroups(given_convolution);
   Convolution packed = convolution;
   Packing input{convolution.input, BlockFor(convolution)};
   Packing filters{ShapeOfMaps(convolution.weight.sizes()), input.block};
@@ -130,6 +154,35 @@ Layer Convolutions::MakeLayer(const Convolution& convolution) {
     std::vector<at::Tensor> inputs{kernels.Pack(given[0], input)};
     if (given.size() > 1) inputs.push_back(kernels.Pack(given[1], residual));
     return convolve(inputs).narrow(1, 0, width);
+  };
+}
+
+at::Tensor FilterScales(const at::Tensor& weight) {
+  const at::Tensor most = weight.abs().amax({1, 2, 3}, /*keepdim=*/true).to(at::kFloat);
+  return most.clamp_min(std::numeric_limits<float>::epsilon()) / kInt8Most;
+}
+
+Layer Convolutions::MakeInt8Layer(const Convolution& convolution, MapScales scales) {
+  const at::ScalarType dtype = convolution.weight.scalar_type();
+  const at::Tensor filter_scales = FilterScales(convolution.weight);
+  // cuDNN cannot scale a residual, so the sum is in the residual's units.
+  const float output_unit = scales.output == 0 ? 1 : scales.output;
+  float sum_unit = output_unit;
+  if (convolution.has_residual) sum_unit = scales.residual == 0 ? 1 : scales.residual;
+
+  Int8Convolution packed{convolution};
+  packed.weight = Remember("int8", {convolution.weight}, [&] {
+    return ToInt8(convolution.weight / filter_scales).contiguous(at::MemoryFormat::ChannelsLast);
+  });
+  packed.scale = filter_scales.flatten() * (scales.input / sum_unit);
+  packed.bias = convolution.bias.to(at::kFloat) / sum_unit;
+  if (convolution.has_residual) packed.rescale = packed.bias.new_full({1}, sum_unit / output_unit);
+  packed.residual_dtype = scales.residual == 0 ? dtype : at::kChar;
+  packed.output_dtype = scales.output == 0 ? dtype : at::kChar;
+  return [&kernels = kernels_, residual = Packing{packed.output},
+          convolve = kernels_.ConvolveInt8(packed)](at::TensorList given) {
+    if (given.size() == 1) return convolve(given);
+    return convolve({given[0], kernels.Pack(given[1], residual)});
   };
 }
 

@@ -12,6 +12,16 @@ namespace bevserve::runtime {
 // Tensor cores take channels in multiples of this.
 constexpr int64_t RoundUpChannels(int64_t channels) { return (channels + 7) / 8 * 8; }
 
+// What one step of int8 stands for, in each filter of a weight: [filters,1,1,1].
+at::Tensor FilterScales(const at::Tensor& weight);
+
+// Likewise for a convolution's maps. 0 is for those that are not int8.
+struct MapScales {
+  float input = 0;
+  float residual = 0;
+  float output = 0;
+};
+
 // Puts convolutions into the forms that run fastest. A network has one, so that its programs for
 // all batch sizes share the weights that this makes.
 class Convolutions {
@@ -25,8 +35,11 @@ class Convolutions {
 
   // Its inputs may have any layout.
   Layer MakeLayer(const Convolution& convolution);
+  // Its input must be int8, as Kernels::Quantise() gives it.
+  Layer MakeInt8Layer(const Convolution& convolution, MapScales scales);
 
  private:
+  Convolution WithoutAwkwardGroups(Convolution convolution);
   // Widens `input` to whole runs.
   Layer ConvolveInRuns(Convolution packed, Packing& input);
   at::Tensor Remember(const std::string& how, const std::vector<at::Tensor>& sources,

@@ -65,10 +65,26 @@ class Fuser {
   Fuser(Program& program, Kernels& kernels, Convolutions& convolutions)
       : program_(program), kernels_(kernels), convolutions_(convolutions) {}
 
-  std::string Run() {
+  std::string Run(const Int8Options& int8) {
     std::vector<Chain> chains = FindChains(program_.graph());
     for (const Branches& branches : TakeBranches(chains)) AddBranches(branches);
-    for (const Chain& chain : chains) AddChain(chain);
+    const Int8Plan plan(chains, int8.scales);
+    const std::set<int64_t> recorded = int8.ranges ? WorthQuantising(chains) : std::set<int64_t>();
+    for (const Chain& chain : chains) {
+      if (!chain.convolution) {
+        AddChain(chain, chain.input, PointwiseLayer(chain));
+      } else if (const float scale = plan.InputScale(chain); scale != 0) {
+        const bool is_int8 = plan.StoredScale(chain.input) != 0;
+        AddChain(chain, is_int8 ? chain.input : Quantised(chain.input, scale),
+                 plan.MakeLayer(chain, convolutions_));
+        ++in_int8_;
+      } else {
+        const Layer layer = convolutions_.MakeLayer(*chain.convolution);
+        AddChain(
+            chain, chain.input,
+            recorded.contains(chain.number) ? RecordingRanges(layer, chain, int8.ranges) : layer);
+      }
+    }
     for (Node* node : program_.graph()->nodes()) {
       const Layer layer = ReplacementFor(node, kernels_);
       if (!layer) continue;
@@ -82,7 +98,8 @@ class Fuser {
     return c10::str("fused ", fused_, " convolutions with ", activations_, " activations and ",
                     residuals_, " shortcuts, joined ", joined_,
                     " convolutions of sibling branches, ", "and replaced ", others_,
-                    " other layers");
+                    " other layers",
+                    in_int8_ == 0 ? "" : c10::str("; ", in_int8_, " convolutions are in int8"));
   }
 
  private:
@@ -104,12 +121,22 @@ class Fuser {
     }
   }
 
-  void AddChain(const Chain& chain) {
-    std::vector<Value*> inputs{chain.input, chain.gate, chain.residual};
+  Value* Quantised(Value* value, float scale) {
+    Value*& quantised = quantised_[value];
+    if (quantised != nullptr) return quantised;
+    Node* const maker = value->node();
+    const torch::jit::WithInsertPoint after(
+        maker->kind() == c10::prim::Param ? program_.graph()->nodes().front() : maker->next());
+    const auto quantise = [&kernels = kernels_, scale](at::TensorList inputs) {
+      return kernels.Quantise(inputs[0], scale);
+    };
+    return quantised = program_.Call(quantise, {value});
+  }
+
+  void AddChain(const Chain& chain, Value* input, const Layer& layer) {
+    std::vector<Value*> inputs{input, chain.gate, chain.residual};
     std::erase(inputs, nullptr);
     const torch::jit::WithInsertPoint here(chain.output->node());
-    const Layer layer =
-        chain.convolution ? convolutions_.MakeLayer(*chain.convolution) : PointwiseLayer(chain);
     replaced_.emplace_back(chain.output, program_.Call(layer, inputs));
     ++(chain.convolution ? fused_ : others_);
     activations_ += chain.convolution && chain.activation != Activation::kNone ? 1 : 0;
@@ -131,7 +158,9 @@ class Fuser {
   Kernels& kernels_;
   Convolutions& convolutions_;
   std::vector<std::pair<Value*, Value*>> replaced_;
+  std::map<const Value*, Value*> quantised_;
   int64_t fused_ = 0;
+  int64_t in_int8_ = 0;
   int64_t activations_ = 0;
   int64_t residuals_ = 0;
   int64_t joined_ = 0;
@@ -140,8 +169,9 @@ class Fuser {
 
 }  // namespace
 
-std::string Fuse(Program& program, Kernels& kernels, Convolutions& convolutions) {
-  return Fuser(program, kernels, convolutions).Run();
+std::string Fuse(Program& program, Kernels& kernels, Convolutions& convolutions,
+                 const Int8Options& int8) {
+  return Fuser(program, kernels, convolutions).Run(int8);
 }
 
 }  // namespace bevserve::runtime

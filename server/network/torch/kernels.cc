@@ -67,6 +67,23 @@ Layer Kernels::Convolve(const Convolution& convolution) {
   };
 }
 
+// This gives a GPU's results, to within the rounding of fp32, but is no faster than fp32.
+Layer Kernels::ConvolveInt8(const Int8Convolution& convolution) {
+  return [c = convolution](at::TensorList inputs) {
+    at::Tensor y = at::conv2d(inputs[0].to(at::kFloat), c.weight.to(at::kFloat), {},
+                              c.sliding.stride, c.sliding.padding, c.sliding.dilation);
+    y = y * c.scale.view({-1, 1, 1});
+    if (c.has_residual) y = y + inputs[1];
+    y = Activate(y + c.bias.view({-1, 1, 1}), c.activation);
+    if (c.rescale.defined()) y = y * c.rescale;
+    return c.output_dtype == at::kChar ? ToInt8(y) : y.to(c.output_dtype);
+  };
+}
+
+at::Tensor Kernels::Quantise(const at::Tensor& x, float scale) {
+  return ToInt8(x.to(at::kFloat) / scale).contiguous(at::MemoryFormat::ChannelsLast);
+}
+
 void Kernels::Copy(at::TensorList results, at::TensorList targets) {
   for (size_t i = 0; i < targets.size(); ++i) targets[i].copy_(results[i]);
 }

@@ -39,6 +39,21 @@ struct Convolution {
   Shape output{};
 };
 
+// activation(conv2d(inputs[0]) * scale + inputs[1] + bias) * rescale, on a weight and an input of
+// int8. The factors are fp32, and `rescale` may be undefined.
+struct Int8Convolution : Convolution {
+  at::Tensor scale;    // [C]
+  at::Tensor rescale;  // [1]
+  at::ScalarType residual_dtype = at::kChar;
+  at::ScalarType output_dtype = at::kChar;
+};
+
+inline constexpr int kInt8Most = 127;
+
+inline at::Tensor ToInt8(const at::Tensor& values) {
+  return values.round().clamp(-kInt8Most, kInt8Most).to(at::kChar);
+}
+
 // activation((x * scale + shift) * gate + residual). An undefined term is left out.
 struct PointwiseTerms {
   at::Tensor scale;  // fp32 [C]
@@ -67,6 +82,9 @@ class Kernels {
   virtual at::Tensor Pointwise(const at::Tensor& x, const PointwiseTerms& terms);
   // Its weight and its inputs must be packed.
   virtual Layer Convolve(const Convolution& convolution);
+  virtual Layer ConvolveInt8(const Int8Convolution& convolution);
+  // Gives packed int8. `x` may have any layout.
+  virtual at::Tensor Quantise(const at::Tensor& x, float scale);
 
   // These give an empty layer if PyTorch's operator should stay.
   virtual Layer MaxPool(int /*size*/, int /*stride*/, int /*padding*/, Shape /*output*/) {

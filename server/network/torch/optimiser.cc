@@ -76,21 +76,33 @@ std::vector<at::Tensor> MovedByAStep(std::vector<at::Tensor> inputs) {
 
 }  // namespace
 
-Optimiser::Optimiser(torch::jit::Module module, Kernels& kernels, Log log)
+Optimiser::Optimiser(torch::jit::Module module, Kernels& kernels, const BevOpenOptions& options)
     : module_(std::move(module)),
       graph_(module_.get_method("forward").graph()->copy()),
       kernels_(kernels),
       convolutions_(kernels),
-      log_(std::move(log)) {
+      int8_{{options.int8_scales, options.int8_scales + options.int8_scale_count}},
+      log_(options) {
+  if (*options.record_ranges != '\0')
+    int8_.ranges = std::make_shared<std::ofstream>(options.record_ranges, std::ios::app);
   torch::jit::RemoveTensorMutation(graph_);
 }
 
 Forward Optimiser::For(const std::vector<at::Tensor>& inputs) {
   Forward as_saved = AsSaved(module_);
   const NamedTensors expected = as_saved(Cloned(inputs));
+  const bool is_for_int8 = !int8_.scales.empty() || int8_.ranges;
   try {
-    return Optimise(inputs, expected);
+    Rewritten result = Rewrite(inputs, {});
+    const double error = Check(result.forward, inputs, expected);
+    // Its scales are for real frames, so test values say nothing of its error.
+    if (is_for_int8) result = Rewrite(inputs, int8_);
+    if (!std::exchange(has_reported_, true))
+      log_.Info(c10::str(result.report, ". In floating point its outputs differ by ",
+                         Percent(error), " at most"));
+    return result.forward;
   } catch (const std::exception& error) {
+    if (is_for_int8) throw std::runtime_error("it cannot be made int8: " + MessageOf(error));
     log_.Warn(c10::str(
         "batches of ", inputs[0].size(0),
         " will run as the network was saved, since it could not be optimised: ", MessageOf(error)));
@@ -98,15 +110,20 @@ Forward Optimiser::For(const std::vector<at::Tensor>& inputs) {
   }
 }
 
-Forward Optimiser::Optimise(const std::vector<at::Tensor>& inputs, const NamedTensors& expected) {
+Optimiser::Rewritten Optimiser::Rewrite(const std::vector<at::Tensor>& inputs,
+                                        const Int8Options& int8) {
   const auto program = std::make_shared<Program>(graph_->copy());
   Specialise(program->graph(), WithModule(module_, Cloned(inputs)));
-  const std::string report = Fuse(*program, kernels_, convolutions_);
-  Forward optimised = [program, module = module_](const std::vector<at::Tensor>& given) {
-    return Flatten(program->Run(WithModule(module, given)));
-  };
+  std::string report = Fuse(*program, kernels_, convolutions_, int8);
+  return {[program, module = module_](const std::vector<at::Tensor>& given) {
+            return Flatten(program->Run(WithModule(module, given)));
+          },
+          std::move(report)};
+}
 
-  const NamedTensors found = optimised(Cloned(inputs));
+double Optimiser::Check(const Forward& forward, const std::vector<at::Tensor>& inputs,
+                        const NamedTensors& expected) const {
+  const NamedTensors found = forward(Cloned(inputs));
   NamedTensors moved;
   const auto is_rounding = [&](size_t i, double difference) {
     if (difference <= Rounding::Usual(inputs[0])) return true;
@@ -121,9 +138,7 @@ Forward Optimiser::Optimise(const std::vector<at::Tensor>& inputs, const NamedTe
       throw std::runtime_error(c10::str("output ", i, " then differs by ", Percent(difference)));
     worst = std::max(worst, difference);
   }
-  if (!std::exchange(has_reported_, true))
-    log_.Info(c10::str(report, "; its outputs differ by ", Percent(worst), " at most"));
-  return optimised;
+  return worst;
 }
 
 }  // namespace bevserve::runtime

@@ -51,7 +51,7 @@ class TorchNetwork {
       }
       const torch::jit::Module module = LoadScript(options.path, device);
       as_saved_ = AsSaved(module);
-      if (options.optimise != 0) optimiser_.emplace(module, *kernels_, Log(options));
+      if (options.optimise != 0) optimiser_.emplace(module, *kernels_, options);
     });
   }
 

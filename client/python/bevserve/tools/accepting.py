@@ -20,8 +20,6 @@ _WRONG_RESULTS = {
     "camera_outside_grid": "outside",
     "not_a_rotation": "rotation",
     "non_finite": None,
-    "fp16_overflow": None,
-    "leftover_jpeg_data": None,
 }
 
 

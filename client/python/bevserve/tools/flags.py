@@ -164,3 +164,9 @@ def by_name(pairs: Iterable[str], form: str) -> dict[str, str]:
             raise InputError(f"{name!r} is given twice")
         values[name] = value
     return values
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"got {text!r}; give a number of frames, from 1 up")
+    return int(text)

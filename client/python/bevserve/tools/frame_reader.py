@@ -1,5 +1,6 @@
 """Reads a log's frames for a stream, and refuses any that would end that stream."""
 
+import argparse
 import hashlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from bevserve._wire import as_field, pb
 from bevserve.errors import InputError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ExifOrientation
+from bevserve.logs.kinds import Kind
 from bevserve.logs.log import Entry
 from bevserve.model import Model
 from bevserve.rig import Rig, to_rig
@@ -80,6 +82,26 @@ class FrameReader:
         self._check_size(sum(map(len, request)))
         self.check_rig(to_rig(frame.rig))
         return encoded
+
+
+def frame_reader_for(
+    args: argparse.Namespace,
+    model: Model,
+    outputs: Collection[str],
+    kind: Kind,
+    inputs: Path | None,
+    message_bytes: int,
+    check_rig: Callable[[Rig], None],
+) -> FrameReader:
+    """`inputs` is the log's folder under --inputs."""
+    shapes = {name: model.extra_inputs[name] for name in needed_inputs(model, outputs)}
+    if shapes and not inputs and kind != "folder":
+        raise InputError(
+            f"{model.name} takes {', '.join(shapes)} with each frame; give --inputs DIR, with "
+            "a NAME/ID.npy in it for each input and frame"
+        )
+    images = args.bit_depth, args.exif_orientation
+    return FrameReader(message_bytes, check_rig, args.dtype, *images, inputs, shapes)
 
 
 def digest_of(frame: EncodedFrame) -> str:

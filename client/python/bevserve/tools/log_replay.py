@@ -20,7 +20,7 @@ from bevserve.logs.log import Entry, Place
 from bevserve.logs.selection import ChosenFrames, Selection
 from bevserve.tools import frame_index, recording_flags, summaries
 from bevserve.tools.accepting import refusal
-from bevserve.tools.frame_reader import FrameReader, needed_inputs
+from bevserve.tools.frame_reader import FrameReader, frame_reader_for
 from bevserve.tools.open_log import OpenLog, corrections_of, open_log
 from bevserve.tools.replay_record import ReplayRecord
 from bevserve.tools.replayer import Replayer, Tally, TemporalReplayer
@@ -125,7 +125,15 @@ class LogReplay:
         rigs = RigCheck(
             self.job.client.check_rig, opened.code_base, args.accept, opened.mends, self.reporter
         )
-        reader = self._reader(rigs)
+        reader = frame_reader_for(
+            args,
+            model,
+            args.outputs,
+            self.found.kind,
+            self.inputs,
+            self.job.message_bytes,
+            rigs.check,
+        )
         with within(self.found.path):
             chosen = ChosenFrames(opened.log, selection, model.history)
             if not any(chosen):
@@ -137,19 +145,6 @@ class LogReplay:
             if lists_frames:
                 self._list_frames(chosen, folder, outcome, fingerprint)
         return outcome
-
-    def _reader(self, rigs: RigCheck) -> FrameReader:
-        args, model = self.job.args, self.job.model
-        shapes = {name: model.extra_inputs[name] for name in needed_inputs(model, args.outputs)}
-        if shapes and not self.inputs and self.found.kind != "folder":
-            raise InputError(
-                f"{model.name} takes {', '.join(shapes)} with each frame; give --inputs DIR, with "
-                "a NAME/ID.npy in it for each input and frame"
-            )
-        images = args.bit_depth, args.exif_orientation
-        return FrameReader(
-            self.job.message_bytes, rigs.check, args.dtype, *images, self.inputs, shapes
-        )
 
     def _open_folder(self, opened: OpenLog) -> ResultsFolder:
         args, model = self.job.args, self.job.model

@@ -1,4 +1,4 @@
-"""Imports calibration, compares a server with your own code, and inspects and replays logs."""
+"""Imports calibration, compares a server with your code, replays logs, and quantises models."""
 
 import argparse
 import re
@@ -6,7 +6,7 @@ import sqlite3
 import sys
 
 from bevserve.errors import InputError, ServerError, printable
-from bevserve.tools import compare, importing, inspect_log, perf_input, replay
+from bevserve.tools import compare, importing, inspect_log, perf_input, quantise, replay
 from bevserve.tools.error_text import describe
 
 # The package's extras, by the first word of the modules that they bring.
@@ -22,6 +22,7 @@ def main() -> None:
         "compare": compare,
         "inspect": inspect_log,
         "replay": replay,
+        "quantise": quantise,
         "perf-input": perf_input,
     }
     for name, module in modules.items():

@@ -32,18 +32,12 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"got {text!r}; give a number of frames, from 1 up")
-    return int(text)
-
-
 def _find(args: argparse.Namespace) -> list[NamedLog]:
     def holds_results(folder: Path) -> bool:
         has_results = (folder / RECORD_FILE).exists() and (folder / DIGESTS_FOLDER).is_dir()
         return has_results or folder.resolve() == args.out.resolve()
 
-    _add_log_arguments(line_parser := LineParser(add_help=False))
+    add_log_arguments(line_parser := LineParser(add_help=False))
     return named_logs(args, line_parser, holds_results)
 
 
@@ -129,17 +123,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--window", type=int, default=8, help="frames under way at once; default %(default)s")
     summaries.add_arguments(parser)
-    _add_log_arguments(parser)
+    add_log_arguments(parser)
 
 
-def _add_log_arguments(parser: argparse.ArgumentParser) -> None:
+def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     """Those that a list may also give for one log."""
     add = parser.add_argument_group("which frames of each log").add_argument
     add(
         "--start", type=_seconds, metavar="S", help="seconds after its first, or -S before its last"
     )
     add("--end", type=_seconds, metavar="S", help="likewise; a frame at this time is left out")
-    add("--every", type=_count, default=1, metavar="N", help="the first of those, and every nth")
+    add(
+        "--every",
+        type=flags.count,
+        default=1,
+        metavar="N",
+        help="the first of those, and every nth",
+    )
 
     tables = parser.add_argument_group("for a nuScenes-schema data set")
     flags.add_cameras(tables)

@@ -9,7 +9,8 @@
 #include <cudnn_frontend.h>
 
 #include <algorithm>
-#include <limits>
+#include <array>
+#include <future>
 #include <vector>
 
 namespace bevserve::runtime {
@@ -22,6 +23,8 @@ using GraphTensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 struct EngineSearch {
   // cuDNN lists the engines that it expects to be fastest first.
   static constexpr int kMostEngines = 16;
+  // Each takes 0.6 s to compile, once for all shapes. The later ones take 2.5 s, and are slower.
+  static constexpr int kMostCompiled = 5;
   // Engines that sum in different orders round a few values in ten thousand differently. Among
   // fewer values than this they could agree by chance, so the first is taken untimed.
   static constexpr int64_t kLeastValues = 100'000;
@@ -30,55 +33,70 @@ struct EngineSearch {
   static constexpr int64_t kHeadStartCycles = 300'000;
 };
 
-enum TensorId : uint8_t { kInput = 1, kWeight, kBias, kResidual, kOutput };
+enum TensorId : uint8_t { kInput = 1, kWeight, kBias, kResidual, kOutput, kScale, kRescale };
 
-void Describe(frontend::graph::Tensor_attributes& tensor, TensorId id, const Shape& shape) {
-  const auto [batch, channels, height, width] = shape;
-  tensor.set_uid(id)
+constexpr std::array<std::pair<TensorId, at::Tensor CudnnTensors::*>, 7> kTensors{
+    {{kInput, &CudnnTensors::input},
+     {kWeight, &CudnnTensors::weight},
+     {kBias, &CudnnTensors::bias},
+     {kResidual, &CudnnTensors::residual},
+     {kOutput, &CudnnTensors::output},
+     {kScale, &CudnnTensors::scale},
+     {kRescale, &CudnnTensors::rescale}}};
+
+void Describe(frontend::graph::Tensor_attributes& attributes, TensorId id, const at::Tensor& like) {
+  using enum frontend::DataType_t;
+  const auto [batch, channels, height, width] = ShapeOfMaps(like.sizes());
+  attributes.set_uid(id)
+      .set_data_type(like.scalar_type() == at::kChar   ? INT8
+                     : like.scalar_type() == at::kHalf ? HALF
+                                                       : FLOAT)
       .set_dim({batch, channels, height, width})
       .set_stride({height * width * channels, 1, width * channels, channels});
 }
 
 // Null if cuDNN has no engine for it.
-std::shared_ptr<CudnnGraph> MakeGraph(const CudnnProblem& problem) {
+std::shared_ptr<CudnnGraph> MakeGraph(const CudnnProblem& problem, const CudnnTensors& like) {
   using frontend::DataType_t;
-  using frontend::PointwiseMode_t;
+  using enum frontend::PointwiseMode_t;
   auto graph = std::make_shared<CudnnGraph>();
-  graph->set_io_data_type(problem.dtype == at::kHalf ? DataType_t::HALF : DataType_t::FLOAT)
-      .set_intermediate_data_type(DataType_t::FLOAT)
-      .set_compute_data_type(DataType_t::FLOAT);
-  const auto input = [&](TensorId id, const Shape& shape) {
-    frontend::graph::Tensor_attributes tensor;
-    Describe(tensor, id, shape);
-    return graph->tensor(tensor);
-  };
-  const auto mode = [](PointwiseMode_t which) {
-    return frontend::graph::Pointwise_attributes().set_mode(which);
+  graph->set_intermediate_data_type(DataType_t::FLOAT).set_compute_data_type(DataType_t::FLOAT);
+  const auto input = [&](TensorId id, const at::Tensor& tensor) {
+    frontend::graph::Tensor_attributes attributes;
+    Describe(attributes, id, tensor);
+    return graph->tensor(attributes);
   };
   const auto list = [](Pair pair) { return std::vector(pair.begin(), pair.end()); };
-
-  GraphTensor y = graph->conv_fprop(input(kInput, problem.input), input(kWeight, problem.weight),
+  const bool is_int8 = problem.dtype == at::kChar;
+  const DataType_t sums = is_int8 ? DataType_t::INT32 : DataType_t::FLOAT;
+  GraphTensor y = graph->conv_fprop(input(kInput, like.input), input(kWeight, like.weight),
                                     frontend::graph::Conv_fprop_attributes()
+                                        .set_compute_data_type(sums)
                                         .set_padding(list(problem.sliding.padding))
                                         .set_stride(list(problem.sliding.stride))
                                         .set_dilation(list(problem.sliding.dilation)));
+  y->set_data_type(sums);
+  using Pointwise = frontend::graph::Pointwise_attributes;
+  const auto then = [&](frontend::PointwiseMode_t mode, TensorId id, const at::Tensor& operand) {
+    if (operand.defined()) y = graph->pointwise(y, input(id, operand), Pointwise().set_mode(mode));
+  };
   // The ready kernels take these in this order.
-  if (problem.has_residual)
-    y = graph->pointwise(y, input(kResidual, problem.output), mode(PointwiseMode_t::ADD));
-  if (problem.has_bias)
-    y = graph->pointwise(y, input(kBias, {1, problem.output[1], 1, 1}), mode(PointwiseMode_t::ADD));
-  if (problem.has_relu) y = graph->pointwise(y, mode(PointwiseMode_t::RELU_FWD));
-  Describe(y->set_output(true), kOutput, problem.output);
+  then(MUL, kScale, like.scale);
+  then(ADD, kResidual, like.residual);
+  then(ADD, kBias, like.bias);
+  if (problem.has_relu) y = graph->pointwise(y, Pointwise().set_mode(RELU_FWD));
+  then(MUL, kRescale, like.rescale);
+  Describe(y->set_output(true), kOutput, like.output);
 
   if (graph->validate().is_bad() ||
       graph->build_operation_graph(at::native::getCudnnHandle()).is_bad() ||
       graph->create_execution_plans({frontend::HeurMode_t::A}).is_bad())
     return nullptr;
-  using enum frontend::NumericalNote_t;
+  using Note = frontend::NumericalNote_t;
   graph->deselect_numeric_notes(
-      {NONDETERMINISTIC, DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION});
-  // Compiling would slow the start, and in fp16 those engines are no faster.
-  graph->deselect_behavior_notes({frontend::BehaviorNote_t::RUNTIME_COMPILATION});
+      {Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION});
+  // Compiling would slow the start, and only int8 has no ready kernels that are as fast.
+  if (!is_int8) graph->deselect_behavior_notes({frontend::BehaviorNote_t::RUNTIME_COMPILATION});
   return graph;
 }
 
@@ -91,11 +109,10 @@ class Engine final : public CudnnConvolution {
         workspace_bytes_(graph_->get_workspace_size_plan_at_index(index)) {}
 
   void Run(const CudnnTensors& tensors) const override {
-    std::unordered_map<int64_t, void*> pointers{{kInput, tensors.input.data_ptr()},
-                                                {kWeight, tensors.weight.data_ptr()},
-                                                {kOutput, tensors.output.data_ptr()}};
-    if (tensors.bias.defined()) pointers[kBias] = tensors.bias.data_ptr();
-    if (tensors.residual.defined()) pointers[kResidual] = tensors.residual.data_ptr();
+    std::unordered_map<int64_t, void*> pointers;
+    for (const auto& [id, member] : kTensors) {
+      if ((tensors.*member).defined()) pointers[id] = (tensors.*member).data_ptr();
+    }
     const at::Tensor workspace =
         at::empty(workspace_bytes_, tensors.input.options().dtype(at::kByte));
     frontend::error_t result = graph_->execute_plan_at_index(at::native::getCudnnHandle(), pointers,
@@ -122,13 +139,46 @@ class Engine final : public CudnnConvolution {
 
 CudnnTensors RandomTensors(const CudnnProblem& problem) {
   const at::Generator generator = at::cuda::detail::createCUDAGenerator();
-  const auto random = [&](const Shape& shape) {
-    const at::TensorOptions options = at::dtype(problem.dtype).device(at::kCUDA);
-    return at::empty(shape, options, at::MemoryFormat::ChannelsLast).uniform_(-1, 1, generator);
+  const auto random = [&](const Shape& shape, at::ScalarType dtype, bool is_wanted = true) {
+    if (!is_wanted) return at::Tensor();
+    at::Tensor values =
+        at::empty(shape, at::dtype(dtype).device(at::kCUDA), at::MemoryFormat::ChannelsLast);
+    return dtype == at::kChar ? values.random_(-2, 3, generator)
+                              : values.uniform_(-1, 1, generator);
   };
-  return {random(problem.input), random(problem.weight),
-          problem.has_bias ? random({1, problem.output[1], 1, 1}) : at::Tensor(),
-          problem.has_residual ? random(problem.output) : at::Tensor(), random(problem.output)};
+  const bool is_int8 = problem.dtype == at::kChar;
+  const Shape channels{1, problem.output[1], 1, 1};
+  return {.input = random(problem.input, problem.dtype),
+          .weight = random(problem.weight, problem.dtype),
+          .bias = random(channels, is_int8 ? at::kFloat : problem.dtype, problem.has_bias),
+          .residual = random(problem.output, problem.residual_dtype, problem.has_residual),
+          .output = random(problem.output, problem.output_dtype),
+          .scale = random(channels, at::kFloat, is_int8),
+          .rescale = random({1, 1, 1, 1}, at::kFloat, problem.has_rescale)};
+}
+
+// The first of cuDNN's list that can run the problem.
+std::vector<Engine> BuildEngines(const std::shared_ptr<CudnnGraph>& graph,
+                                 const CudnnProblem& problem) {
+  const bool compiles = problem.dtype == at::kChar;
+  const int64_t most = compiles ? EngineSearch::kMostCompiled : EngineSearch::kMostEngines;
+  const int64_t listed = graph->get_execution_plan_count();
+  std::vector<Engine> engines;
+  for (int64_t next = 0; next < listed && std::ssize(engines) < most;) {
+    std::vector<std::pair<int64_t, std::future<bool>>> builds;
+    for (; next < listed && std::ssize(engines) + std::ssize(builds) < most; ++next) {
+      const auto build = [&graph, next, device = c10::cuda::current_device()] {
+        c10::cuda::set_device(device, /*force=*/true);
+        return graph->build_plan_at_index(next).is_good();
+      };
+      builds.emplace_back(next,
+                          std::async(compiles ? std::launch::async : std::launch::deferred, build));
+    }
+    for (auto& [index, built] : builds) {
+      if (built.get()) engines.emplace_back(graph, index);
+    }
+  }
+  return engines;
 }
 
 // Engines that give the same bytes.
@@ -140,17 +190,13 @@ struct Family {
 }  // namespace
 
 std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem) {
-  const std::shared_ptr<CudnnGraph> graph = MakeGraph(problem);
-  if (!graph) return nullptr;
   const CudnnTensors tensors = RandomTensors(problem);
+  const std::shared_ptr<CudnnGraph> graph = MakeGraph(problem, tensors);
+  if (!graph) return nullptr;
   std::vector<Family> families;
-  for (int64_t index = 0, tried = 0;
-       index < graph->get_execution_plan_count() && tried < EngineSearch::kMostEngines; ++index) {
-    if (graph->build_plan_at_index(index).is_bad()) continue;
-    const Engine engine(graph, index);
+  for (const Engine& engine : BuildEngines(graph, problem)) {
     if (tensors.output.numel() < EngineSearch::kLeastValues)
       return std::make_unique<Engine>(engine);
-    ++tried;
     engine.Run(tensors);
     auto family = std::ranges::find_if(
         families, [&](const Family& known) { return known.output.equal(tensors.output); });

@@ -6,9 +6,12 @@
 
 namespace bevserve::runtime {
 
-// relu(conv2d(input) + residual + bias), on packed tensors of one dtype.
+// relu(conv2d(input) * scale + residual + bias) * rescale, on packed tensors. Only an input of int8
+// has the two factors, and those and its bias are fp32.
 struct CudnnProblem {
-  at::ScalarType dtype = at::kHalf;
+  at::ScalarType dtype = at::kHalf;  // of the input and the weight
+  at::ScalarType residual_dtype = dtype;
+  at::ScalarType output_dtype = dtype;
   Shape input{};
   Shape weight{};
   Shape output{};
@@ -16,6 +19,7 @@ struct CudnnProblem {
   bool has_bias = false;
   bool has_residual = false;
   bool has_relu = false;
+  bool has_rescale = false;
 
   auto operator<=>(const CudnnProblem&) const = default;
 };
@@ -27,6 +31,8 @@ struct CudnnTensors {
   at::Tensor bias;
   at::Tensor residual;
   at::Tensor output;
+  at::Tensor scale;
+  at::Tensor rescale;
 };
 
 class CudnnConvolution {

@@ -115,11 +115,12 @@ Layer DenseLayer(const Convolution& c) {
 
 Layer NarrowLayer(const Convolution& c) {
   const auto [size, stride, padding] = WindowOf(c);
+  constexpr int64_t kLeastInputs = 32;  // in a group. cuDNN is faster for ResNeXt's 8
   int major = 0;
   C10_CUDA_CHECK(
       cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, c.weight.get_device()));
   if (size != 3 || stride != 1 || padding != 1 || major < 8 || c.sliding.groups == 1 ||
-      c.output[1] != c.sliding.groups * layers::kNarrowOutputs ||
+      c.output[1] != c.sliding.groups * layers::kNarrowOutputs || c.weight.size(1) < kLeastInputs ||
       c.weight.size(1) * c.weight.element_size() % layers::kVectorBytes != 0)
     return {};
   return [c, bias = c.bias.to(at::kFloat)](at::TensorList inputs) {
@@ -131,6 +132,17 @@ Layer NarrowLayer(const Convolution& c) {
       PointwiseInto(y, {.residual = ResidualIn(inputs), .activation = c.activation}, y);
     return y;
   };
+}
+
+CudnnProblem ProblemOf(const Convolution& c, bool with_ending) {
+  return {.dtype = c.weight.scalar_type(),
+          .input = c.input,
+          .weight = ShapeOfMaps(c.weight.sizes()),
+          .output = c.output,
+          .sliding = c.sliding,
+          .has_bias = with_ending,
+          .has_residual = with_ending && c.has_residual,
+          .has_relu = with_ending && c.activation == Activation::kRelu};
 }
 
 class CudaKernels final : public Kernels {
@@ -166,6 +178,30 @@ class CudaKernels final : public Kernels {
       if (Layer layer = CudnnLayer(convolution)) return layer;
     }
     return Kernels::Convolve(convolution);
+  }
+
+  Layer ConvolveInt8(const Int8Convolution& c) override {
+    CudnnProblem problem = ProblemOf(c, /*with_ending=*/true);
+    problem.residual_dtype = c.residual_dtype;
+    problem.output_dtype = c.output_dtype;
+    problem.has_rescale = c.rescale.defined();
+    const CudnnConvolution* const plan = PlanFor(problem);
+    TORCH_CHECK(plan != nullptr, "on this GPU, cuDNN has no int8 convolution with filters of ",
+                c.weight.sizes());
+    return [c, plan](at::TensorList inputs) {
+      at::Tensor y = at::empty(c.output, c.weight.options().dtype(c.output_dtype), kChannelsLast);
+      plan->Run({inputs[0], c.weight, c.bias, ResidualIn(inputs), y, c.scale, c.rescale});
+      return y;
+    };
+  }
+
+  at::Tensor Quantise(const at::Tensor& x, float scale) override {
+    if (!AreFloatMaps(x)) return Kernels::Quantise(x, scale);
+    const at::Tensor packed = Packed(x);
+    at::Tensor y = at::empty(x.sizes(), x.options().dtype(at::kChar), kChannelsLast);
+    C10_CUDA_CHECK(
+        layers::QuantiseAsync(MapsOf(packed), 1 / scale, y.data_ptr<int8_t>(), CurrentStream()));
+    return y;
   }
 
   Layer MaxPool(int size, int stride, int padding, Shape output) override {
@@ -221,17 +257,16 @@ class CudaKernels final : public Kernels {
   // cuDNN has ready kernels that end in a bias, a residual and ReLU. It would have to compile any
   // other ending, for each shape, so ours follows its bare convolution.
   Layer CudnnLayer(const Convolution& c) {
-    const bool can_fuse =
-        (c.activation == Activation::kNone || c.activation == Activation::kRelu) &&
-        !(c.sliding.groups > 1 && std::getenv("BEV_GROUP_PLAIN"));  // DEV
-    if (const CudnnConvolution* fused = can_fuse ? PlanFor(c, /*with_ending=*/true) : nullptr) {
+    const bool can_fuse = c.activation == Activation::kNone || c.activation == Activation::kRelu;
+    if (const CudnnConvolution* fused =
+            can_fuse ? PlanFor(ProblemOf(c, /*with_ending=*/true)) : nullptr) {
       return [c, fused](at::TensorList inputs) {
         at::Tensor y = NewMaps(c.output, c.weight);
         fused->Run({inputs[0], c.weight, c.bias, ResidualIn(inputs), y});
         return y;
       };
     }
-    const CudnnConvolution* const bare = PlanFor(c, /*with_ending=*/false);
+    const CudnnConvolution* const bare = PlanFor(ProblemOf(c, /*with_ending=*/false));
     if (bare == nullptr) return {};
     return [c, bare, bias = c.bias.to(at::kFloat)](at::TensorList inputs) {
       at::Tensor y = NewMaps(c.output, c.weight);
@@ -242,15 +277,7 @@ class CudaKernels final : public Kernels {
     };
   }
 
-  const CudnnConvolution* PlanFor(const Convolution& c, bool with_ending) {
-    const CudnnProblem problem{.dtype = c.weight.scalar_type(),
-                               .input = c.input,
-                               .weight = ShapeOfMaps(c.weight.sizes()),
-                               .output = c.output,
-                               .sliding = c.sliding,
-                               .has_bias = with_ending,
-                               .has_residual = with_ending && c.has_residual,
-                               .has_relu = with_ending && c.activation == Activation::kRelu};
+  const CudnnConvolution* PlanFor(const CudnnProblem& problem) {
     if (!plans_.contains(problem)) plans_.emplace(problem, PlanConvolution(problem));
     return plans_.at(problem).get();
   }
