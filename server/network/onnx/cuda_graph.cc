@@ -38,9 +38,7 @@ CudaGraph RecordHere(const std::function<void()>& work, cudaStream_t stream) {
   bool recorded = true;
   try {
     work();
-  } catch (const std::exception& error) {
-    fprintf(stderr, "DEV %s\n",
-            error.what());  // it has just run, so this is only the capture's refusal
+  } catch (const std::exception&) {  // it has just run, so this is only the capture's refusal
     recorded = false;
   }
   cudaGraph_t graph = nullptr;
