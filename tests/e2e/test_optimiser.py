@@ -70,7 +70,8 @@ def odd_convolutions():
 
 def branches():
     def branch(planes, *more):
-        return nn.Sequential(conv(), nn.ReLU(), conv(32, planes), *more)
+        idle_cast = Net(lambda x: x.to(x.dtype))
+        return nn.Sequential(idle_cast, conv(), nn.ReLU(), conv(32, planes), *more)
 
     plain = [branch(planes) for planes in (1, 3, 8, 2)]
     plain += [nn.Sequential(conv(32, 128), nn.ReLU(), conv(128, planes)) for planes in (2, 5)]

@@ -77,6 +77,28 @@ def test_fp16_keeps_a_calibration_whose_variance_overflows(exported, drive, tmp_
     assert not torch.allclose(*depths, atol=1e-2)
 
 
+class WindowMSA(nn.Module):
+    def forward(self, x, mask=None):
+        return (x[..., :1, :] * 0 + mask).softmax(-1).mT.sum(-2, keepdim=True) @ x[..., :1, :] + x
+
+
+class MasksInFloat32(nn.Module):
+    """As a Swin's shifted windows do."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention = WindowMSA()
+
+    def forward(self, x):
+        return self.attention(x, mask=torch.zeros(1))
+
+
+def test_fp16_casts_a_swins_mask(exported):
+    model = mimics.BEVDet()
+    model.img_backbone.first = nn.Sequential(model.img_backbone.first, MasksInFloat32())
+    assert exported(model, fp16=True)["encoder"]["dtype"] == "fp16"
+
+
 def test_a_network_that_overflows_fp16_is_refused(exported, tmp_path):
     model = mimics.BEVDet()
     model.img_backbone.first.weight.data *= 1e5

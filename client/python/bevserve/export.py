@@ -87,6 +87,18 @@ def _needs_float32(layer: nn.Module) -> bool:
     return isinstance(layer, nn.BatchNorm1d) or overflows
 
 
+class _WithMaskCast(nn.Module):
+    """A Swin's attention, which is given its shifted windows' mask in fp32 whatever its dtype."""
+
+    def __init__(self, attention: nn.Module) -> None:
+        super().__init__()
+        self.attention = attention
+
+    def forward(self, windows: Tensor, mask: Tensor | None = None) -> Tensor:
+        result: Tensor = self.attention(windows, mask if mask is None else mask.to(windows.dtype))
+        return result
+
+
 def _convert_to_half(model: nn.Module) -> None:
     kept = [
         (parent, name, copy.deepcopy(layer))
@@ -97,6 +109,10 @@ def _convert_to_half(model: nn.Module) -> None:
     model.half()
     for parent, name, layer in kept:
         setattr(parent, name, _InFloat32(layer))
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            if type(layer).__name__ in ("WindowMSA", "WindowAttention"):
+                setattr(parent, name, _WithMaskCast(layer))
 
 
 class _TorchvisionDeformable(nn.Module):

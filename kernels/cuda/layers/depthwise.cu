@@ -15,13 +15,14 @@ template <typename T, int Size, int Stride>
 __global__ void Depthwise(Maps in, const void* weights, int padding, Pointwise then, Maps out,
                           Maps runs) {
   constexpr int kRun = DepthwiseTuning::kRun;
+  constexpr int kUnrolledRows = Size == 3 ? Size : 1;  // more would take too many registers
   const auto index = static_cast<int>(gpu::GlobalThread());
   if (index >= CountVectors<T>(runs)) return;
   Place place = PlaceOf<T>(runs, index);
   place.x *= kRun;
 
   std::array<Floats<T>, kRun> sums{};
-#pragma unroll(Size == 3 ? Size : 1)
+#pragma unroll kUnrolledRows
   for (int dy = 0; dy < Size; ++dy) {
     const int y = place.y * Stride - padding + dy;
     std::array<Floats<T>, Size> taps;

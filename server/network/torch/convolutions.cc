@@ -39,9 +39,9 @@ bool SuitsRuns(const Convolution& packed) {
 // Filters that make a run of outputs from runs of inputs.
 at::Tensor FiltersForRuns(const at::Tensor& weight) {
   const int64_t taps = (weight.size(3) + 2 * (kRun - 1)) / kRun;
-  std::vector<at::Tensor> shifted;
+  std::vector<at::Tensor> shifted(kRun);
   for (int64_t i = 0; i < kRun; ++i)
-    shifted.push_back(at::constant_pad_nd(weight, {i, taps * kRun - weight.size(3) - i}));
+    shifted[i] = at::constant_pad_nd(weight, {i, taps * kRun - weight.size(3) - i});
   return at::cat(shifted)
       .unflatten(3, {taps, kRun})
       .movedim(4, 1)

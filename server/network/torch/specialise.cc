@@ -3,11 +3,13 @@
 #include <ATen/TensorUtils.h>
 #include <torch/csrc/jit/ir/alias_analysis.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
 #include <algorithm>
 #include <unordered_set>
 
+#include "server/network/torch/arguments.h"
 #include "server/network/torch/program.h"
 
 namespace bevserve::runtime {
@@ -107,6 +109,17 @@ void RecordTypes(Graph& graph, const Node* end, const torch::jit::Stack& argumen
   copy.Run(arguments);
 }
 
+// A cast to the dtype and device that a tensor has already would hide what follows what.
+void RemoveIdleCasts(const std::shared_ptr<Graph>& graph) {
+  for (Node* node : graph->nodes()) {
+    if (node->kind() != aten::to || !Arguments(node)["copy"].isSameIdentity(false)) continue;
+    const c10::TypePtr& type = node->output()->type();
+    if (node->output()->isCompleteTensor() && *type == *node->input(0)->type())
+      node->output()->replaceAllUsesWith(node->input(0));
+  }
+  torch::jit::EliminateDeadCode(graph);
+}
+
 bool WasContiguous(const Value* value) {
   const auto type = value->type()->expect<c10::TensorType>();
   const auto sizes = type->sizes().concrete_sizes();
@@ -143,6 +156,7 @@ void FreeLayouts(Graph& graph, const DataFlow& flow) {
 
 void Specialise(std::shared_ptr<Graph> graph, const torch::jit::Stack& arguments) {
   RecordTypes(*graph, DataFlow(graph).end(), arguments);
+  RemoveIdleCasts(graph);
   torch::jit::PeepholeOptimize(graph);
   torch::jit::ConstantPropagation(graph);
   // That may have lifted nodes out of a branch.

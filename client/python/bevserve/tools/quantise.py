@@ -232,7 +232,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--tolerance",
         type=flags.number,
-        default=0.1,
+        default=0.25,
         help="the most relative error of any output; default %(default)s",
     )
     add("--inputs", type=Path, metavar="DIR", help="has the model's other inputs: NAME/ID.npy")

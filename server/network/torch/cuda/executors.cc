@@ -4,6 +4,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <map>
+#include <tuple>
 
 #include "server/network/torch/cuda/kernels.h"
 #include "server/network/torch/executor.h"
@@ -49,7 +50,7 @@ class CudaExecutor final : public Executor {
       work();
       graph->capture_end();
     } catch (const std::exception& error) {
-      static_cast<void>(graph.release());  // its destructor cannot end a failed capture
+      std::ignore = graph.release();  // its destructor cannot end a failed capture
       throw std::runtime_error(
           std::string(error.what()) +
           "\nIt cannot be recorded as a CUDA graph; give it `cuda_graphs: false`.");
