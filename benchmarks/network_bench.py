@@ -97,6 +97,8 @@ def _measure(name: str, args: argparse.Namespace, ready: Any, turn: Any) -> list
             args.frames, batches, expected, compiled, strict=True
         ):
             plain, optimised = (way.bind(batch) for way in served)
+            with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # as in the server
+                plain()
             times = [milliseconds(run) / frames for run in (plain, as_cuda_graph(peer), optimised)]
             cells = [f"{ms:.2f}" for ms in times] + [f"{ms / times[2]:.2f}" for ms in times[:2]]
             cells += [f"{_error(run(), wanted):.1e}" for run in (plain, optimised)]
