@@ -54,6 +54,6 @@ def test_it_fails_if_cameras_get_each_others_images(tmp_path, monkeypatch):
     def swapped(rig, jpegs, **fields):
         return Frame(rig, jpegs[::-1], **fields)
 
-    monkeypatch.setattr("scripts.detector.animation.Frame", swapped)
+    monkeypatch.setattr("scripts.detector.frames.Frame", swapped)
     with pytest.raises(SystemExit, match="the boxes are wrong"):
         demo.show_drive(tmp_path / "drive.webp", 1, "cpu", demo.detector_config(tmp_path, False))
