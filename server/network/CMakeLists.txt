@@ -12,7 +12,7 @@ set_target_properties(bevserve_onnx PROPERTIES
 add_dependencies(bevserve bevserve_onnx bevserve_layers)
 
 # Users build the LibTorch plug-in with scripts/build-torch-runtime. This one is for the tests.
-find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h PATH_SUFFIXES ../lib/python3.12/site-packages/include)
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h PATH_SUFFIXES lib/python3.12/site-packages/include)
 find_library(TORCH_CPU_LIBRARY torch_cpu)
 find_library(C10_LIBRARY c10)
 if(BEVSERVE_BUILD_TESTS AND TORCH_CPU_LIBRARY)
