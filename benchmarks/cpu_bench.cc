@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "benchmarks/workload.h"
-#include "client/cli/percentile.h"
+#include "client/cli/bench/percentile.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/status_macros.h"
 #include "server/core/stages.h"

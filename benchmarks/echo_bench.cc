@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "bevserve/v1/service.grpc.pb.h"
-#include "client/cli/percentile.h"
+#include "client/cli/bench/percentile.h"
 #include "proto/transport.h"
 #include "server/core/stages.h"
 

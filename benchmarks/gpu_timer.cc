@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "client/cli/percentile.h"
+#include "client/cli/bench/percentile.h"
 #include "kernels/cuda/error.h"
 
 namespace bevserve::bench {

@@ -1,7 +1,7 @@
 #include "benchmarks/plain_pool.h"
 
 #include "kernels/cuda/error.h"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/detail/cuda/launch.cuh"
 
 namespace bevserve::bench {
 namespace {

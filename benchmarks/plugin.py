@@ -21,7 +21,7 @@ from torch import Tensor
 
 from scripts.lib.server import BIN
 
-# These mirror server/network/runtime_api.h.
+# These mirror server/runtime/plugins/runtime_api.h.
 _ELEMENTS = {torch.float32: 1, torch.float16: 2}
 _Log = CFUNCTYPE(None, c_int32, c_char_p, c_char_p)
 

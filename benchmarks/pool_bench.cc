@@ -12,11 +12,11 @@
 #include "benchmarks/plain_pool.h"
 #include "benchmarks/pool_shapes.h"
 #include "benchmarks/workload.h"
-#include "kernels/cpu/convert.h"
 #include "kernels/cuda/error.h"
-#include "kernels/cuda/planar.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/strip_plan.h"
+#include "kernels/detail/cpu/convert.h"
+#include "kernels/detail/planar/cuda.h"
 
 namespace bevserve::bench {
 namespace {
@@ -71,6 +71,12 @@ absl::StatusOr<Baseline> MakeBaseline(const gpu::Plan& plan, StreamContext conte
                    grid.levels(),
                    grid.rows() * grid.columns()};
   return baseline;
+}
+
+absl::Status TransposeAsync(const void* planes, DType dtype, PlanarShape shape, void* out,
+                            cudaStream_t stream) {
+  return gpu::ExtractAsync({planes, dtype, StridesOf(shape, Layout::kChannelsFirst)}, shape,
+                           Layout::kChannelsLast, out, stream);
 }
 
 struct Strips {
@@ -131,9 +137,9 @@ class Contest {
       BEV_ASSIGN_OR_RETURN(const double transposed, timer.TimeReplay([&] {
         const GridView last{scratch_.data(), dtype_, Layout::kChannelsLast};
         BEV_RETURN_IF_ERROR(PlainPoolAsync(plain_, depth, features, last, stream));
-        return gpu::ToChannelsLastAsync(last.data, dtype_,
-                                        {1, plain_.cells_per_level, plain_.levels * channels_},
-                                        grid.data, stream);
+        return TransposeAsync(last.data, dtype_,
+                              {1, plain_.cells_per_level, plain_.levels * channels_}, grid.data,
+                              stream);
       }));
       plain = std::min(plain, transposed);
     }
@@ -194,9 +200,9 @@ class Contest {
       BEV_RETURN_IF_ERROR(gpu::SoftmaxAsync(depth.data, dtype_,
                                             {shape.cameras, shape.depths, shape.pixels()},
                                             weights.data<float>(), stream));
-      BEV_RETURN_IF_ERROR(gpu::ToChannelsLastAsync(features.data, dtype_,
-                                                   {shape.cameras, channels_, shape.pixels()},
-                                                   scratch.data(), stream));
+      BEV_RETURN_IF_ERROR(TransposeAsync(features.data, dtype_,
+                                         {shape.cameras, channels_, shape.pixels()}, scratch.data(),
+                                         stream));
       return gpu::PoolAsync(plan_, {weights.data(), DType::kFloat32},
                             {scratch.data(), dtype_, channels_}, grid, stream);
     }));

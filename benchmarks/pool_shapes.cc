@@ -5,7 +5,7 @@
 
 #include "benchmarks/workload.h"
 #include "kernels/status_macros.h"
-#include "server/model/models_file.h"
+#include "server/loading/models_file.h"
 
 namespace bevserve::bench {
 namespace {

@@ -9,11 +9,11 @@
 #include "absl/crc/crc32c.h"
 #include "benchmarks/workload.h"
 #include "client/cpp/client.h"
-#include "client/cpp/rig_file.h"
 #include "client/cpp/tensor.h"
+#include "common/read_file.h"
+#include "common/rig_json.h"
+#include "common/rig_reader.h"
 #include "kernels/cpu/pool.h"
-#include "kernels/read_file.h"
-#include "proto/rig_reader.h"
 #include "proto/transport.h"
 
 namespace bevserve::bench {
@@ -125,7 +125,7 @@ class Soak {
 
 absl::Status Run(const std::string& target, const std::filesystem::path& sample) {
   BEV_ASSIGN_OR_RETURN(const Workload workload, LoadWorkload(kModel, sample));
-  BEV_ASSIGN_OR_RETURN(const v1::Rig rig, ParseFile(sample / "rig.json", client::ParseRig));
+  BEV_ASSIGN_OR_RETURN(const v1::Rig rig, ParseFile(sample / "rig.json", ParseRigJson));
   cpu::ThreadPool threads(cpu::AvailableCores());
   std::vector<Case> cases(kCases);
   for (int i = 0; i < kCases; ++i) {

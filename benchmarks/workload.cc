@@ -4,16 +4,16 @@
 #include <random>
 #include <vector>
 
-#include "client/cpp/rig_file.h"
-#include "kernels/cpu/convert.h"
-#include "kernels/read_file.h"
-#include "proto/rig_reader.h"
-#include "server/model/models_file.h"
+#include "common/read_file.h"
+#include "common/rig_json.h"
+#include "common/rig_reader.h"
+#include "kernels/detail/cpu/convert.h"
+#include "server/loading/models_file.h"
 
 namespace bevserve::bench {
 
 absl::StatusOr<Rig> LoadRig(const std::filesystem::path& sample) {
-  BEV_ASSIGN_OR_RETURN(const v1::Rig message, ParseFile(sample / "rig.json", client::ParseRig));
+  BEV_ASSIGN_OR_RETURN(const v1::Rig message, ParseFile(sample / "rig.json", ParseRigJson));
   return ReadRig(message);
 }
 

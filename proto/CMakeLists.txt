@@ -17,11 +17,9 @@ add_custom_command(
 
 # protoc gives the private names of every file the same spelling.
 set_source_files_properties(${message_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-add_library(bevserve_messages ${message_sources} rig_json.cc rig_reader.cc)
+add_library(bevserve_messages ${message_sources})
 target_include_directories(bevserve_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(bevserve_messages
-    PUBLIC bevserve::geometry protobuf::libprotobuf
-    PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(bevserve_messages PUBLIC protobuf::libprotobuf)
 
 add_library(bevserve_service ${service_sources})
 target_link_libraries(bevserve_service PUBLIC bevserve_messages gRPC::grpc++)
@@ -35,7 +33,7 @@ add_custom_command(
     COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
             --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${inference_proto}
     DEPENDS ${inference_proto} VERBATIM)
-add_library(bevserve_inference_service ${inference_sources})
+add_library(bevserve_inference_service EXCLUDE_FROM_ALL ${inference_sources})
 target_include_directories(bevserve_inference_service SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(bevserve_inference_service PUBLIC protobuf::libprotobuf gRPC::grpc++)
 

@@ -1,5 +1,4 @@
 find_package(GTest CONFIG REQUIRED)
-find_package(JPEG REQUIRED)
 include(GoogleTest)
 
 add_library(test_support support/scenes.cc server/gated_backend.cc)
@@ -22,12 +21,13 @@ bevserve_test(kernels_test kernels/geometry_test.cc kernels/layers_test.cc)
 target_link_libraries(kernels_test PRIVATE bevserve_layers kernel_cases)
 
 # The same cases on the code that older GPUs run, which a newer one compiles from PTX as it loads.
-# These objects take the place of the library's.
+# These objects take the place of the library's. Only scripts/test-gpu runs them.
+add_custom_target(old_gpu_tests)
 get_target_property(gpu_sources bevserve_kernels SOURCES)
 list(FILTER gpu_sources INCLUDE REGEX "[.]cu$")
-list(TRANSFORM gpu_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
 foreach(capability IN ITEMS 75 80)
-  add_executable(kernels_test_${capability} ${gpu_sources})
+  add_executable(kernels_test_${capability} EXCLUDE_FROM_ALL ${gpu_sources})
+  add_dependencies(old_gpu_tests kernels_test_${capability})
   target_link_libraries(kernels_test_${capability} PRIVATE kernel_cases)
   set_target_properties(kernels_test_${capability} PROPERTIES
       CUDA_ARCHITECTURES ${capability}-virtual EXPORT_COMPILE_COMMANDS OFF)
@@ -37,12 +37,9 @@ add_library(oldest_gpu_case OBJECT kernels/oldest_gpu_test.cc)
 target_link_libraries(oldest_gpu_case PUBLIC test_support)
 target_link_libraries(kernels_test_75 PRIVATE oldest_gpu_case)
 
-bevserve_test(server_test
-    server/camera_frames.cc server/history_test.cc
-    server/config_test.cc server/frame_queue_test.cc server/jpeg_test.cc server/memory_test.cc
-    server/batch_check_test.cc server/network_test.cc server/onnx_sessions_test.cc
-    server/pipeline_test.cc
-    server/sharing_test.cc server/start_rules_test.cc server/steady_state_test.cc)
+bevserve_sources(sources server)
+list(FILTER sources EXCLUDE REGEX gated_backend)
+bevserve_test(server_test ${sources})
 target_link_libraries(server_test PRIVATE JPEG::JPEG)
 foreach(call IN ITEMS cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaDeviceSynchronize)
   target_link_options(server_test PRIVATE LINKER:--wrap=${call})

@@ -7,30 +7,30 @@
 
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
-#include "client/cli/coverage.h"
+#include "client/cli/drawing/coverage.h"
 #include "client/cli/image_file.h"
 #include "client/cli/request.h"
 #include "client/cli/write_file.h"
-#include "client/cpp/rig_file.h"
 #include "client/cpp/sample.h"
-#include "kernels/read_file.h"
-#include "proto/rig_reader.h"
-#include "server/codec/exif.h"
-#include "server/model/models_file.h"
-#include "server/validation/diagnosis.h"
+#include "common/codec/exif.h"
+#include "common/diagnosis.h"
+#include "common/read_file.h"
+#include "common/rig_json.h"
+#include "common/rig_reader.h"
 
 namespace bevserve::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-// For a check without a server.
+// A check without a server uses this preset's geometry.
 constexpr std::string_view kDefaultPreset = "bevdet-r50";
 
 absl::StatusOr<ViewTransform> DefaultView() {
-  BEV_ASSIGN_OR_RETURN(const std::vector<Model> presets, Presets());
-  BEV_ASSIGN_OR_RETURN(const Model* preset, FindModel(presets, kDefaultPreset));
-  return preset->view;
+  ViewTransform view{.input = {704, 256}, .fit = Fit::kWidth, .stride = 16};
+  BEV_ASSIGN_OR_RETURN(view.depths, MakeDepths({1, 60, 1}, DepthSpacing::kLinear));
+  BEV_ASSIGN_OR_RETURN(view.grid, MakeGrid({-51.2, 51.2, 0.8}, {-51.2, 51.2, 0.8}, {-5, 3, 8}));
+  return view;
 }
 
 absl::StatusOr<ViewTransform> ViewOf(const v1::Model& model) {
@@ -165,7 +165,7 @@ absl::Status Check(const CheckFlags& flags) {
   const std::filesystem::path given = flags.rig;
   const bool sample = std::filesystem::is_directory(given, unreadable);
   BEV_ASSIGN_OR_RETURN(const v1::Rig message,
-                       ParseFile(sample ? given / "rig.json" : given, client::ParseRig));
+                       ParseFile(sample ? given / "rig.json" : given, ParseRigJson));
   BEV_ASSIGN_OR_RETURN(const Rig rig, ReadRig(message));
   BEV_ASSIGN_OR_RETURN(const ViewTransform view, ChooseView(flags));
   BEV_ASSIGN_OR_RETURN(const Projection projection, MakeProjection(view, rig));

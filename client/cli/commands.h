@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "server/core/file_options.h"
+#include "common/codec/file_options.h"
 
 namespace bevserve::cli {
 

@@ -5,8 +5,8 @@
 
 #include <memory>
 
+#include "common/codec/decode.h"
 #include "kernels/status_macros.h"
-#include "server/codec/decode.h"
 
 namespace bevserve::cli {
 namespace {

@@ -8,13 +8,13 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
+#include "client/cli/drawing/result_picture.h"
 #include "client/cli/request.h"
-#include "client/cli/result_picture.h"
 #include "client/cli/write_file.h"
 #include "client/cpp/boxes.h"
 #include "client/cpp/expand.h"
 #include "client/cpp/npy.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve::cli {

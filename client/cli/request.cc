@@ -7,7 +7,7 @@
 #include "absl/strings/strip.h"
 #include "client/cli/drive.h"
 #include "client/cpp/sample.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve::cli {

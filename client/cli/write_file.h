@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 
 namespace bevserve::cli {
 

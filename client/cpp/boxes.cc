@@ -4,8 +4,8 @@
 #include <span>
 
 #include "client/cpp/tensor.h"
+#include "common/rig_reader.h"
 #include "kernels/status_macros.h"
-#include "proto/rig_reader.h"
 
 namespace bevserve::client {
 namespace {

@@ -5,10 +5,10 @@
 #include "absl/strings/ascii.h"
 #include "bevserve/v1/service.grpc.pb.h"
 #include "client/cpp/target.h"
-#include "kernels/quote.h"
-#include "kernels/read_file.h"
-#include "proto/tls_exit.h"
-#include "proto/tokens.h"
+#include "common/quote.h"
+#include "common/read_file.h"
+#include "common/tls_exit.h"
+#include "common/tokens.h"
 #include "proto/transport.h"
 
 namespace bevserve::client {

@@ -6,10 +6,10 @@
 
 #include "absl/strings/ascii.h"
 #include "client/cpp/npy.h"
-#include "client/cpp/rig_file.h"
 #include "client/cpp/tensor.h"
+#include "common/read_file.h"
+#include "common/rig_json.h"
 #include "kernels/geometry/rig.h"
-#include "kernels/read_file.h"
 
 namespace bevserve::client {
 namespace {
@@ -125,11 +125,6 @@ absl::Status AddNamedInputs(const fs::path& folder, const std::vector<v1::Tensor
 
 }  // namespace
 
-absl::StatusOr<v1::Tensor> LoadImage(const fs::path& folder, const std::string& camera) {
-  BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder));
-  return PickImage(images, camera);
-}
-
 absl::StatusOr<std::vector<v1::Tensor>> LoadImages(const fs::path& folder, const v1::Rig& rig) {
   BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder));
   v1::Frame frame;
@@ -140,7 +135,7 @@ absl::StatusOr<std::vector<v1::Tensor>> LoadImages(const fs::path& folder, const
 
 absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, const SampleOptions& options) {
   v1::Frame frame;
-  BEV_ASSIGN_OR_RETURN(*frame.mutable_rig(), ParseFile(folder / "rig.json", ParseRig));
+  BEV_ASSIGN_OR_RETURN(*frame.mutable_rig(), ParseFile(folder / "rig.json", ParseRigJson));
   frame.set_id(Printable((folder / "").parent_path().filename().string()));
   BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder));
   const bool has_images = std::ranges::any_of(frame.rig().cameras(), [&](const v1::Camera& camera) {

@@ -28,10 +28,6 @@ struct SampleOptions {
 absl::StatusOr<v1::Frame> LoadSample(const std::filesystem::path& folder,
                                      const SampleOptions& options = {});
 
-// One camera's image from such a folder. NOT_FOUND if it has none.
-absl::StatusOr<v1::Tensor> LoadImage(const std::filesystem::path& folder,
-                                     const std::string& camera);
-
 // The images in such a folder, from one listing of it: for each of the rig's cameras that has one,
 // in order.
 absl::StatusOr<std::vector<v1::Tensor>> LoadImages(const std::filesystem::path& folder,

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "proto/unix_socket.h"
+#include "common/unix_socket.h"
 
 namespace bevserve::client {
 namespace {

@@ -7,8 +7,8 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/cpu/convert.h"
-#include "kernels/cpu/sum_cells.h"
+#include "kernels/detail/cpu/convert.h"
+#include "kernels/detail/cpu/sum_cells.h"
 
 namespace bevserve::cpu {
 namespace {

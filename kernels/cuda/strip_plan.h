@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/cuda/kernel_chain.h"
 #include "kernels/cuda/resources.h"
+#include "kernels/detail/cuda/kernel_chain.h"
 #include "kernels/encoded_view.h"
 #include "kernels/geometry/projection.h"
 #include "kernels/views.h"
@@ -25,12 +25,10 @@ bool DeviceRunsStrips();
 // Splat::kNearest. The calibration does not matter. Makes no CUDA call.
 bool StripsTakeShape(const Projection& projection, int channels);
 
-// Whether both of those hold. The result of pooling by strips is then right for any rig.
+// Whether both of those hold. The result of pooling by strips is then right for any rig. On an
+// H100, strips also beat gather (Plan) at building a plan and pooling once, even with the cameras
+// on their sides.
 bool CanPoolStrips(const Projection& projection, int channels);
-
-// Whether strips can be used, and beat gather (Plan) at building a plan and pooling once. On an
-// H100 they always do, even with the cameras on their sides.
-bool ShouldPoolStrips(const Projection& projection, int channels);
 
 // Whether strips take the shape, and are expected to beat gather at pooling alone, as for a plan
 // that is used again. It counts the softmax and the transpose that gather would need first. The
@@ -110,9 +108,5 @@ int64_t ScratchBytes(const Projection& projection, const EncodedView& inputs);
 // `scratch` is device memory of ScratchBytes(), aligned to 16 bytes, which the work overwrites.
 absl::Status PoolAsync(const StripPlan& plan, const EncodedView& inputs, GridView grid,
                        void* scratch, cudaStream_t stream, StripFlags flags = {});
-
-// The same for dense inputs, with scratch from the plan's memory pool. `depth` must be given.
-absl::Status PoolAsync(const StripPlan& plan, DepthView depth, FeatureView features, GridView grid,
-                       cudaStream_t stream, PoolFlags* flags = nullptr);
 
 }  // namespace bevserve::gpu

@@ -223,17 +223,4 @@ BEV_HOST_DEVICE inline Vec3 PointAtUnitDepth(const Lens& lens, DepthAlong along,
   return depth == 1 ? ray : Vec3{ray.x / depth, ray.y / depth, ray.z / depth};
 }
 
-// Maps normalised image coordinates to the ray (x, y, 1). Gives NaN where the lens has no forward
-// ray: past the fold of its curve, or over 89 degrees off a fisheye's axis.
-BEV_HOST_DEVICE inline Vec2 Undistort(const Lens& lens, Vec2 seen) {
-  const Vec3 ray = PointAtUnitDepth(lens, DepthAlong::kAxis, seen);
-  return {ray.x, ray.y};
-}
-
-// The inverse of Undistort(), which gives NaN for the same rays.
-BEV_HOST_DEVICE inline Vec2 Distort(const Lens& lens, Vec2 ray) {
-  const Vec3 p{ray.x, ray.y, 1};
-  return Project(lens, DepthOf(lens, DepthAlong::kAxis, p) == 1 ? p : lens_internal::NoRay());
-}
-
 }  // namespace bevserve

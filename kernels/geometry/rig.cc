@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "common/quote.h"
 #include "kernels/limits.h"
-#include "kernels/quote.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve {

@@ -23,7 +23,7 @@ if torch.__version__ < "2.6":
 sources = [SOURCES / f"{name}.cc" for name in ("arguments", "autograd", "cpu_operators", "library")]
 if torch.version.cuda:
     sources += [SOURCES / "cuda_operators.cc", *SOURCES.glob("*.cu")]
-    sources.append(KERNELS / "cuda/gather/build.cu")
+    sources.append(KERNELS / "detail/gather/build.cu")
 
 # Without contraction, a point falls in the same cell as it does in the server.
 flags = {

@@ -155,13 +155,18 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
                  "Where the network runtimes' plug-ins are; default ../lib from the program");
   app.add_option_function<std::string>(
          "--jpeg-decoder",
-         [&](const std::string& word) { flags.backend_options.hardware_jpeg = word == "auto"; },
+         [&](const std::string& word) {
+           if (word == "auto") return;
+           flags.pipeline.steps.open_jpeg_engines = [](const Backend& /*backend*/) {
+             return absl::NotFoundError("--jpeg-decoder is cpu");
+           };
+         },
          "auto uses the GPU's JPEG engines where it has them; cpu gives Pillow's pixels")
       ->check(CLI::IsMember({"auto", "cpu"}))
       ->default_str("auto");
   app.add_option_function<std::string>(
          "--pool-kernel",
-         [&](const std::string& word) { flags.backend_options.strips = word == "auto"; },
+         [&](const std::string& word) { flags.pipeline.steps.strips = word == "auto"; },
          "auto uses tensor cores where they are quicker; gather never does")
       ->check(CLI::IsMember({"auto", "gather"}))
       ->default_str("auto");

@@ -7,7 +7,7 @@
 
 #include "server/device/backend.h"
 #include "server/exec/pipeline.h"
-#include "server/frontend/rpc_options.h"
+#include "server/frontend/rpc/rpc_options.h"
 #include "server/telemetry/tracer.h"
 
 namespace bevserve {

@@ -8,10 +8,10 @@
 #include <csignal>
 #include <utility>
 
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
-#include "server/model/load.h"
-#include "server/model/models_file.h"
+#include "server/loading/load_networks.h"
+#include "server/loading/models_file.h"
 #include "server/model/network_hash.h"
 
 namespace bevserve {
@@ -172,7 +172,7 @@ absl::Status Reloader::AdmitLibraries(const std::vector<Model>& models) {
 
 absl::Status Reloader::Load(Model& model) const {
   const Backend& backend = *pipeline_.backends()[0];
-  if (model.settings.history && !backend.is_host() && backend.memory().for_history == 0) {
+  if (model.settings.history && !backend.is_host() && backend.memory().for_sequences == 0) {
     return Invalid("model ", model.name,
                    ": history: the GPU's pool has no room for it, since the server started with "
                    "neither a temporal model nor --history-mib");

@@ -6,17 +6,17 @@
 #include <atomic>
 #include <filesystem>
 
+#include "common/tls_exit.h"
 #include "kernels/status_macros.h"
-#include "proto/tls_exit.h"
 #include "proto/transport.h"
 #include "server/app/reloader.h"
 #include "server/app/stop_request.h"
 #include "server/core/build_info.h"
 #include "server/core/failure.h"
-#include "server/frontend/connection_limit.h"
+#include "server/frontend/rpc/connection_limit.h"
 #include "server/frontend/rpc_server.h"
-#include "server/model/load.h"
-#include "server/model/models_file.h"
+#include "server/loading/load_networks.h"
+#include "server/loading/models_file.h"
 #include "server/telemetry/http_server.h"
 #include "server/telemetry/metrics.h"
 
@@ -41,7 +41,7 @@ absl::StatusOr<Backends> ChooseBackends(const Flags& flags, const std::vector<Mo
   BackendOptions options = flags.backend_options;
   if (flags.reserves_history ||
       std::ranges::any_of(models, [](const Model& m) { return m.settings.history.has_value(); }))
-    options.history_bytes = flags.pipeline.history_bytes;
+    options.sequence_bytes = flags.pipeline.history_bytes;
   if (flags.backend != "cpu") {
     absl::StatusOr<Backends> gpus = OpenGpus(flags, options);
     if (flags.backend == "cuda" || !Is(Failure::kNoGpu, gpus.status()))
@@ -59,9 +59,8 @@ std::filesystem::path PluginFolder(const Flags& flags) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
 }
 
-void LogBackend(const Backend& backend) {
-  spdlog::info("bevserve {}, back end {} on {}", Version(), backend.name(), backend.device());
-  if (const absl::Status engines = backend.HasJpegEngines(); engines.ok()) {
+void LogJpegDecoder(const absl::Status& engines) {
+  if (engines.ok()) {
     spdlog::info(
         "JPEG is decoded by the GPU's engines, with libjpeg-turbo for files that they cannot take");
   } else {
@@ -88,7 +87,8 @@ absl::Status Serve(const Flags& flags) {
                        flags.config.empty() ? Presets() : ReadModelsFile(flags.config));
 
   BEV_ASSIGN_OR_RETURN(Backends backends, ChooseBackends(flags, models));
-  for (const std::unique_ptr<Backend>& backend : backends) LogBackend(*backend);
+  for (const std::unique_ptr<Backend>& backend : backends)
+    spdlog::info("bevserve {}, back end {} on {}", Version(), backend->name(), backend->device());
   for (Model& model : models)
     BEV_RETURN_IF_ERROR(LoadNetworks(model, backends, PluginFolder(flags)));
   PipelineOptions options = flags.pipeline;
@@ -100,6 +100,8 @@ absl::Status Serve(const Flags& flags) {
   std::unique_ptr<Metrics> metrics;
   std::unique_ptr<Tracer> tracer;
   BEV_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(std::move(backends), options));
+  for (size_t i = 0; i < pipeline->backends().size(); ++i)
+    LogJpegDecoder(pipeline->resources(i).jpeg_engines.status());
   spdlog::info("self-test passed on {} lanes of {} slots", pipeline->stats().lanes.size(),
                options.slots_per_lane);
   metrics = std::make_unique<Metrics>(

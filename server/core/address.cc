@@ -1,7 +1,7 @@
 #include "server/core/address.h"
 
 #include "absl/strings/numbers.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve {

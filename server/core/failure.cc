@@ -18,7 +18,7 @@ const FailureType& TypeOf(Failure failure) {
   static constexpr std::array<FailureType, 4> kTypes{{
       {"bevserve/busy", absl::StatusCode::kResourceExhausted},
       {"bevserve/device-lost", absl::StatusCode::kUnavailable},
-      {"bevserve/suspect-jpeg", absl::StatusCode::kInternal},
+      {"bevserve/load-again", absl::StatusCode::kInternal},
       {"bevserve/no-gpu", absl::StatusCode::kNotFound},
   }};
   return kTypes[static_cast<size_t>(failure)];

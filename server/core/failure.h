@@ -12,10 +12,10 @@
 namespace bevserve {
 
 enum class Failure : uint8_t {
-  kBusy,         // there is no room now, and the same request may succeed later
-  kDeviceLost,   // the GPU has failed or hung, and only a new process can use it
-  kSuspectJpeg,  // the device's pixels of a file cannot be trusted, so the host must decode it
-  kNoGpu,        // none is visible, or there is no driver recent enough
+  kBusy,        // there is no room now, and the same request may succeed later
+  kDeviceLost,  // the GPU has failed or hung, and only a new process can use it
+  kLoadAgain,   // what the device made of the inputs cannot be trusted, so the host must load them
+  kNoGpu,       // none is visible, or there is no driver recent enough
 };
 
 // Each has the status code that a client should see. Within() keeps the code but not the type.

@@ -17,22 +17,22 @@ void Frame::AddGridOutput(const GridFormat& format) {
       ImageShape(1, int64_t{grid.levels()} * channels, grid.rows(), grid.columns(), format.layout);
   shape.erase(shape.begin());
   Output output{
-      OutputKind::kGrid, {std::string(kGridName), ElementOf(format.dtype), shape}, format.layout};
+      Origin::kPool, {std::string(kGridName), ElementOf(format.dtype), shape}, format.layout};
   if (format.packing)
     output.packing = {*format.packing, grid, channels, format.dtype, format.layout};
   AddOutput(std::move(output));
 }
 
-const Output* Frame::FindOutput(OutputKind kind) const {
-  const auto found = std::ranges::find(outputs, kind, &Output::kind);
+const Output* Frame::FindOutput(Origin origin, std::string_view name) const {
+  const auto found = std::ranges::find_if(outputs, [&](const Output& output) {
+    return output.origin == origin && (name.empty() || output.spec.name == name);
+  });
   return found == outputs.end() ? nullptr : &*found;
 }
 
 const ExtraTensor& Frame::extra(std::string_view name) const {
   return *std::ranges::find(extras, name, &ExtraTensor::name);
 }
-
-bool Frame::runs_head() const { return std::ranges::any_of(outputs, NeedsHead, &Output::kind); }
 
 int64_t Frame::reply_bytes() const {
   return outputs.empty() ? 0 : outputs.back().offset + outputs.back().bytes();

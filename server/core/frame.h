@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/detail/packing/job.h"
 #include "kernels/geometry/image.h"
 #include "kernels/geometry/projection.h"
-#include "kernels/packing.h"
 #include "server/core/request.h"
 #include "server/core/size_class.h"
 #include "server/core/tensor_spec.h"
@@ -24,9 +24,7 @@ inline constexpr std::string_view kDepthName = "depth";
 inline constexpr std::string_view kLogitsName = "depth_logits";
 inline constexpr std::string_view kFeaturesName = "features";
 inline constexpr std::string_view kGridName = "grid";
-inline constexpr std::string_view kBoxesName = "boxes";
 inline constexpr std::string_view kJoinedGridName = "joined_grid";
-inline constexpr std::string_view kPointsName = "points";
 
 // The most that a frame's inputs may take once decoded. Eight 4K cameras take 190 MiB.
 inline constexpr int64_t kMaxFrameBytes = 512 * kMiB;
@@ -68,31 +66,17 @@ struct TensorInputs {
   Payload features;
 };
 
-enum class OutputKind : uint8_t {
-  kGrid,
-  kInput,
-  kDepth,
-  kFeatures,
-  kJoinedGrid,
-  kHead,
-  kBoxes,
-  kMap
-};
+// The part of a model that an output comes from. An encoder's has a row for each camera. A head's
+// may be made from its others by a later step.
+enum class Origin : uint8_t { kPool, kJoin, kHead, kEncoder };
 
-constexpr bool NeedsHead(OutputKind kind) {
-  return kind == OutputKind::kHead || kind == OutputKind::kBoxes || kind == OutputKind::kMap;
-}
-
-// Whether it has a row for each camera.
-constexpr bool IsByCamera(OutputKind kind) {
-  return kind == OutputKind::kInput || kind == OutputKind::kDepth || kind == OutputKind::kFeatures;
-}
+struct OutputOffer;
 
 struct Output {
-  OutputKind kind = OutputKind::kGrid;
-  TensorSpec spec;               // for a packed grid, what it is packed from; for boxes, the most
-  std::optional<Layout> layout;  // unknown for a head's
-  size_t head_index = 0;         // among the head's outputs, or for OutputKind::kMap its maps
+  Origin origin = Origin::kPool;
+  TensorSpec spec;                     // for a packed grid, what it is packed from
+  std::optional<Layout> layout;        // unknown for a head's
+  const OutputOffer* offer = nullptr;  // the model's description of it, unless it is a grid
   std::optional<PackingJob> packing;
   int64_t offset = 0;  // in the reply
 
@@ -132,12 +116,12 @@ struct Frame {
   void AddOutput(Output output);
   // Once the projection and the channels are set.
   void AddGridOutput(const GridFormat& format = {});
-  // The first of this kind, or null.
-  const Output* FindOutput(OutputKind kind) const;
+  // Null if the client did not ask for it. A pool and a join each have one output.
+  const Output* FindOutput(Origin origin, std::string_view name = "") const;
 
   // It must have one of this name.
   const ExtraTensor& extra(std::string_view name) const;
-  bool runs_head() const;
+  bool runs_head() const { return FindOutput(Origin::kHead) != nullptr; }
   // The most cameras that a frame of its sequence can have.
   int most_cameras() const { return projection.shape.cameras + missing_cameras; }
   // The index in `rig` of one of the request's cameras.

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "common/codec/file_options.h"
 #include "kernels/geometry/rig.h"
-#include "server/core/file_options.h"
 #include "server/core/shared_bytes.h"
 
 namespace bevserve {

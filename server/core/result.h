@@ -1,6 +1,7 @@
 // What a frame that succeeded gives back, in no protocol's terms.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -52,6 +53,12 @@ struct FrameResult {
   int jpegs_on_device = 0;
   int jpegs_on_host = 0;
   std::optional<HistoryReport> history;
+
+  // It must have one of this name.
+  OutputTensor& output(std::string_view name) {
+    return *std::ranges::find_if(
+        outputs, [&](const OutputTensor& tensor) { return tensor.output.spec.name == name; });
+  }
 };
 
 }  // namespace bevserve

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/views.h"
-#include "server/network/runtime_api.h"
+#include "server/runtime/plugins/runtime_api.h"
 
 namespace bevserve {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "kernels/byte_copy.h"
+#include "kernels/detail/byte_copy.h"
 #include "kernels/status_macros.h"
 #include "server/device/stream.h"
 

@@ -1,14 +1,14 @@
 // A frame's way, from leaving the queue to being answered, reads from the top of this file down.
 //
-//   a slot's thread        Run: allocate, load, plan, and enqueue the first segment on the lane
+//   a slot's thread        Run: allocate, load, and enqueue the first segment on the lane
 //   a network's batcher    merges the frame with others, and enqueues the network
 //   that network's worker  Resume: enqueue the next segment behind the batch
-//   a history's worker     TakeTurn: once the frame before has finished, choose the earlier
-//                          frames and enqueue the next segment
+//   a model's turn worker  TakeTurn: once the frame before has finished, let the steps read their
+//                          sequence's state, and enqueue the next segment
 //
-// Whichever thread enqueues the last segment then enqueues the reply, once every check has passed,
-// and waits for it in Finish. Only then does the frame join its history, so one that fails leaves
-// no trace. The host waits nowhere between segments: events order them on the device.
+// Whichever thread enqueues the last segment then enqueues the reply, and waits for it in Finish.
+// Only once every check has passed do the steps commit, so a frame that fails leaves no trace. The
+// host waits nowhere between segments: events order them on the device.
 #include "server/exec/executor.h"
 
 #include <algorithm>
@@ -16,44 +16,45 @@
 
 #include "server/core/failure.h"
 #include "server/core/trace_range.h"
-#include "server/exec/check_flags.h"
 #include "server/exec/make_result.h"
-#include "server/model/build_program.h"
 #include "server/model/model.h"
-#include "server/runtime/model_networks.h"
+#include "server/steps/build_program.h"
 
 namespace bevserve {
 namespace {
+
+constexpr size_t kUsualStepEvents = 2;
 
 absl::Status EnterStage(RunningFrame& running, Stage stage, Stream& stream) {
   if (!running.stages.empty() && running.stages.back() == stage) return absl::OkStatus();
   running.stages.push_back(stage);
   running.heartbeat.Beat();
-  return stream.Record(running.event(StartOf(stage)));
+  return stream.Record(running.events->StartOf(stage));
 }
 
-absl::Status NoteProgress(RunningFrame& running) {
+absl::Status BeatIfWanted(RunningFrame& running) {
   running.heartbeat.Beat();
   return running.admitted.job.CheckWanted();
 }
 
-// Waits for the JPEG check. A reply in shared memory is visible at once, so for one of those it
-// also waits for the kernels' flags, which are otherwise read after the download.
-absl::Status AwaitChecks(RunningFrame& running) {
-  const std::unique_ptr<JpegChecks> checks = std::move(running.loaded.checks);
-  if (checks && !checks->AwaitAllWhole())
-    return Fail(Failure::kSuspectJpeg, "a JPEG file that the GPU decoded is not flawless");
+template <typename Context>
+absl::Status RunAll(const std::vector<Action<Context>>& actions, const Context& context) {
+  for (const Action<Context>& action : actions) BEV_RETURN_IF_ERROR(action(context));
+  return absl::OkStatus();
+}
+
+// A reply in shared memory is visible at once, so one of those also waits for the device's checks,
+// which otherwise come after the download.
+absl::Status CheckBeforeReplying(const RunningFrame& running) {
+  BEV_RETURN_IF_ERROR(RunAll(running.program.host_checks, running.context()));
   if (!running.frame().shared_reply) return absl::OkStatus();
-  BEV_RETURN_IF_ERROR(running.event(Moment::kDownloading).WaitEagerly());
-  return CheckFlags(running.frame(), running.events->flags());
+  BEV_RETURN_IF_ERROR(running.events->StartOf(Stage::kDownload).WaitEagerly());
+  return RunAll(running.program.device_checks, running.context());
 }
 
 absl::Status EnqueueStep(RunningFrame& running, const Step& step, Stream& stream) {
   const auto range = TraceRange(step.stage);
-  return step.enqueue_async({running.frame(), stream, running.memory, *running.events,
-                             running.loaded, *running.plan, running.new_plan != nullptr,
-                             running.history.earlier, running.history.choice.velocity_scale,
-                             [&] { return NoteProgress(running); }});
+  return step.enqueue_async({running.context(), stream, [&] { return BeatIfWanted(running); }});
 }
 
 void PrepareCall(RunningFrame& running, const NetworkCall& call) {
@@ -66,8 +67,7 @@ void PrepareCall(RunningFrame& running, const NetworkCall& call) {
   running.done = &running.event(Moment::kNetworkOutputsReady);
 }
 
-// Runs one part of a frame, unless an earlier part has failed.
-void Attempt(RunningFrame& running, absl::FunctionRef<absl::Status()> part) {
+void RunUnlessFailed(RunningFrame& running, absl::FunctionRef<absl::Status()> part) {
   if (running.status.ok()) running.status = CatchOutOfMemory(part);
 }
 
@@ -78,14 +78,6 @@ void Answer(AdmittedJob admitted, absl::StatusOr<FrameResult> result) {
     const AdmittedJob ended = std::move(admitted);
   }
   if (done) done(std::move(result));
-}
-
-std::vector<const Network*> NetworksOf(const Model& model, size_t device) {
-  std::vector<const Network*> networks;
-  if (model.encoder) networks.push_back(model.encoder->copies[device].get());
-  if (model.grid_network) networks.push_back(model.grid_network->copies[device].get());
-  if (model.head) networks.push_back(model.head->copies[device].get());
-  return networks;
 }
 
 absl::Status DeviceLost(const absl::Status& cause) {
@@ -103,37 +95,39 @@ void Executor::Run(Slot& slot, AdmittedJob job) {
   Frames one;
   RunningFrame& running = *one.emplace_back(std::make_unique<RunningFrame>(std::move(job), slot));
   running.status = context_.in_flight.Begin(&running.heartbeat, running.admitted.job.done);
-  Attempt(running, [&] { return Start(running); });
-  SendOnward(std::move(one));
-  // The frame may have gone on before its files were decoded, and the slot's next frame needs the
-  // decoder. If this wait fails, so does that frame.
-  if (slot.jpeg_decoder) slot.loaded->Wait().IgnoreError();
+  RunUnlessFailed(running, [&] { return Start(running); });
+  Dispatch(std::move(one));
+  // The frame may have gone on while the device was loading it, and the next frame needs the slot's
+  // resources. If this wait fails, so does that frame.
+  slot.loaded->Wait().IgnoreError();
 }
 
 absl::Status Executor::Start(RunningFrame& running) {
   Job& job = running.admitted.job;
   Slot& slot = running.slot;
   BEV_RETURN_IF_ERROR(job.CheckWanted());
-  running.host_times[Stage::kQueue] = SecondsSince(job.received);
+  running.left_queue = SecondsSince(job.received);
   // This worked at start-up, so it can fail only if the device has.
   if (const absl::Status bound = context_.backend.BindThread(); !bound.ok())
     return DeviceLost(bound);
   std::optional<Program> prepared = std::exchange(job.program, std::nullopt);
-  running.program = prepared && context_.device == 0
+  running.program = prepared && context_.resources.index == 0
                         ? *std::move(prepared)
-                        : BuildProgram(job.frame, context_.backend, context_.device);
+                        : BuildProgram(job.frame, context_.resources);
   BEV_RETURN_IF_ERROR(Allocate(running));
 
-  // The plan is built beside the loading, and starts first only if the device would be idle.
+  const Program& program = running.program;
+  const SlotContext in_slot{running.context(), context_.resources, slot.resources, running.streams,
+                            job.received};
   const bool alone = context_.in_flight.size() == 1;
-  if (running.program.host_works_first) BEV_RETURN_IF_ERROR(FindOrBuildPlan(running));
+  if (program.host_works_first) BEV_RETURN_IF_ERROR(RunAll(program.beside_loading, in_slot));
   BEV_RETURN_IF_ERROR(Load(running, alone));
-  if (!running.plan) BEV_RETURN_IF_ERROR(FindOrBuildPlan(running));
+  if (!program.host_works_first) BEV_RETURN_IF_ERROR(RunAll(program.beside_loading, in_slot));
 
   // Neither the lane's other frame nor a batch should be held up by this frame's decoding. A lone
   // frame holds nothing up, so all of its launches are made while it is decoded.
   const bool is_last = running.segment().is_last();
-  if (!alone && (!is_last || running.loaded.jpegs_on_device > 0)) {
+  if (!alone && (!is_last || running.loaded.device_decodes)) {
     BEV_RETURN_IF_ERROR(slot.loaded->Wait());
     if (!context_.backend.is_host()) {
       ReturnStaging(running);
@@ -145,17 +139,14 @@ absl::Status Executor::Start(RunningFrame& running) {
   }
   {
     const MutexLock turn(slot.lane->enqueuing);
-    Stream& compute = running.Use(*slot.lane->compute);
+    Stream& compute = running.streams.Use(*slot.lane->compute);
     BEV_RETURN_IF_ERROR(compute.OrderAfter(running.event(Moment::kUploaded)));
     BEV_RETURN_IF_ERROR(EnterStage(running, Stage::kEncode, compute));
     BEV_RETURN_IF_ERROR(EnqueueSegment(running, compute));
   }
   // On the slot's own stream, so that the lane's is free for the next frame.
   if (is_last) BEV_RETURN_IF_ERROR(EnqueueReply(running, *slot.copies));
-  if (!running.new_plan) return absl::OkStatus();
-  BEV_RETURN_IF_ERROR(running.event(Moment::kPlanned).WaitEagerly());
-  slot.planner->Finish(*running.new_plan);
-  return absl::OkStatus();
+  return RunAll(program.leaving_slot, in_slot);
 }
 
 absl::Status Executor::Allocate(RunningFrame& running) {
@@ -166,10 +157,10 @@ absl::Status Executor::Allocate(RunningFrame& running) {
       idle_events_.pop_back();
     }
   }
-  if (!running.events) {
-    BEV_ASSIGN_OR_RETURN(running.events, FrameEvents::Create(context_.backend));
-  }
-  running.events->flags() = {};
+  if (!running.events) running.events = std::make_unique<FrameEvents>();
+  BEV_RETURN_IF_ERROR(running.events->Prepare(context_.backend, running.program.step_events,
+                                              running.program.flag_bytes));
+  running.memory.flags = running.events->flags();
   const std::optional<SharedBytes>& shared = running.frame().shared_reply;
   if (!running.frame().outputs.empty()) {
     BEV_ASSIGN_OR_RETURN(running.memory.reply,
@@ -177,7 +168,7 @@ absl::Status Executor::Allocate(RunningFrame& running) {
   }
   BEV_ASSIGN_OR_RETURN(running.device_block,
                        context_.backend.AllocateAsync(running.program.block_bytes,
-                                                      running.Use(*running.slot.copies)));
+                                                      running.streams.Use(*running.slot.copies)));
   running.memory.device = running.device_block.get();
   return absl::OkStatus();
 }
@@ -193,44 +184,25 @@ absl::Status Executor::Load(RunningFrame& running, bool alone) {
     running.memory.staging = running.staging.get();
     return absl::OkStatus();
   };
-  const auto note_progress = [&] { return NoteProgress(running); };
+  const auto note_progress = [&] { return BeatIfWanted(running); };
   Slot& slot = running.slot;
-  JpegDecoder* decoder = running.admitted.job.decode_on_host ? nullptr : slot.jpeg_decoder.get();
   running.loading_began = SecondsSince(running.admitted.job.received);
-  BEV_RETURN_IF_ERROR(slot.copies->Record(running.event(Moment::kDecoding)));
-  BEV_RETURN_IF_ERROR(running.program.load({running.frame(), *slot.copies, *running.events, decoder,
-                                            context_.threads, alone, running.memory, take_staging,
-                                            note_progress, running.loaded}));
+  BEV_RETURN_IF_ERROR(slot.copies->Record(running.events->StartOf(Stage::kDecode)));
+  BEV_ASSIGN_OR_RETURN(
+      running.loaded, running.program.load(
+                          {running.context(), *slot.copies, slot.resources, context_.threads, alone,
+                           running.admitted.job.is_second_run, take_staging, note_progress}));
   BEV_RETURN_IF_ERROR(slot.copies->Record(running.event(Moment::kUploaded)));
   // The frame's own events may be gone by the time that the slot needs this.
-  const bool slot_will_wait = !running.segment().is_last() || running.loaded.jpegs_on_device > 0;
+  const bool slot_will_wait = !running.segment().is_last() || running.loaded.device_decodes;
   return slot_will_wait ? slot.copies->Record(*slot.loaded) : absl::OkStatus();
-}
-
-absl::Status Executor::FindOrBuildPlan(RunningFrame& running) {
-  const auto range = TraceRange(Stage::kPlan);
-  const Frame& frame = running.frame();
-  const Clock::time_point start = Clock::now();
-  running.planning_began = SecondsSince(running.admitted.job.received);
-  const PoolKernel kernel = running.program.pool_kernel;
-  running.plan_key = absl::StrCat(static_cast<int>(kernel), " ", ExactKey(frame.projection));
-  running.plan = plans_.Find(running.plan_key);
-  running.host_times[Stage::kPlan] = SecondsSince(start);
-  if (running.plan) return absl::OkStatus();
-
-  Stream& stream = running.Use(*running.slot.plans);
-  BEV_RETURN_IF_ERROR(stream.Record(running.event(Moment::kPlanning)));
-  BEV_ASSIGN_OR_RETURN(running.new_plan,
-                       running.slot.planner->BuildAsync(frame.projection, kernel, stream));
-  running.plan = running.new_plan;
-  return stream.Record(running.event(Moment::kPlanned));
 }
 
 absl::Status Executor::EnqueueSegment(RunningFrame& running, Stream& stream) const {
   const Segment& segment = running.segment();
   for (const Step& step : segment.steps) {
     // The CPU does each step's work here. A GPU would finish sooner than it could be stopped.
-    if (context_.backend.is_host()) BEV_RETURN_IF_ERROR(NoteProgress(running));
+    if (context_.backend.is_host()) BEV_RETURN_IF_ERROR(BeatIfWanted(running));
     BEV_RETURN_IF_ERROR(EnterStage(running, step.stage, stream));
     BEV_RETURN_IF_ERROR(EnqueueStep(running, step, stream));
   }
@@ -241,32 +213,32 @@ absl::Status Executor::EnqueueSegment(RunningFrame& running, Stream& stream) con
 }
 
 absl::Status Executor::EnqueueReply(RunningFrame& running, Stream& stream) {
-  BEV_RETURN_IF_ERROR(AwaitChecks(running));
-  BEV_RETURN_IF_ERROR(stream.OrderAfter(running.event(Moment::kDownloading)));
+  BEV_RETURN_IF_ERROR(CheckBeforeReplying(running));
+  BEV_RETURN_IF_ERROR(stream.OrderAfter(running.events->StartOf(Stage::kDownload)));
   for (const Step& step : running.program.reply)
     BEV_RETURN_IF_ERROR(EnqueueStep(running, step, stream));
   return stream.Record(running.event(Moment::kDownloaded));
 }
 
 // Hands each frame to whatever its segment ends at, and then finishes those that go no further.
-void Executor::SendOnward(Frames frames) {
+void Executor::Dispatch(Frames frames) {
   std::map<Batcher*, Batcher::Batch> calls;
   for (std::unique_ptr<RunningFrame>& running : frames) {
     Batcher* batcher = nullptr;
-    HistoryStation* station = nullptr;
-    Attempt(*running, [&]() -> absl::Status {
+    TurnWorker* turn_worker = nullptr;
+    RunUnlessFailed(*running, [&]() -> absl::Status {
       if (const std::optional<NetworkCall>& call = running->segment().network_call) {
         PrepareCall(*running, *call);
         BEV_ASSIGN_OR_RETURN(batcher, BatcherFor(*call->network));
       } else if (running->segment().awaits_turn) {
-        BEV_ASSIGN_OR_RETURN(station, HistoryStationFor(*running->frame().model));
+        BEV_ASSIGN_OR_RETURN(turn_worker, TurnWorkerFor(*running->frame().model));
       }
       return absl::OkStatus();
     });
     if (batcher != nullptr) {
       calls[batcher].push_back(std::move(running));
-    } else if (station != nullptr) {
-      AwaitTurn(*station, std::move(running));
+    } else if (turn_worker != nullptr) {
+      AwaitTurn(*turn_worker, std::move(running));
     }
   }
   for (auto& [batcher, batch] : calls) batcher->Submit(std::move(batch));
@@ -275,15 +247,14 @@ void Executor::SendOnward(Frames frames) {
   }
 }
 
-void Executor::AwaitTurn(HistoryStation& station, std::unique_ptr<RunningFrame> running) {
+void Executor::AwaitTurn(TurnWorker& worker, std::unique_ptr<RunningFrame> running) {
   running->heartbeat.Pause();
   Turn& turn = *running->admitted.job.turn;
-  Worker::Task take_turn = [this, &station, running = std::move(running)]() mutable {
-    TakeTurn(station, std::move(running));
+  Worker::Task take_turn = [this, &worker, running = std::move(running)]() mutable {
+    TakeTurn(worker, std::move(running));
   };
-  turn.WhenDue([&station, task = std::move(take_turn)]() mutable {
-    station.worker().Post(std::move(task));
-  });
+  turn.WhenDue(
+      [&worker, task = std::move(take_turn)]() mutable { worker.thread.Post(std::move(task)); });
 }
 
 void Executor::Resume(Stream& stream, Batcher::Batch batch, const absl::Status& status) {
@@ -291,8 +262,8 @@ void Executor::Resume(Stream& stream, Batcher::Batch batch, const absl::Status& 
   Frames frames;
   for (std::unique_ptr<Batcher::Call>& call : batch) {
     RunningFrame& running = *frames.emplace_back(static_cast<RunningFrame*>(call.release()));
-    Attempt(running, [&]() -> absl::Status {
-      running.Use(stream);
+    RunUnlessFailed(running, [&]() -> absl::Status {
+      running.streams.Use(stream);
       if (!bound.ok()) return DeviceLost(bound);
       // NOLINTNEXTLINE(bugprone-unchecked-optional-access): that call is how it got here
       if (!status.ok())
@@ -302,21 +273,26 @@ void Executor::Resume(Stream& stream, Batcher::Batch batch, const absl::Status& 
       return EnqueueNextSegment(running, stream, *running.done);
     });
   }
-  SendOnward(std::move(frames));
+  Dispatch(std::move(frames));
 }
 
-void Executor::TakeTurn(HistoryStation& station, std::unique_ptr<RunningFrame> running) {
+void Executor::TakeTurn(TurnWorker& worker, std::unique_ptr<RunningFrame> running) {
   running->heartbeat.Beat();
-  Attempt(*running, [&] {
-    Stream& stream = running->Use(station.stream());
+  RunUnlessFailed(*running, [&] {
+    Stream& stream = running->streams.Use(*worker.stream);
     if (const absl::Status bound = context_.backend.BindThread(); !bound.ok())
       return DeviceLost(bound);
-    BEV_RETURN_IF_ERROR(station.BeginTurn(*running));
+    const Turn& turn = *running->admitted.job.turn;
+    BEV_RETURN_IF_ERROR(
+        RunAll(running->program.at_turn,
+               TurnContext{running->context(), context_.backend, context_.threads, stream,
+                           running->streams, running->memory.kept, turn.position(), turn.states(),
+                           state_budget_, turn.sequence().sender(), worker.step_data}));
     return EnqueueNextSegment(*running, stream, running->event(Moment::kSegmentEnded));
   });
   Frames one;
   one.push_back(std::move(running));
-  SendOnward(std::move(one));
+  Dispatch(std::move(one));
 }
 
 absl::Status Executor::EnqueueNextSegment(RunningFrame& running, Stream& stream,
@@ -329,21 +305,20 @@ absl::Status Executor::EnqueueNextSegment(RunningFrame& running, Stream& stream,
 
 void Executor::Finish(std::unique_ptr<RunningFrame> running) {
   absl::StatusOr<FrameResult> result;
-  Attempt(*running, [&]() -> absl::Status {
+  RunUnlessFailed(*running, [&]() -> absl::Status {
     BEV_RETURN_IF_ERROR(running->event(Moment::kDownloaded).WaitEagerly());
-    if (running->new_plan) plans_.Offer(std::move(running->plan_key), running->plan);
-    BEV_RETURN_IF_ERROR(CheckFlags(running->frame(), running->events->flags()));
-    result = MakeResult(*running, context_.backend, *epoch_);
-    if (result.ok() && running->history.kept) HistoryStation::Keep(*running, *result);
-    return result.status();
+    BEV_RETURN_IF_ERROR(RunAll(running->program.device_checks, running->context()));
+    BEV_ASSIGN_OR_RETURN(result, MakeResult(*running, context_.backend, *epoch_));
+    for (const Commit& commit : running->program.commits) commit(*result);
+    return absl::OkStatus();
   });
   if (!running->status.ok()) result = Recover(*running);
 
   Job& job = running->admitted.job;
   // If the watchdog has answered the frame, it has no callback.
   if (Job::Done done = context_.in_flight.End(&running->heartbeat)) job.done = std::move(done);
-  const bool runs_again = job.done && Is(Failure::kSuspectJpeg, result.status());
-  job.decode_on_host = runs_again;
+  const bool runs_again = job.done && Is(Failure::kLoadAgain, result.status());
+  job.is_second_run = runs_again;
   AdmittedJob admitted = Release(std::move(running));
   if (!admitted.reruns_in_turn())
     context_.on_finished(admitted.job.frame.model.get(), result.status());
@@ -379,7 +354,7 @@ AdmittedJob Executor::Release(std::unique_ptr<RunningFrame> running) {
 absl::Status Executor::Recover(const RunningFrame& running) {
   const absl::Status& failure = running.status;
   if (Is(Failure::kDeviceLost, failure)) return failure;
-  for (Stream* stream : running.streams_used) {
+  for (Stream* stream : running.streams.streams) {
     if (!stream->Synchronise().ok()) return DeviceLost(failure);
   }
   return failure;
@@ -391,50 +366,50 @@ void Executor::ReturnStaging(RunningFrame& running) const {
 
 absl::StatusOr<Batcher*> Executor::BatcherFor(Network& network) {
   const MutexLock lock(mutex_);
-  std::unique_ptr<NetworkStation>& station = stations_[&network];
-  if (station) return station->batcher.get();
+  std::unique_ptr<NetworkWorker>& found = network_workers_[&network];
+  if (found) return found->batcher.get();
 
-  auto made = std::make_unique<NetworkStation>();
+  auto made = std::make_unique<NetworkWorker>();
   BEV_ASSIGN_OR_RETURN(made->stream, context_.backend.CreateStream(context_.threads));
   Batcher::Options options;
   for (std::unique_ptr<Event>& event : options.events) {
     BEV_ASSIGN_OR_RETURN(event, context_.backend.CreateEvent());
   }
   options.bind_thread = [this] { return context_.backend.BindThread(); };
-  options.on_enqueued = [this, &station = *made](Batcher::Batch batch, absl::Status status) {
-    station.worker.Post(
-        [this, &station, batch = std::move(batch), status = std::move(status)]() mutable {
-          Resume(*station.stream, std::move(batch), status);
+  options.on_enqueued = [this, &worker = *made](Batcher::Batch batch, absl::Status status) {
+    worker.thread.Post(
+        [this, &worker, batch = std::move(batch), status = std::move(status)]() mutable {
+          Resume(*worker.stream, std::move(batch), status);
         });
   };
   made->batcher = std::make_unique<Batcher>(network, std::move(options));
-  station = std::move(made);
-  return station->batcher.get();
+  found = std::move(made);
+  return found->batcher.get();
 }
 
-absl::StatusOr<HistoryStation*> Executor::HistoryStationFor(const Model& model) {
+absl::StatusOr<Executor::TurnWorker*> Executor::TurnWorkerFor(const Model& model) {
   const MutexLock lock(mutex_);
-  std::unique_ptr<HistoryStation>& station = history_stations_[&model];
-  if (!station) {
-    BEV_ASSIGN_OR_RETURN(
-        station, HistoryStation::Create(context_.backend, context_.threads, history_budget_));
+  std::unique_ptr<TurnWorker>& worker = turn_workers_[&model];
+  if (!worker) {
+    BEV_ASSIGN_OR_RETURN(auto stream, context_.backend.CreateStream(context_.threads));
+    worker = std::make_unique<TurnWorker>();
+    worker->stream = std::move(stream);
   }
-  return station.get();
+  return worker.get();
 }
 
 void Executor::Forget(const Model& model) {
   // They are destroyed once the lock is free, since a worker that has just answered takes it.
-  std::vector<decltype(stations_)::node_type> stations;
-  decltype(history_stations_)::node_type history_station;
+  std::vector<decltype(network_workers_)::node_type> network_workers;
+  decltype(turn_workers_)::node_type turn_worker;
   const MutexLock lock(mutex_);
-  for (const Network* network : NetworksOf(model, context_.device))
-    stations.push_back(stations_.extract(network));
-  history_station = history_stations_.extract(&model);
+  for (const Network* network : model.NetworksOn(context_.resources.index))
+    network_workers.push_back(network_workers_.extract(network));
+  turn_worker = turn_workers_.extract(&model);
 }
 
-absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(Context context,
-                                                           int64_t plan_cache_bytes, int frames) {
-  std::unique_ptr<Executor> executor(new Executor(std::move(context), plan_cache_bytes));
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(Context context, int frames) {
+  std::unique_ptr<Executor> executor(new Executor(std::move(context)));
   Backend& backend = executor->context_.backend;
   BEV_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream,
                        backend.CreateStream(executor->context_.threads));
@@ -443,7 +418,8 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(Context context,
   BEV_RETURN_IF_ERROR(executor->epoch_->Wait());
   const MutexLock lock(executor->mutex_);
   for (int i = 0; i < frames; ++i) {
-    BEV_ASSIGN_OR_RETURN(executor->idle_events_.emplace_back(), FrameEvents::Create(backend));
+    FrameEvents& events = *executor->idle_events_.emplace_back(std::make_unique<FrameEvents>());
+    BEV_RETURN_IF_ERROR(events.Prepare(backend, kUsualStepEvents, /*flag_bytes=*/0));
   }
   return executor;
 }

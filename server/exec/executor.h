@@ -7,10 +7,8 @@
 #include <vector>
 
 #include "server/core/worker.h"
-#include "server/exec/buffer_cache.h"
-#include "server/exec/history_station.h"
+#include "server/device/buffer_cache.h"
 #include "server/exec/in_flight.h"
-#include "server/exec/plan_cache.h"
 #include "server/exec/running_frame.h"
 
 namespace bevserve {
@@ -22,7 +20,7 @@ class Executor {
   // What it shares with the rest of the server, all of which must outlive it.
   struct Context {
     Backend& backend;
-    size_t device;  // the back end's place among the server's
+    DeviceResources& resources;
     cpu::ThreadPool& threads;
     BufferCache& staging_buffers;
     InFlight& in_flight;
@@ -32,12 +30,11 @@ class Executor {
     std::function<void(const Model*, const absl::Status&)> on_finished;
     // Takes a job that has finished without an answer, and must run again from the start.
     std::function<void(AdmittedJob)> run_again;
-    int64_t history_bytes = 0;  // the budget for kept frames
+    int64_t state_bytes = 0;  // the budget for sequences' state
   };
 
   // `frames` is how many it should be ready to have under way at once. It may be given more.
-  static absl::StatusOr<std::unique_ptr<Executor>> Create(Context context, int64_t plan_cache_bytes,
-                                                          int frames);
+  static absl::StatusOr<std::unique_ptr<Executor>> Create(Context context, int frames);
 
   // Waits for the frames under way. Their slots must outlive it.
   ~Executor();
@@ -49,54 +46,56 @@ class Executor {
   // Stops the threads and streams that it has for a model that no frame or sequence holds.
   void Forget(const Model& model);
 
-  PlanCache::Stats plan_stats() const { return plans_.stats(); }
-  int64_t history_bytes() const { return history_budget_.used(); }
+  int64_t state_bytes() const { return state_budget_.used(); }
 
  private:
   using Frames = std::vector<std::unique_ptr<RunningFrame>>;
 
-  // What feeds one network, and what takes its frames onward.
-  struct NetworkStation {
+  // Feeds one network, and enqueues the segments that follow it.
+  struct NetworkWorker {
     std::unique_ptr<Stream> stream;
-    Worker worker;
+    Worker thread;
     std::unique_ptr<Batcher> batcher;
   };
 
-  Executor(Context context, int64_t plan_cache_bytes)
-      : context_(std::move(context)),
-        plans_(plan_cache_bytes),
-        history_budget_(context_.history_bytes) {}
+  // Begins the turns of one model's frames, and enqueues the segments that follow them.
+  struct TurnWorker {
+    std::unique_ptr<Stream> stream;
+    ByType<StepData> step_data;
+    Worker thread;
+  };
+
+  explicit Executor(Context context)
+      : context_(std::move(context)), state_budget_(context_.state_bytes) {}
 
   absl::Status Start(RunningFrame& running);
   absl::Status Allocate(RunningFrame& running);
   absl::Status Load(RunningFrame& running, bool alone);
-  absl::Status FindOrBuildPlan(RunningFrame& running);
   absl::Status EnqueueSegment(RunningFrame& running, Stream& stream) const;
   static absl::Status EnqueueReply(RunningFrame& running, Stream& stream);
-  void SendOnward(Frames frames);
-  void AwaitTurn(HistoryStation& station, std::unique_ptr<RunningFrame> running);
+  void Dispatch(Frames frames);
+  void AwaitTurn(TurnWorker& worker, std::unique_ptr<RunningFrame> running);
   void Resume(Stream& stream, Batcher::Batch batch, const absl::Status& status);
-  void TakeTurn(HistoryStation& station, std::unique_ptr<RunningFrame> running);
+  void TakeTurn(TurnWorker& worker, std::unique_ptr<RunningFrame> running);
   absl::Status EnqueueNextSegment(RunningFrame& running, Stream& stream, const Event& after) const;
   void Finish(std::unique_ptr<RunningFrame> running);
   AdmittedJob Release(std::unique_ptr<RunningFrame> running);
   static absl::Status Recover(const RunningFrame& running);
 
   absl::StatusOr<Batcher*> BatcherFor(Network& network);
-  absl::StatusOr<HistoryStation*> HistoryStationFor(const Model& model);
+  absl::StatusOr<TurnWorker*> TurnWorkerFor(const Model& model);
   void ReturnStaging(RunningFrame& running) const;
 
   const Context context_;
-  PlanCache plans_;
-  Budget history_budget_;
+  Budget state_budget_;
   std::unique_ptr<Event> epoch_;
 
   Mutex mutex_;
   CondVar frame_finished_;
   int frames_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<std::unique_ptr<FrameEvents>> idle_events_ ABSL_GUARDED_BY(mutex_);
-  std::map<const Network*, std::unique_ptr<NetworkStation>> stations_ ABSL_GUARDED_BY(mutex_);
-  std::map<const Model*, std::unique_ptr<HistoryStation>> history_stations_ ABSL_GUARDED_BY(mutex_);
+  std::map<const Network*, std::unique_ptr<NetworkWorker>> network_workers_ ABSL_GUARDED_BY(mutex_);
+  std::map<const Model*, std::unique_ptr<TurnWorker>> turn_workers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace bevserve

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "server/admission/job.h"
 #include "server/core/heartbeat.h"
 #include "server/core/mutex.h"
-#include "server/exec/job.h"
 
 namespace bevserve {
 

@@ -21,18 +21,17 @@ double BusyTimer::busy_seconds() const {
   return seconds_ + (frames_ > 0 ? SecondsSince(since_) : 0);
 }
 
-absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Backend& backend, int slots,
+absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(const DeviceResources& device, int slots,
                                                    cpu::ThreadPool& threads) {
+  Backend& backend = device.backend;
   auto lane = std::make_unique<Lane>();
   BEV_ASSIGN_OR_RETURN(lane->compute, backend.CreateStream(threads));
   for (int i = 0; i < slots; ++i) {
     Slot& slot = *lane->slots.emplace_back(std::make_unique<Slot>());
     slot.lane = lane.get();
     BEV_ASSIGN_OR_RETURN(slot.copies, backend.CreateStream(threads));
-    BEV_ASSIGN_OR_RETURN(slot.plans, backend.CreateStream(threads));
-    BEV_ASSIGN_OR_RETURN(slot.planner, backend.CreatePlanner());
+    BEV_ASSIGN_OR_RETURN(slot.resources, SlotResources::Create(device, threads));
     BEV_ASSIGN_OR_RETURN(slot.loaded, backend.CreateEvent());
-    slot.jpeg_decoder = backend.CreateJpegDecoder();
   }
   return lane;
 }

@@ -6,7 +6,7 @@
 
 #include "server/core/mutex.h"
 #include "server/core/stages.h"
-#include "server/device/backend.h"
+#include "server/steps/resources.h"
 
 namespace bevserve {
 
@@ -27,21 +27,19 @@ class BusyTimer {
 
 struct Lane;
 
-// One half of a lane's double buffer: the means for one thread to load a frame and to plan it,
+// One half of a lane's double buffer: the means for one thread to load a frame,
 // while the lane computes the other slot's.
 struct Slot {
   Lane* lane = nullptr;
   std::unique_ptr<Stream> copies;  // for decoding, uploads and downloads
-  std::unique_ptr<Stream> plans;
-  std::unique_ptr<Planner> planner;
-  std::unique_ptr<JpegDecoder> jpeg_decoder;  // may be null
+  SlotResources resources;
   std::unique_ptr<Event> loaded;
   BusyTimer timer;
 };
 
 // A stream that computes, and the slots that take turns on it.
 struct Lane {
-  static absl::StatusOr<std::unique_ptr<Lane>> Create(Backend& backend, int slots,
+  static absl::StatusOr<std::unique_ptr<Lane>> Create(const DeviceResources& device, int slots,
                                                       cpu::ThreadPool& threads);
 
   std::unique_ptr<Stream> compute;

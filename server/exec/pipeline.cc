@@ -7,7 +7,7 @@
 #include "kernels/status_macros.h"
 #include "server/core/failure.h"
 #include "server/exec/self_test.h"
-#include "server/model/build_program.h"
+#include "server/steps/build_program.h"
 
 namespace bevserve {
 namespace {
@@ -25,7 +25,7 @@ constexpr int kBatchesUnderWay = 3;
 
 int64_t PoolBytesForFrames(const Backend& backend) {
   const DeviceMemory memory = backend.memory();
-  return memory.limit - memory.for_history;
+  return memory.limit - memory.for_sequences;
 }
 
 // Plans share a GPU's pool with frames, which a full cache must not starve.
@@ -91,19 +91,21 @@ absl::Status Pipeline::AddDevice(size_t index) {
   Backend& backend = *backends_[index];
   BEV_RETURN_IF_ERROR(backend.BindThread());
   Device& device = devices_.emplace_back();
+  device.resources =
+      DeviceResources::Create(backend, index, options_.steps, PlanCacheBytes(backend, options_));
   for (int i = 0; i < options_.lanes; ++i) {
     BEV_ASSIGN_OR_RETURN(device.lanes.emplace_back(),
-                         Lane::Create(backend, options_.slots_per_lane, threads_));
+                         Lane::Create(*device.resources, options_.slots_per_lane, threads_));
     BEV_RETURN_IF_ERROR(
         Within(absl::StrCat("the self-test failed on lane ", index * options_.lanes + i, ": "),
-               SelfTest(backend, threads_, *device.lanes.back(), options_.warm_jpeg)));
+               SelfTest(*device.resources, threads_, *device.lanes.back(), options_.warm_jpeg)));
   }
   const auto on_finished = [this](const Model* model, const absl::Status& status) {
     queue_->NoteFinished(model);
     if (Is(Failure::kDeviceLost, status)) Abandon(status);
   };
   const Executor::Context context{backend,
-                                  index,
+                                  *device.resources,
                                   threads_,
                                   staging_buffers_,
                                   in_flight_,
@@ -111,9 +113,9 @@ absl::Status Pipeline::AddDevice(size_t index) {
                                   on_finished,
                                   [this](AdmittedJob job) { queue_->PushAgain(std::move(job)); },
                                   options_.history_bytes};
-  BEV_ASSIGN_OR_RETURN(device.executor, Executor::Create(context, PlanCacheBytes(backend, options_),
-                                                         kBatchesUnderWay * options_.lanes *
-                                                             options_.slots_per_lane));
+  BEV_ASSIGN_OR_RETURN(
+      device.executor,
+      Executor::Create(context, kBatchesUnderWay * options_.lanes * options_.slots_per_lane));
   return absl::OkStatus();
 }
 
@@ -149,7 +151,7 @@ int Pipeline::MostRunning(const Program& program) const {
 
 absl::Status Pipeline::Prepare(Job& job) const {
   BEV_RETURN_IF_ERROR(CheckBytes(BatchBytes(std::span(&job, 1))));
-  Program program = BuildProgram(job.frame, *backends_[0], 0);
+  Program program = BuildProgram(job.frame, resources(0));
   job.needs = {program.host_bytes, program.device_bytes, MostRunning(program)};
   if (backends_[0]->is_host()) job.needs.host_bytes += std::exchange(job.needs.device_bytes, 0);
   if (job.needs.host_bytes > options_.queue.work_bytes) {
@@ -202,7 +204,7 @@ void Pipeline::GiveBackMemory() {
     buffers->Trim(kKeptBytes, Clock::now() - kKeptFor);
   // Small kept frames are on the heap of their model's thread, where no other model would use them.
   int64_t history_bytes = 0;
-  for (const Device& device : devices_) history_bytes += device.executor->history_bytes();
+  for (const Device& device : devices_) history_bytes += device.executor->state_bytes();
   const bool history_fell = std::exchange(last_history_bytes_, history_bytes) > history_bytes;
   if (heap_grew_.exchange(false) || (history_fell && backends_[0]->is_host())) malloc_trim(0);
 }
@@ -223,13 +225,13 @@ PipelineStats Pipeline::stats() const {
                       .input_bytes = staging.allocated_bytes,
                       .input_allocations = staging.allocations};
   for (size_t index = 0; index < devices_.size(); ++index) {
-    const PlanCache::Stats plans = devices_[index].executor->plan_stats();
+    const PlanCache::Stats plans = devices_[index].resources->plans.stats();
     const DeviceMemory memory = backends_[index]->memory();
     stats.plans = {stats.plans.hits + plans.hits, stats.plans.misses + plans.misses,
                    stats.plans.plans + plans.plans, stats.plans.bytes + plans.bytes};
     stats.device = {stats.device.used + memory.used, stats.device.reserved + memory.reserved,
                     stats.device.limit + memory.limit};
-    stats.history_bytes += devices_[index].executor->history_bytes();
+    stats.history_bytes += devices_[index].executor->state_bytes();
     for (const std::unique_ptr<Lane>& lane : devices_[index].lanes) {
       LaneStats& total = stats.lanes.emplace_back();
       for (const std::unique_ptr<Slot>& slot : lane->slots) {

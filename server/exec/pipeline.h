@@ -10,9 +10,9 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/cpu/thread_pool.h"
+#include "server/admission/frame_queue.h"
 #include "server/core/ticker.h"
 #include "server/exec/executor.h"
-#include "server/exec/frame_queue.h"
 
 namespace bevserve {
 
@@ -24,7 +24,8 @@ struct PipelineOptions {
   int64_t output_bytes = 1024 * kMiB;
   int64_t plan_cache_bytes = 256 * kMiB;
   int64_t history_bytes = 2048 * kMiB;  // on each device
-  bool warm_jpeg = false;               // start the JPEG decoders now, rather than on first use
+  StepOptions steps;
+  bool warm_jpeg = false;  // start the JPEG decoders now, rather than on first use
   // A frame that makes no progress for longer has hung. 0 is 30 s on a GPU, and 600 s on the
   // CPU.
   double lane_timeout_seconds = 0;
@@ -80,6 +81,7 @@ class Pipeline {
   void Forget(const Model& model);
 
   const Backends& backends() const { return backends_; }
+  const DeviceResources& resources(size_t device) const { return *devices_[device].resources; }
   const PipelineOptions& options() const { return options_; }
   // The most that the outputs of one submission may take.
   int64_t max_reply_bytes() const;
@@ -88,7 +90,8 @@ class Pipeline {
  private:
   struct Device {
     std::vector<std::unique_ptr<Lane>> lanes;
-    std::unique_ptr<Executor> executor;  // its plans go before the streams that built them
+    std::unique_ptr<DeviceResources> resources;  // its plans go before the streams that built them
+    std::unique_ptr<Executor> executor;
   };
 
   Pipeline(Backends backends, PipelineOptions options);

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cpu/convert.h"
+#include "common/codec/decode.h"
+#include "kernels/detail/cpu/convert.h"
 #include "kernels/status_macros.h"
-#include "server/codec/decode.h"
 #include "server/exec/executor.h"
 #include "server/model/model.h"
 
@@ -100,19 +100,23 @@ absl::Status Check(const Case& test, const absl::Cord& bytes) {
 
 }  // namespace
 
-absl::Status SelfTest(Backend& backend, cpu::ThreadPool& threads, Lane& lane, bool with_jpeg) {
+absl::Status SelfTest(const DeviceResources& device, cpu::ThreadPool& threads, Lane& lane,
+                      bool with_jpeg) {
   // An executor, pool and caches of its own keep the test out of the server's budgets and counts.
+  Backend& backend = device.backend;
+  DeviceResources resources{backend, device.index, device.runs_strips, device.jpeg_engines,
+                            PlanCache(0)};
   const auto outputs = std::make_shared<OutputPool>(backend, kMiB, [] {});
   BufferCache staging(backend);
   InFlight in_flight;
   BEV_ASSIGN_OR_RETURN(
       const std::unique_ptr<Executor> executor,
-      Executor::Create({backend, 0, threads, staging, in_flight, [] { return kMiB; },
+      Executor::Create({backend, resources, threads, staging, in_flight, [] { return kMiB; },
                         [](const Model*, const absl::Status&) {},
                         [](AdmittedJob again) {
                           again.job.done(absl::InternalError("its own JPEG file failed the check"));
                         }},
-                       /*plan_cache_bytes=*/0, /*frames=*/1));
+                       /*frames=*/1));
   BEV_ASSIGN_OR_RETURN(Frame frame, EmptyFrame());
   for (const Case& test : Cases(with_jpeg)) {
     frame.inputs = test.inputs;

@@ -14,9 +14,9 @@
 #include "absl/time/clock.h"
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
-#include "server/frontend/connection_limit.h"
 #include "server/frontend/oip/service.h"
-#include "server/frontend/router.h"
+#include "server/frontend/rpc/connection_limit.h"
+#include "server/frontend/rpc/router.h"
 #include "server/frontend/shared_memory/regions.h"
 #include "server/frontend/v1/service.h"
 

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "server/core/address.h"
 #include "server/exec/pipeline.h"
-#include "server/frontend/rpc_options.h"
+#include "server/frontend/rpc/rpc_options.h"
 #include "server/model/registry.h"
 #include "server/telemetry/metrics.h"
 #include "server/telemetry/tracer.h"

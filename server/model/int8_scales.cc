@@ -4,8 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "kernels/quote.h"
-#include "kernels/read_file.h"
+#include "common/quote.h"
+#include "common/read_file.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve {

@@ -8,17 +8,18 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
-#include "server/core/frame.h"
 #include "server/core/sha256.h"
+#include "server/model/networks.h"
 
 namespace bevserve {
 namespace {
 
 constexpr size_t kLongestName = 64;
 
-// Clients keep hashes, so this text must never change for existing settings: a new key adds a line
+// The text that a model's hash is made from. Clients keep hashes, so it must never change for
+// existing settings: a new key adds a line
 // only when it is not at its default.
 std::string CanonicalText(const ModelSettings& s) {
   const auto range = [](Range r) { return std::format("{} {} {}", r.low, r.high, r.step); };
@@ -42,11 +43,7 @@ std::string WithOptionalKeys(std::string text, const ModelSettings& s) {
     absl::StrAppend(&text, "network ", CanonicalText(s.encoder_network), "\nmean ", planes(s.mean),
                     "\ndeviation ", planes(s.deviation), "\n");
   }
-  if (s.head) absl::StrAppend(&text, "head ", CanonicalText(*s.head), "\n");
-  if (s.boxes) absl::StrAppend(&text, "boxes ", CanonicalText(*s.boxes), "\n");
-  if (s.grid_network) absl::StrAppend(&text, "grid_network ", CanonicalText(*s.grid_network), "\n");
-  if (s.history) absl::StrAppend(&text, "history ", CanonicalText(*s.history), "\n");
-  for (const MapSettings& map : s.maps) absl::StrAppend(&text, "map ", CanonicalText(map), "\n");
+  for (const auto& [place, lines] : s.step_hash_texts) text += lines;
   if (s.splat == Splat::kBilinear) text += "splat bilinear\n";
   if (s.depth_along == DepthAlong::kRay) text += "depth_along ray\n";
   if (s.depth_threshold) text += std::format("depth_threshold {}\n", *s.depth_threshold);
@@ -118,6 +115,14 @@ std::vector<const NetworkSettings*> ModelSettings::networks() const {
   return all;
 }
 
+std::vector<const Network*> Model::NetworksOn(size_t device) const {
+  std::vector<const Network*> all;
+  if (encoder) all.push_back(encoder->copies[device].get());
+  if (grid_network) all.push_back(grid_network->copies[device].get());
+  if (head) all.push_back(head->copies[device].get());
+  return all;
+}
+
 absl::Status CheckName(std::string_view name) {
   const bool plain = std::ranges::all_of(
       name, [](char c) { return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-'; });
@@ -148,8 +153,8 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
   BEV_RETURN_IF_ERROR(CheckNormalisation(settings));
   BEV_RETURN_IF_ERROR(CheckInputNames(settings));
   BEV_RETURN_IF_ERROR(ResolveStereo(settings));
-  if (settings.boxes && !settings.head) return Invalid("boxes: they need a `head`");
-  if (!settings.maps.empty() && !settings.head) return Invalid("maps: they need a `head`");
+  if (!settings.after_head.empty() && !settings.head)
+    return Invalid(settings.after_head.front().key, ": they need a `head`");
   if (settings.strict_cameras.value_or(false) && settings.cameras.empty())
     return Invalid("strict_cameras: it needs `cameras`");
   return Model{std::move(name), settings, std::move(view),

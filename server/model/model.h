@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,21 +14,29 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/geometry/view_transform.h"
-#include "server/model/box_settings.h"
-#include "server/model/history_settings.h"
-#include "server/model/map_settings.h"
+#include "server/core/history.h"
 #include "server/model/network_settings.h"
+#include "server/runtime/sample_outputs.h"
 
 namespace bevserve {
 
 struct EncoderNetwork;
 struct GridNetwork;
 struct HeadNetwork;
+struct Model;
+class Network;
 
 enum class Encoder : uint8_t { kNone, kColour, kNetwork };
 
 // The order of the planes that a network expects. The colour encoder always gives red first.
 enum class ColourOrder : uint8_t { kRgb, kBgr };
+
+// A step that makes outputs from the head's.
+struct StepAfterHead {
+  std::string key;
+  // Once the head is open: checks the step's settings against it, and adds to its offers.
+  std::function<absl::Status(const Model&, const SampleOutputs&, HeadNetwork&)> attach;
+};
 
 // A model's keys, as its entry and its preset gave them.
 struct ModelSettings {
@@ -44,8 +54,7 @@ struct ModelSettings {
   std::optional<NetworkSettings> grid_network;
   std::optional<HistorySettings> history;
   std::optional<NetworkSettings> head;
-  std::optional<BoxSettings> boxes;
-  std::vector<MapSettings> maps;
+  std::vector<StepAfterHead> after_head;
   std::vector<std::string> cameras;  // empty if any will do
   std::optional<bool> strict_cameras;
   int stride = 0;
@@ -60,6 +69,8 @@ struct ModelSettings {
   Splat splat = Splat::kNearest;
   std::optional<double> depth_threshold;
   bool fixed_rig = false;  // its frames repeat their calibration, so plans are used again
+  // What the optional steps add to the hash, by their keys' places in server/steps/keys.cc.
+  std::map<size_t, std::string> step_hash_texts;
 
   // Those of the encoder, the grid network and the head that it has.
   std::vector<const NetworkSettings*> networks() const;
@@ -84,9 +95,10 @@ struct Model {
   std::span<const ExtraInput> head_inputs() const {
     return settings.head ? settings.head->inputs : std::span<const ExtraInput>();
   }
-  bool IsHeadInput(std::string_view input) const {
-    return std::ranges::count(head_inputs(), input, &ExtraInput::name) > 0;
-  }
+  // Whether some step of it keeps state for a sequence.
+  bool has_state() const { return settings.history.has_value(); }
+  // Its networks' copies on one device.
+  std::vector<const Network*> NetworksOn(size_t device) const;
   // How many earlier frames' grids are joined to the current one's.
   int earlier_grids() const { return settings.history ? settings.history->frames : 0; }
 };

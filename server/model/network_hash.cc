@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "absl/strings/match.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
 #include "server/core/sha256.h"
 #include "server/model/onnx_external_data.h"

@@ -3,8 +3,8 @@
 #include <bit>
 #include <set>
 
+#include "common/quote.h"
 #include "kernels/geometry/calibration_vector.h"
-#include "kernels/quote.h"
 #include "kernels/status_macros.h"
 #include "server/core/frame.h"
 #include "server/model/int8_scales.h"

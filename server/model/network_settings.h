@@ -27,6 +27,8 @@ enum class InputSource : uint8_t {
   kHasEarlier
 };
 
+inline constexpr std::string_view kPointsName = "points";  // as a client sends them
+
 // A network's input beside the images or the grid.
 struct ExtraInput {
   std::string name;

@@ -6,8 +6,8 @@
 
 namespace bevserve {
 
-// The files that an ONNX model keeps tensors in, as it names them: relative to its own folder. It
-// reads the model as a stream, and skips the weights inside it. A file that is not an ONNX model
+// The files that an ONNX model keeps tensors in, as it names them: relative to its own folder.
+// A file that is not an ONNX model
 // has none; its runtime says what is wrong with it.
 std::set<std::string> OnnxExternalFiles(const std::filesystem::path& model);
 

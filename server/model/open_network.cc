@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "server/model/network_hash.h"
 #include "server/runtime/batch_check.h"
 #include "server/runtime/mapped_files.h"

@@ -7,7 +7,7 @@
 
 #include "server/device/backend.h"
 #include "server/model/network_settings.h"
-#include "server/runtime/model_networks.h"
+#include "server/model/networks.h"
 #include "server/runtime/sample_outputs.h"
 #include "server/runtime/synthetic_input.h"
 

@@ -14,10 +14,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "common/quote.h"
+#include "common/suggest.h"
 #include "kernels/limits.h"
-#include "kernels/quote.h"
 #include "kernels/status_macros.h"
-#include "kernels/suggest.h"
 
 namespace bevserve {
 

@@ -11,7 +11,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "kernels/cpu/convert.h"
+#include "kernels/detail/cpu/convert.h"
 #include "kernels/status_macros.h"
 
 namespace bevserve {

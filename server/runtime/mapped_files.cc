@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 
 namespace bevserve {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "server/program/program_builder.h"
 #include "server/steps/encoded.h"
-#include "server/steps/program_builder.h"
 
 namespace bevserve {
 

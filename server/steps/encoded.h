@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/encoded_view.h"
-#include "server/steps/program.h"
+#include "server/program/program.h"
 
 namespace bevserve {
 

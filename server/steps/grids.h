@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/runtime/model_networks.h"
-#include "server/steps/program_builder.h"
+#include "server/model/networks.h"
+#include "server/program/program_builder.h"
 
 namespace bevserve {
 

@@ -1,12 +1,18 @@
 #include "server/steps/join.h"
 
+#include "kernels/detail/join/cpu.h"
+#include "kernels/detail/join/cuda.h"
+#include "server/steps/flags.h"
+#include "server/steps/history/frame_history.h"
+
 namespace bevserve {
 namespace {
 
 // `age` is 0 for the current frame.
-JoinSource SourceFor(const GridsToJoin& parts, int age, const StepContext& step) {
+JoinSource SourceFor(const GridsToJoin& parts, int age, const FrameHistory* history,
+                     const StepContext& step) {
   if (parts.history == nullptr || age == 0) return {step.memory.At(parts.grids[age])};
-  const EarlierFrame& earlier = step.earlier[age - 1];
+  const EarlierFrame& earlier = history->earlier()[age - 1];
   if (earlier.is_missing)
     return {parts.history->missing_is_current ? step.memory.At(parts.grids[0]) : nullptr};
   if (parts.history->align == Alignment::kPool) return {step.memory.At(parts.grids[age])};
@@ -17,8 +23,7 @@ JoinSource SourceFor(const GridsToJoin& parts, int age, const StepContext& step)
 }  // namespace
 
 Buffer SetUpKeepGrid(ProgramBuilder& program, const Grids& grids) {
-  program.AwaitTurn();
-  const Buffer kept = program.ReserveKept(grids.bytes_each(), "grid");
+  const Buffer kept = FrameHistory::Await(program).ReserveKept(program, grids.bytes_each(), "grid");
   program.AddStep([=](const StepContext& step) {
     return step.stream.CopyAsync(step.memory.At(kept), step.memory.At(grids[0]),
                                  grids.bytes_each());
@@ -33,8 +38,10 @@ Buffer SetUpJoin(ProgramBuilder& program, const GridsToJoin& parts, GridForm for
   if (count == 1 && grids.form == form && output == nullptr) return grids.buffer;
   const Buffer joined =
       program.ReserveOutput(output, count * grids.shape.values() * SizeOf(form.dtype));
+  const Buffer bad_grid = FailIfGridIsBad(program);
+  const FrameHistory* history = program.data().Find<FrameHistory>();
   // The frame keeps its model, and so `parts.history`, alive.
-  program.AddStep([parts, count, form, joined](const StepContext& step) {
+  program.AddStep([=](const StepContext& step) {
     const GridShape& shape = parts.grids.shape;
     JoinJob job{.shape = shape,
                 .count = count,
@@ -45,8 +52,11 @@ Buffer SetUpJoin(ProgramBuilder& program, const GridsToJoin& parts, GridForm for
                 .joined_strides = StridesOf(shape, form.order, count)};
     const bool newest_first = parts.history == nullptr || parts.history->newest_first;
     for (int age = 0; age < count; ++age)
-      job.sources[newest_first ? age : count - 1 - age] = SourceFor(parts, age, step);
-    return step.stream.JoinGridsAsync(job, &step.events.flags().pool);
+      job.sources[newest_first ? age : count - 1 - age] = SourceFor(parts, age, history, step);
+    auto* flags = step.memory.At<PoolFlags>(bad_grid);
+    return step.stream.LaunchAsync(
+        [&](cpu::ThreadPool& threads) { cpu::JoinGrids(job, *flags, threads); },
+        [&](cudaStream_t stream) { return gpu::JoinGridsAsync(job, flags, stream); });
   });
   return joined;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/steps/program_builder.h"
+#include "server/program/program_builder.h"
 
 namespace bevserve {
 

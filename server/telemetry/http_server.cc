@@ -13,7 +13,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "proto/unix_socket.h"
+#include "common/unix_socket.h"
 
 namespace bevserve {
 namespace {

@@ -11,7 +11,7 @@
 #include <atomic>
 #include <utility>
 
-#include "kernels/quote.h"
+#include "common/quote.h"
 
 namespace bevserve {
 namespace {

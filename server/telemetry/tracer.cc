@@ -13,7 +13,7 @@
 
 #include <ranges>
 
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "server/core/build_info.h"
 #include "server/core/worker.h"
 #include "server/telemetry/span_export.h"

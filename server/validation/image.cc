@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "common/codec/decode.h"
 #include "kernels/status_macros.h"
-#include "server/codec/decode.h"
-#include "server/validation/dense.h"
+#include "server/core/dense.h"
 
 namespace bevserve {
 namespace {

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "common/quote.h"
 #include "kernels/limits.h"
-#include "kernels/quote.h"
 #include "kernels/status_macros.h"
+#include "server/core/dense.h"
+#include "server/model/interface.h"
 #include "server/validation/cameras.h"
-#include "server/validation/dense.h"
 #include "server/validation/extras.h"
 #include "server/validation/image.h"
 
@@ -85,10 +86,6 @@ absl::Status AddImage(const InputTensor& tensor, const Model& model, const Rig& 
 
 absl::StatusOr<ImageInputs> ReadImages(std::span<const InputTensor> inputs, const Model& model,
                                        const Rig& rig) {
-  if (model.settings.encoder == Encoder::kNone) {
-    return Invalid("inputs: model ", model.name,
-                   " has no encoder, so it takes depth and features rather than images");
-  }
   ImageInputs out{std::vector<ImageInput>(rig.cameras.size())};
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (inputs[i].name != kImageName) continue;
@@ -102,13 +99,17 @@ absl::StatusOr<ImageInputs> ReadImages(std::span<const InputTensor> inputs, cons
   return out;
 }
 
-std::vector<std::string> InputNames(const Model& model) {
-  std::vector<std::string> names;
-  for (const std::string_view name : {kImageName, kDepthName, kLogitsName, kFeaturesName})
-    names.emplace_back(name);
-  for (const TensorSpec& extra : EncoderExtrasOf(model)) names.push_back(extra.name);
-  for (const TensorSpec& extra : HeadExtrasOf(model)) names.push_back(extra.name);
-  return names;
+absl::StatusOr<const InputOffer*> FindInput(const InputTensor& tensor,
+                                            const std::vector<InputOffer>& offered) {
+  const auto name_of = [](const InputOffer& input) -> const std::string& {
+    return input.spec.name;
+  };
+  if (const auto found = std::ranges::find(offered, tensor.name, name_of); found != offered.end())
+    return &*found;
+  return Invalid("name: give one of ",
+                 absl::StrJoin(offered, ", ", [&](std::string* out, const InputOffer& input) {
+                   out->append(name_of(input));
+                 }));
 }
 
 }  // namespace
@@ -116,24 +117,25 @@ std::vector<std::string> InputNames(const Model& model) {
 absl::Status ReadInputs(std::span<const InputTensor> inputs, Frame& frame) {
   const Model& model = *frame.model;
   if (inputs.empty()) return Invalid("inputs: give images, or depth and features");
-  const std::vector<std::string> names = InputNames(model);
-  const auto is_for_head = [&](const InputTensor& tensor) {
-    return model.IsHeadInput(tensor.name);
-  };
-  const auto first = std::ranges::find_if_not(inputs, is_for_head);
-  const bool tensors = first != inputs.end() && SkipsTheEncoder(*first);
+  using enum InputOffer::For;
+  const std::vector<InputOffer> offered = InputsOf(model);
+  std::optional<bool> has_tensors;  // rather than images, as the first input that tells says
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const InputTensor& tensor = inputs[i];
-    if (std::ranges::find(names, tensor.name) == names.end()) {
-      return Invalid(InputLabel(i, tensor), "name: give one of ", absl::StrJoin(names, ", "));
+    if (tensor.name == kImageName && model.settings.encoder == Encoder::kNone) {
+      return Invalid("inputs: model ", model.name,
+                     " has no encoder, so it takes depth and features rather than images");
     }
-    if (!is_for_head(tensor) && SkipsTheEncoder(tensor) != tensors) {
+    const absl::StatusOr<const InputOffer*> found = FindInput(tensor, offered);
+    if (!found.ok()) return Within(InputLabel(i, tensor), found.status());
+    const InputOffer& offer = **found;
+    if (offer.part != kHead && !has_tensors) has_tensors = offer.part == kPool;
+    if (offer.part != kHead && has_tensors != (offer.part == kPool))
       return Invalid(InputLabel(i, tensor), "name: a frame has images or tensors, not both");
-    }
-    if (tensor.name != kImageName && !SkipsTheEncoder(tensor))
-      BEV_RETURN_IF_ERROR(Within(InputLabel(i, tensor), AddExtra(tensor, frame)));
+    if (offer.part == kEncoder || offer.part == kHead)
+      BEV_RETURN_IF_ERROR(Within(InputLabel(i, tensor), AddExtra(tensor, offer, frame)));
   }
-  if (!tensors) {
+  if (!has_tensors.value_or(model.settings.encoder == Encoder::kNone)) {
     BEV_ASSIGN_OR_RETURN(frame.inputs, ReadImages(inputs, model, frame.rig));
     frame.channels = model.channels();
     return absl::OkStatus();

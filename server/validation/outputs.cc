@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "kernels/status_macros.h"
-#include "server/runtime/model_networks.h"
-#include "server/validation/dense.h"
+#include "server/core/dense.h"
+#include "server/model/networks.h"
 
 namespace bevserve {
 namespace {
@@ -54,18 +54,21 @@ absl::Status ReadGridForm(const OutputRequest& request, const Grid& grid, Output
   return absl::OkStatus();
 }
 
+const std::string& NameOf(const OutputOffer* offer) { return offer->spec.name; }
+
 absl::StatusOr<OutputChoice> ReadOutput(const OutputRequest& request,
-                                        const std::vector<OutputChoice>& offered,
+                                        const std::vector<const OutputOffer*>& offered,
                                         const Grid& grid) {
   const std::string_view name = request.name.empty() ? kGridName : request.name;
-  const auto found = std::ranges::find(offered, name, &OutputChoice::name);
+  const auto found = std::ranges::find(offered, name, NameOf);
   if (found == offered.end()) {
     const std::string names = absl::StrJoin(
-        offered, ", ", [](std::string* out, const OutputChoice& c) { out->append(c.name); });
+        offered, ", ",
+        [](std::string* out, const OutputOffer* offer) { out->append(NameOf(offer)); });
     return Invalid("name: got ", Quote(name), "; this model has ", Printable(names));
   }
-  OutputChoice choice = *found;
-  if (choice.kind == OutputKind::kGrid) {
+  OutputChoice choice{*found};
+  if (choice.offer->origin == Origin::kPool) {
     BEV_RETURN_IF_ERROR(ReadGridForm(request, grid, choice));
     return choice;
   }
@@ -79,28 +82,12 @@ absl::StatusOr<OutputChoice> ReadOutput(const OutputRequest& request,
   return choice;
 }
 
-Output EncoderOutput(const OutputChoice& choice, const EncoderNetwork& encoder,
-                     FrustumShape shape) {
-  Output output{choice.kind, encoder.copies[0]->inputs()[0].WithRows(shape.cameras),
-                encoder.normalisation.layout};
-  output.spec.name = choice.name;
-  if (choice.kind == OutputKind::kInput) return output;
-  const bool depth = choice.kind == OutputKind::kDepth;
-  const Layout layout = depth ? Layout::kChannelsFirst : Layout::kChannelsLast;
-  const DType weights = encoder.depth_is_logits ? DType::kFloat32 : encoder.depth.dtype;
-  output.layout = layout;
-  output.spec.element = ElementOf(depth ? weights : encoder.features.dtype);
-  output.spec.shape = ImageShape(shape.cameras, depth ? shape.depths : encoder.channels,
-                                 shape.height, shape.width, layout);
-  return output;
-}
-
 Output JoinedGridOutput(const Frame& frame) {
   const Model& model = *frame.model;
   const Grid& grid = frame.projection.grid;
   const int64_t channels =
       model.grid_network ? model.grid_network->output.channels : frame.channels;
-  return {OutputKind::kJoinedGrid,
+  return {Origin::kJoin,
           {std::string(kJoinedGridName),
            kBevFloat32,
            {channels * grid.levels() * (model.earlier_grids() + 1), grid.rows(), grid.columns()}},
@@ -109,46 +96,17 @@ Output JoinedGridOutput(const Frame& frame) {
 
 }  // namespace
 
-std::vector<OutputChoice> OutputsOf(const Model& model) {
-  std::vector<OutputChoice> outputs{{OutputKind::kGrid}};
-  if (model.settings.history || model.grid_network)
-    outputs.push_back({OutputKind::kJoinedGrid, std::string(kJoinedGridName)});
-  for (size_t i = 0; model.head && i < model.head->outputs.size(); ++i) {
-    outputs.push_back({OutputKind::kHead, model.head->outputs[i].name, i});
-  }
-  if (model.head && model.head->boxes)
-    outputs.push_back({OutputKind::kBoxes, std::string(kBoxesName)});
-  for (size_t i = 0; model.head && i < model.head->maps.size(); ++i) {
-    if (const HeadMap& map = model.head->maps[i]; map.reduction)
-      outputs.push_back({OutputKind::kMap, map.spec.name, i});
-  }
-  if (model.encoder) {
-    outputs.push_back({OutputKind::kInput, std::string(kInputName)});
-    outputs.push_back({OutputKind::kDepth, std::string(kDepthName)});
-    outputs.push_back({OutputKind::kFeatures, std::string(kFeaturesName)});
-  }
-  return outputs;
-}
-
-std::optional<TensorSpec> HeadSpecOf(const OutputChoice& choice, const Model& model) {
-  if (choice.kind == OutputKind::kHead) return model.head->outputs[choice.head_index];
-  if (choice.kind == OutputKind::kMap) return model.head->maps[choice.head_index].spec;
-  if (choice.kind != OutputKind::kBoxes) return std::nullopt;
-  return TensorSpec{
-      choice.name, kBevFloat32, {model.head->boxes->decoding.most_boxes(), Box::kColumns}};
-}
-
 absl::StatusOr<std::vector<OutputChoice>> ReadOutputs(std::span<const OutputRequest> requests,
                                                       const Model& model) {
   if (requests.empty()) return std::vector<OutputChoice>(1);
-  const std::vector<OutputChoice> offered = OutputsOf(model);
+  const std::vector<const OutputOffer*> offered = OutputsOf(model);
   std::vector<OutputChoice> choices;
   for (const OutputRequest& request : requests) {
     const std::string label = absl::StrCat("outputs[", choices.size(), "].");
     BEV_ASSIGN_OR_RETURN(OutputChoice choice,
                          Within(label, ReadOutput(request, offered, model.view.grid)));
-    if (std::ranges::count(choices, choice.name, &OutputChoice::name) > 0) {
-      return Invalid(label, "name: ", choice.name, " is asked for twice");
+    if (std::ranges::count(choices, choice.offer, &OutputChoice::offer) > 0) {
+      return Invalid(label, "name: ", NameOf(choice.offer), " is asked for twice");
     }
     choices.push_back(std::move(choice));
   }
@@ -157,7 +115,7 @@ absl::StatusOr<std::vector<OutputChoice>> ReadOutputs(std::span<const OutputRequ
 
 bool JoinsGrids(const std::vector<OutputChoice>& choices) {
   return std::ranges::any_of(choices, [](const OutputChoice& choice) {
-    return choice.kind == OutputKind::kJoinedGrid || NeedsHead(choice.kind);
+    return choice.offer->origin == Origin::kJoin || choice.offer->origin == Origin::kHead;
   });
 }
 
@@ -175,16 +133,18 @@ absl::Status AddOutputs(const std::vector<OutputChoice>& choices, Frame& frame) 
   }
   if (frame.history_only) return absl::OkStatus();
   for (const OutputChoice& choice : choices) {
-    if (choice.kind == OutputKind::kGrid) {
+    const OutputOffer& offer = *choice.offer;
+    if (offer.origin == Origin::kPool) {
       frame.AddGridOutput(choice.grid_format);
-    } else if (choice.kind == OutputKind::kJoinedGrid) {
+    } else if (offer.origin == Origin::kJoin) {
       frame.AddOutput(JoinedGridOutput(frame));
-    } else if (const std::optional<TensorSpec> spec = HeadSpecOf(choice, model)) {
-      frame.AddOutput({choice.kind, *spec, {}, choice.head_index});
+    } else if (offer.origin == Origin::kHead) {
+      frame.AddOutput({offer.origin, offer.spec, offer.layout, &offer});
     } else if (std::holds_alternative<ImageInputs>(frame.inputs)) {
-      frame.AddOutput(EncoderOutput(choice, *model.encoder, frame.projection.shape));
+      frame.AddOutput({offer.origin, offer.spec.WithRows(frame.projection.shape.cameras),
+                       offer.layout, &offer});
     } else {
-      return Invalid("inputs: the output ", choice.name,
+      return Invalid("inputs: the output ", offer.spec.name,
                      " comes from the encoder, which needs images");
     }
   }

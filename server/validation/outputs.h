@@ -1,28 +1,19 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/core/frame.h"
-#include "server/model/model.h"
+#include "server/model/interface.h"
 
 namespace bevserve {
 
 // An output that a call asks for, before a frame has given it a shape.
 struct OutputChoice {
-  OutputKind kind = OutputKind::kGrid;
-  std::string name{kGridName};
-  size_t head_index = 0;
+  const OutputOffer* offer = &GridOffer();
   GridFormat grid_format;
 };
-
-// Every output that the model has.
-std::vector<OutputChoice> OutputsOf(const Model& model);
-
-// For an output that comes from the head, its dtype and largest shape, which no frame changes.
-std::optional<TensorSpec> HeadSpecOf(const OutputChoice& choice, const Model& model);
 
 absl::StatusOr<std::vector<OutputChoice>> ReadOutputs(std::span<const OutputRequest> requests,
                                                       const Model& model);

@@ -40,7 +40,7 @@ absl::StatusOr<std::vector<SharedBytes>> FindInputsReadInPlace(const Request& re
 
 absl::Status CheckReplyRoom(const SharedBytes& room, const Frame& frame,
                             const std::vector<SharedBytes>& in_place) {
-  if (const Output* grid = frame.FindOutput(OutputKind::kGrid); grid != nullptr && grid->packing)
+  if (const Output* grid = frame.FindOutput(Origin::kPool); grid != nullptr && grid->packing)
     return Invalid("reply_to: a grid there is whole, dense, and fp32 or fp16");
   if (std::ssize(room.bytes) < frame.reply_bytes())
     return Invalid("reply_to.size: got ", room.bytes.size(), "; the outputs take ",

@@ -10,7 +10,7 @@
 #include "client/cpp/shared_memory.h"
 #include "client/cpp/tensor.h"
 #include "server/frontend/rpc_server.h"
-#include "server/model/models_file.h"
+#include "server/loading/models_file.h"
 #include "tests/server/pipeline_fixture.h"
 
 namespace bevserve {

@@ -5,8 +5,8 @@
 
 #include "client/cpp/boxes.h"
 #include "client/cpp/npy.h"
-#include "client/cpp/rig_file.h"
 #include "client/cpp/tensor.h"
+#include "common/rig_json.h"
 #include "tests/support/status.h"
 
 namespace bevserve::client {
@@ -46,7 +46,7 @@ TEST(TensorTest, RefusesWhatWouldNotSurvive) {
 }
 
 absl::StatusOr<v1::Rig> CameraWith(const std::string& members) {
-  return ParseRig(
+  return ParseRigJson(
       R"({"cameras": [{"name": "NaN \" cam", "width": 4, "height": 3, "intrinsics": [1], )" +
       members + "}]}");
 }
@@ -68,8 +68,8 @@ TEST(RigFileTest, AnErrorNamesTheCameraAndTheKey) {
   EXPECT_THAT(
       CameraWith(R"("camera_to_ego": [], "distortion": {"model": "fish", "coefficients": []})"),
       IsRefused("distortion: model: got \"fish\""));
-  EXPECT_THAT(ParseRig("{\"cameras\": [\n}"), IsRefused("line 2"));
-  EXPECT_THAT(ParseRig(std::string("\xFF\xFE{\0}\0", 6)), IsRefused("UTF-16"));
+  EXPECT_THAT(ParseRigJson("{\"cameras\": [\n}"), IsRefused("line 2"));
+  EXPECT_THAT(ParseRigJson(std::string("\xFF\xFE{\0}\0", 6)), IsRefused("UTF-16"));
 }
 
 // `rows` has 11 values for each box.

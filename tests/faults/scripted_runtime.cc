@@ -8,7 +8,7 @@
 #include <fstream>
 #include <thread>
 
-#include "server/network/runtime_adapter.h"
+#include "server/runtime/plugins/runtime_adapter.h"
 #include "tests/faults/trap.h"
 
 namespace bevserve::runtime {

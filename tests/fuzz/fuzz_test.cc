@@ -8,14 +8,14 @@
 
 #include "bevserve/v1/service.pb.h"
 #include "client/cpp/npy.h"
-#include "client/cpp/rig_file.h"
 #include "client/cpp/tensor.h"
-#include "proto/rig_reader.h"
-#include "server/codec/decode.h"
+#include "common/codec/decode.h"
+#include "common/rig_json.h"
+#include "common/rig_reader.h"
 #include "server/exec/pipeline.h"
-#include "server/frontend/message_limits.h"
+#include "server/frontend/rpc/message_limits.h"
 #include "server/frontend/v1/request_reader.h"
-#include "server/model/models_file.h"
+#include "server/loading/models_file.h"
 #include "server/model/registry.h"
 #include "server/validation/validate.h"
 #include "tests/fuzz/mutate.h"
@@ -74,7 +74,7 @@ v1::Tensor Ones(std::string_view name, const std::vector<int64_t>& shape) {
 
 v1::Frame GoodFrame(bool images) {
   v1::Frame frame;
-  *frame.mutable_rig() = Must(client::ParseRig(kRig));
+  *frame.mutable_rig() = Must(ParseRigJson(kRig));
   if (!images) {
     *frame.add_inputs() = Ones("depth", {2, 4, 2, 4});
     *frame.add_inputs() = Ones("features", {2, 2, 4, 8});
@@ -156,7 +156,7 @@ TEST(FileFuzz, Npy) {
 
 TEST(FileFuzz, Rig) {
   Fuzz([&](Mutator& mutator) -> absl::Status {
-    BEV_ASSIGN_OR_RETURN(const v1::Rig rig, client::ParseRig(mutator.Bytes(std::string(kRig))));
+    BEV_ASSIGN_OR_RETURN(const v1::Rig rig, ParseRigJson(mutator.Bytes(std::string(kRig))));
     return ReadRig(rig).status();
   });
 }

@@ -1,11 +1,11 @@
 // tests/e2e/test_boxes.py checks the same decoding against BEVDet's own boxes.
-#include "kernels/cpu/boxes.h"
+#include "kernels/detail/boxes/cpu.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "kernels/cuda/boxes/boxes.h"
+#include "kernels/detail/boxes/cuda.h"
 #include "tests/kernels/memory_fixture.h"
 
 namespace bevserve {

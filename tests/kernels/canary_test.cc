@@ -1,4 +1,4 @@
-#include "kernels/cuda/canary.h"
+#include "kernels/detail/cuda/canary.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,6 +1,6 @@
-#include "kernels/cpu/class_map.h"
+#include "kernels/detail/class_map/cpu.h"
 
-#include "kernels/cuda/class_map.h"
+#include "kernels/detail/class_map/cuda.h"
 #include "tests/kernels/memory_fixture.h"
 
 namespace bevserve {

@@ -1,4 +1,4 @@
-#include "kernels/cuda/copy.h"
+#include "kernels/detail/cuda/copy.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,8 +1,8 @@
-#include "kernels/cpu/depth_image.h"
+#include "kernels/detail/depth_image/cpu.h"
 
 #include <cmath>
 
-#include "kernels/cuda/depth_image.h"
+#include "kernels/detail/depth_image/cuda.h"
 #include "tests/kernels/memory_fixture.h"
 
 namespace bevserve {

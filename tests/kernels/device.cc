@@ -3,15 +3,16 @@
 #include <array>
 #include <functional>
 
-#include "kernels/cpu/image.h"
-#include "kernels/cpu/planar.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/cuda/error.h"
-#include "kernels/cuda/image.h"
-#include "kernels/cuda/planar.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/strip_plan.h"
+#include "kernels/detail/image/cpu.h"
+#include "kernels/detail/image/cuda.h"
+#include "kernels/detail/planar/cpu.h"
+#include "kernels/detail/planar/cuda.h"
 #include "kernels/geometry/resample.h"
+#include "tests/support/gpu.h"
 #include "tests/support/status.h"
 
 namespace bevserve {
@@ -54,7 +55,8 @@ class CpuDevice final : public Device {
 
   std::vector<float> ToChannelsLast(const Values& values, PlanarShape shape) override {
     std::string out = Poison(std::ssize(values.bytes));
-    cpu::ToChannelsLast(values.bytes.data(), values.dtype, shape, out.data(), threads_);
+    cpu::Extract({values.bytes.data(), values.dtype, StridesOf(shape, Layout::kChannelsFirst)},
+                 shape, Layout::kChannelsLast, out.data(), threads_);
     return Widen(out, values.dtype);
   }
 
@@ -79,8 +81,6 @@ class CpuDevice final : public Device {
   cpu::ThreadPool threads_;
 };
 
-void Check(cudaError_t error) { Must(gpu::ToStatus(error, "a test's CUDA call")); }
-
 class CudaDevice final : public Device {
  public:
   CudaDevice(bool capture, bool strips) : capture_(capture), strips_(strips) {}
@@ -90,23 +90,23 @@ class CudaDevice final : public Device {
     const gpu::DeviceBuffer features = Upload(in.features.bytes);
     const gpu::DeviceBuffer grid = Upload(Poison(in.grid_bytes()));
     auto* flags = new (flags_.get()) PoolFlags;
-    const auto pool = [&](const auto& plan) {
-      Must(gpu::PoolAsync(plan, {depth.data(), in.depth.dtype, in.threshold},
-                          {features.data(), in.features.dtype, in.channels()},
-                          {grid.data(), in.dtype, in.layout}, stream_.get(), flags));
-    };
+    const DepthView weights{depth.data(), in.depth.dtype, in.threshold};
+    const FeatureView channels{features.data(), in.features.dtype, in.channels()};
+    const GridView cells{grid.data(), in.dtype, in.layout};
     if (!strips_) {
       const gpu::Plan plan = Must(builder_.Build(in.projection, context()));
-      Enqueue([&] { pool(plan); });
+      Enqueue([&] { Must(gpu::PoolAsync(plan, weights, channels, cells, stream_.get(), flags)); });
       return {Must(plan.Entries(stream_.get())), plan.points_per_camera(), Download(grid), *flags};
     }
     gpu::StripPlan plan = Must(gpu::StripPlan::AllocateAsync(in.projection, context()));
+    const EncodedView inputs = EncodedView::Dense(in.projection.shape, weights, channels);
+    const gpu::DeviceBuffer scratch = Allocate(gpu::ScratchBytes(plan, inputs));
     Projection other = in.projection;
     if (capture_) other.cameras[0].camera_to_grid = {};
     planner_.Stage(other);
     Enqueue([&] {
       Must(planner_.BuildAsync(plan, stream_.get()));
-      pool(plan);
+      Must(gpu::PoolAsync(plan, inputs, cells, scratch.data(), stream_.get(), {flags}));
       if (capture_) planner_.Stage(in.projection);
     });
     return {Must(plan.Entries(stream_.get())), planner_.points_per_camera(), Download(grid),
@@ -146,8 +146,9 @@ class CudaDevice final : public Device {
 
   std::vector<float> ToChannelsLast(const Values& values, PlanarShape shape) override {
     const gpu::DeviceBuffer out = Upload(Poison(std::ssize(values.bytes)));
-    Must(gpu::ToChannelsLastAsync(Upload(values.bytes).data(), values.dtype, shape, out.data(),
-                                  stream_.get()));
+    Must(gpu::ExtractAsync(
+        {Upload(values.bytes).data(), values.dtype, StridesOf(shape, Layout::kChannelsFirst)},
+        shape, Layout::kChannelsLast, out.data(), stream_.get()));
     return Widen(Download(out), values.dtype);
   }
 
@@ -156,7 +157,8 @@ class CudaDevice final : public Device {
     const std::vector<gpu::DeviceBuffer> pixels = MoveToDevice(images, input);
     const gpu::DeviceBuffer rgb = Upload(Poison(RgbBytes(images, input)));
     const gpu::DeviceBuffer features = Upload(Poison(ColourBytes(images, input, stride)));
-    Must(gpu::ResizeAsync(images, input, rgb.data<uint8_t>(), context()));
+    const gpu::DeviceBuffer scratch = Allocate(gpu::ResizeScratchBytes(images, input));
+    Must(gpu::ResizeAsync(images, input, rgb.data<uint8_t>(), scratch.data(), stream_.get()));
     Must(gpu::EncodeColourAsync(rgb.data<uint8_t>(), static_cast<int>(images.size()), input, stride,
                                 features.data<float>(), stream_.get()));
     return {Download(rgb), Download(features)};
@@ -169,10 +171,8 @@ class CudaDevice final : public Device {
     const gpu::DeviceBuffer out =
         Upload(Poison(RgbBytes(images, input) * SizeOf(normalisation.dtype)));
     Enqueue([&] {
-      Must(capture_
-               ? gpu::ResizeAndNormaliseAsync(images, input, normalisation, out.data(),
-                                              scratch.data(), stream_.get())
-               : gpu::ResizeAndNormaliseAsync(images, input, normalisation, out.data(), context()));
+      Must(gpu::ResizeAndNormaliseAsync(images, input, normalisation, out.data(), scratch.data(),
+                                        stream_.get()));
     });
     return Download(out);
   }
@@ -181,21 +181,21 @@ class CudaDevice final : public Device {
   gpu::StreamContext context() const { return {stream_.get(), pool_.get()}; }
 
   void Enqueue(const std::function<void()>& work) const {
-    if (capture_) Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
+    if (capture_) MustCuda(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
     work();
     if (!capture_) return;
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
-    Check(cudaStreamEndCapture(stream_.get(), &graph));
-    Check(cudaGraphInstantiate(&replay, graph));
-    Check(cudaGraphLaunch(replay, stream_.get()));
-    Check(cudaGraphExecDestroy(replay));
-    Check(cudaGraphDestroy(graph));
+    MustCuda(cudaStreamEndCapture(stream_.get(), &graph));
+    MustCuda(cudaGraphInstantiate(&replay, graph));
+    MustCuda(cudaGraphLaunch(replay, stream_.get()));
+    MustCuda(cudaGraphExecDestroy(replay));
+    MustCuda(cudaGraphDestroy(graph));
   }
 
   void Copy(void* to, const void* from, size_t bytes) const {
-    if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
-    Check(cudaStreamSynchronize(stream_.get()));
+    if (bytes > 0) MustCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
+    MustCuda(cudaStreamSynchronize(stream_.get()));
   }
 
   gpu::DeviceBuffer Allocate(int64_t bytes) const {

@@ -2,8 +2,8 @@
 #include <limits>
 #include <numbers>
 
+#include "common/quote.h"
 #include "kernels/geometry/projection.h"
-#include "kernels/quote.h"
 #include "tests/support/scenes.h"
 #include "tests/support/status.h"
 
@@ -48,6 +48,8 @@ TEST(TransformTest, InverseUndoesAndRefusesSingularMaps) {
   EXPECT_FALSE(Inverse(map).has_value());
 }
 
+Vec3 RayOf(const Lens& lens, Vec2 seen) { return PointAtUnitDepth(lens, DepthAlong::kAxis, seen); }
+
 TEST(LensTest, UndoesOpenCvsRationalModel) {
   const std::vector<double> k{0.4, -0.1, 0.004, -0.003, 0.02, 0.7, 0.05, 0.01};
   const Lens lens = Must(MakeLens(LensModel::kRationalPolynomial, k));
@@ -55,8 +57,8 @@ TEST(LensTest, UndoesOpenCvsRationalModel) {
     const double s = x * x + y * y;
     const double gain =
         (1 + s * (k[0] + s * (k[1] + s * k[4]))) / (1 + s * (k[5] + s * (k[6] + s * k[7])));
-    const Vec2 ray = Undistort(lens, {x * gain + 2 * k[2] * x * y + k[3] * (s + 2 * x * x),
-                                      y * gain + 2 * k[3] * x * y + k[2] * (s + 2 * y * y)});
+    const Vec3 ray = RayOf(lens, {x * gain + 2 * k[2] * x * y + k[3] * (s + 2 * x * x),
+                                  y * gain + 2 * k[3] * x * y + k[2] * (s + 2 * y * y)});
     EXPECT_NEAR(std::hypot(ray.x - x, ray.y - y), 0, 1e-10);
   }
 }
@@ -67,16 +69,16 @@ TEST(LensTest, UndoesAFisheyeUpTo89Degrees) {
     return Vec2{a * (1 - 0.04 * a * a + 0.02 * std::pow(a, 4)), 0};
   };
   for (const double angle : {0.01, 0.8, 1.55}) {
-    EXPECT_NEAR(Undistort(lens, seen(angle)).x / std::tan(angle), 1, 1e-11);
+    EXPECT_NEAR(RayOf(lens, seen(angle)).x / std::tan(angle), 1, 1e-11);
   }
-  EXPECT_TRUE(std::isnan(Undistort(lens, seen(1.56)).x));
+  EXPECT_TRUE(std::isnan(RayOf(lens, seen(1.56)).x));
 }
 
 TEST(LensTest, HasNoRayPastTheFold) {
   // r - r^3 / 3 peaks at 2/3, where r is 1.
   const Lens lens = Must(MakeLens(LensModel::kPlumbBob, {-1.0 / 3, 0, 0, 0}));
-  EXPECT_NEAR(Undistort(lens, {0.666, 0}).x, 0.974, 1e-3);
-  EXPECT_TRUE(std::isnan(Undistort(lens, {0.667, 0}).x));
+  EXPECT_NEAR(RayOf(lens, {0.666, 0}).x, 0.974, 1e-3);
+  EXPECT_TRUE(std::isnan(RayOf(lens, {0.667, 0}).x));
 }
 
 double DegreesOffAxis(Vec3 ray) {
@@ -93,7 +95,7 @@ TEST(LensTest, BridgesAPoleThatAZeroCancels) {
   EXPECT_NEAR(DegreesOffAxis(Unproject(lens, corner)), 42.45, 0.01);
   double last = 0;
   for (int step = 1; step < 900; ++step) {
-    const double slope = Undistort(lens, {step / 1000.0, 0}).x;
+    const double slope = RayOf(lens, {step / 1000.0, 0}).x;
     EXPECT_NEAR(slope - std::exchange(last, slope), 0.0012, 0.0008) << step;
   }
 }
@@ -101,8 +103,8 @@ TEST(LensTest, BridgesAPoleThatAZeroCancels) {
 TEST(LensTest, EndsAtAPoleThatNothingCancels) {
   // r / (1 - r^2) shows only the rays with r below 1.
   const Lens lens = Must(MakeLens(LensModel::kRationalPolynomial, {0, 0, 0, 0, 0, -1, 0, 0}));
-  EXPECT_NEAR(Distort(lens, {0.5, 0}).x, 2.0 / 3, 1e-12);
-  EXPECT_TRUE(std::isnan(Distort(lens, {1.1, 0}).x));
+  EXPECT_NEAR(Project(lens, {0.5, 0, 1}).x, 2.0 / 3, 1e-12);
+  EXPECT_TRUE(std::isnan(Project(lens, {1.1, 0, 1}).x));
 }
 
 TEST(LensTest, EachFisheyeSeesPast90Degrees) {
@@ -120,7 +122,7 @@ TEST(LensTest, EachFisheyeSeesPast90Degrees) {
     EXPECT_THAT(point, testing::FieldsAre(0, testing::DoubleNear(-std::sin(angle), 1e-12),
                                           testing::DoubleNear(-0.5, 1e-12)));
     EXPECT_NEAR(Project(Must(lens), point).y, -radius, 1e-12);
-    EXPECT_TRUE(std::isnan(Undistort(Must(lens), {0, -radius}).x));
+    EXPECT_TRUE(std::isnan(RayOf(Must(lens), {0, -radius}).x));
   }
 }
 

@@ -1,8 +1,8 @@
-#include "kernels/cpu/join.h"
+#include "kernels/detail/join/cpu.h"
 
 #include <limits>
 
-#include "kernels/cuda/join.h"
+#include "kernels/detail/join/cuda.h"
 #include "tests/kernels/memory_fixture.h"
 
 namespace bevserve {

@@ -1,23 +1,21 @@
 // The layers' kernels against plain loops, on sizes that no tile divides. The values are small
 // whole numbers, so that every sum is exact. tests/e2e/test_optimiser.py compares them with
 // PyTorch.
-#include "kernels/cuda/layers/layers.h"
+#include "kernels/detail/layers/layers.h"
 
 #include <algorithm>
 #include <functional>
 #include <random>
 #include <vector>
 
-#include "kernels/cpu/convert.h"
 #include "kernels/cuda/error.h"
 #include "kernels/cuda/resources.h"
+#include "kernels/detail/cpu/convert.h"
 #include "tests/support/gpu.h"
 #include "tests/support/status.h"
 
 namespace bevserve::layers {
 namespace {
-
-void Check(cudaError_t error) { Must(gpu::ToStatus(error, "a layer")); }
 
 // Maps on the GPU, with a copy on the host. They start out random.
 class TestMaps {
@@ -29,9 +27,9 @@ class TestMaps {
     for (float& value : values_) value = static_cast<float>(random() % 5) - 2;
     std::vector<std::byte> bytes(values_.size() * SizeOf(dtype));
     cpu::FromFloat(values_.data(), std::ssize(values_), dtype, bytes.data());
-    Check(cudaMalloc(&maps_.data, bytes.size()));
+    MustCuda(cudaMalloc(&maps_.data, bytes.size()));
     memory_.reset(maps_.data);
-    Check(cudaMemcpy(maps_.data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice));
+    MustCuda(cudaMemcpy(maps_.data, bytes.data(), bytes.size(), cudaMemcpyHostToDevice));
   }
 
   Maps maps() const { return maps_; }
@@ -47,7 +45,7 @@ class TestMaps {
   void Expect(const std::function<float(int sample, int y, int x, int channel)>& value_at,
               float tolerance = 0) const {
     std::vector<std::byte> bytes(values_.size() * SizeOf(maps_.dtype));
-    Check(cudaMemcpy(bytes.data(), maps_.data, bytes.size(), cudaMemcpyDeviceToHost));
+    MustCuda(cudaMemcpy(bytes.data(), maps_.data, bytes.size(), cudaMemcpyDeviceToHost));
     std::vector<float> found(values_.size());
     cpu::ToFloat(bytes.data(), maps_.dtype, std::ssize(found), found.data());
     for (int i = 0; i < std::ssize(found); ++i) {
@@ -84,7 +82,7 @@ TEST_P(CudaLayersTest, Pointwise) {
   const TestMaps shift = ForEachChannel(24);
   const Pointwise terms{scale.floats(), shift.floats(), gate.maps().data, residual.maps().data,
                         Activation::kRelu6};
-  Check(PointwiseAsync(in.maps(), terms, in.maps(), nullptr));
+  MustCuda(PointwiseAsync(in.maps(), terms, in.maps(), nullptr));
   in.Expect([&](int n, int y, int x, int c) {
     const float normalised = in.At(n, y, x, c) * scale.At(0, 0, 0, c) + shift.At(0, 0, 0, c);
     return std::clamp(normalised * gate.At(n, 0, 0, c) + residual.At(n, y, x, c), 0.0F, 6.0F);
@@ -94,7 +92,7 @@ TEST_P(CudaLayersTest, Pointwise) {
 TEST_P(CudaLayersTest, MaxPoolAndUpsample) {
   const TestMaps in = Make(2, 9, 13, 8);
   const TestMaps pooled = Make(2, 5, 7, 8);
-  Check(MaxPoolAsync(in.maps(), {3, 2, 1}, pooled.maps(), nullptr));
+  MustCuda(MaxPoolAsync(in.maps(), {3, 2, 1}, pooled.maps(), nullptr));
   pooled.Expect([&](int n, int y, int x, int c) {
     float greatest = -9;
     for (int tap = 0; tap < 9; ++tap)
@@ -102,7 +100,7 @@ TEST_P(CudaLayersTest, MaxPoolAndUpsample) {
     return greatest;
   });
   const TestMaps between = Make(2, 17, 13, 8);
-  Check(UpsampleAsync(in.maps(), Interpolation::kBilinearOnCorners, between.maps(), nullptr));
+  MustCuda(UpsampleAsync(in.maps(), Interpolation::kBilinearOnCorners, between.maps(), nullptr));
   between.Expect([&](int n, int y, int x, int c) {
     return (in.At(n, y / 2, x, c) + in.At(n, (y + 1) / 2, x, c)) / 2;
   });
@@ -113,7 +111,7 @@ TEST_P(CudaLayersTest, MeansOfFewPixelsAndOfMany) {
     const TestMaps in = Make(2, height, 31, 72);
     const TestMaps scratch(DType::kFloat32, 2, 1, PartsOfMean(height * 31), 72);
     const TestMaps out = Make(2, 1, 1, 72);
-    Check(MeanAsync(in.maps(), scratch.floats(), out.maps(), nullptr));
+    MustCuda(MeanAsync(in.maps(), scratch.floats(), out.maps(), nullptr));
     out.Expect(
         [&](int n, int /*y*/, int /*x*/, int c) {
           float sum = 0;
@@ -129,7 +127,7 @@ TEST_P(CudaLayersTest, Dense) {
   const TestMaps in = Make(3, 1, 1, 328);
   const TestMaps weights = Make(24, 1, 1, 328);
   const TestMaps out = Make(3, 1, 1, 24);
-  Check(DenseAsync(in.maps(), weights.maps().data, {}, out.maps(), nullptr));
+  MustCuda(DenseAsync(in.maps(), weights.maps().data, {}, out.maps(), nullptr));
   out.Expect([&](int n, int /*y*/, int /*x*/, int k) {
     float sum = 0;
     for (int c = 0; c < 328; ++c) sum += in.At(n, 0, 0, c) * weights.At(k, 0, 0, c);
@@ -143,7 +141,7 @@ TEST_P(CudaLayersTest, Depthwise) {
        {Window{3, 1, 1}, {3, 2, 1}, {5, 1, 2}, {5, 2, 2}, {7, 1, 3}, {7, 2, 3}}) {
     const TestMaps weights = Make(1, window.size, window.size, 24);
     const TestMaps out = Make(2, 8 / window.stride + 1, 12 / window.stride + 1, 24);
-    Check(DepthwiseAsync(in.maps(), weights.maps().data, window, {}, out.maps(), nullptr));
+    MustCuda(DepthwiseAsync(in.maps(), weights.maps().data, window, {}, out.maps(), nullptr));
     out.Expect([&](int n, int y, int x, int c) {
       const auto [size, stride, padding] = window;
       float sum = 0;
@@ -162,7 +160,8 @@ TEST_P(CudaLayersTest, NarrowConvolution) {
   const TestMaps weights = Make(3 * kNarrowOutputs, 3, 3, kInputs);
   const TestMaps bias = ForEachChannel(3 * kNarrowOutputs);
   const TestMaps out = Make(2, 19, 21, 3 * kNarrowOutputs);
-  Check(NarrowConvolutionAsync(in.maps(), weights.maps().data, bias.floats(), out.maps(), nullptr));
+  MustCuda(
+      NarrowConvolutionAsync(in.maps(), weights.maps().data, bias.floats(), out.maps(), nullptr));
   out.Expect([&](int n, int y, int x, int k) {
     float sum = bias.At(0, 0, 0, k);
     for (int i = 0; i < 9 * kInputs; ++i) {
@@ -178,12 +177,12 @@ TEST_P(CudaLayersTest, LayoutsChangeBothWays) {
   const TestMaps planar = Make(2, 5, 9, 13);
   const PlanarCopy copy{{in.maps().data, GetParam(), {2, 5, 9, 13}, {585, 1, 65, 5}},
                         planar.maps().data};
-  Check(CopyToPlanarAsync(std::vector(70, copy), nullptr));
+  MustCuda(CopyToPlanarAsync(std::vector(70, copy), nullptr));
   planar.Expect([&](int n, int c, int y, int x) { return in.At(n, y, x, c); });
   const StridedMaps copied{copy.to, GetParam(), {2, 5, 9, 13}, {585, 117, 13, 1}};
   for (const StridedMaps& source : {copy.from, copied}) {
     const TestMaps packed = Make(2, 7, 8, 24);
-    Check(RepackAsync(source, 2, 3, packed.maps(), nullptr));
+    MustCuda(RepackAsync(source, 2, 3, packed.maps(), nullptr));
     packed.Expect([&](int n, int y, int x, int c) {
       return in.At(n, 2 * y + c / 2 % 2 - 3, 2 * x + c % 2 - 3, c / 4);
     });
@@ -193,9 +192,9 @@ TEST_P(CudaLayersTest, LayoutsChangeBothWays) {
 TEST_P(CudaLayersTest, QuantiseRoundsAndClamps) {
   const TestMaps in = Make(1, 1, 1, 4008);
   const TestMaps room(DType::kFloat32, 1, 1, 1, 1002);
-  Check(QuantiseAsync(in.maps(), 70.6F, static_cast<int8_t*>(room.maps().data), nullptr));
+  MustCuda(QuantiseAsync(in.maps(), 70.6F, static_cast<int8_t*>(room.maps().data), nullptr));
   std::vector<int8_t> found(4008);
-  Check(cudaMemcpy(found.data(), room.maps().data, found.size(), cudaMemcpyDeviceToHost));
+  MustCuda(cudaMemcpy(found.data(), room.maps().data, found.size(), cudaMemcpyDeviceToHost));
   for (int c = 0; c < 4008; ++c)
     ASSERT_EQ(found[c], std::clamp(71 * static_cast<int>(in.At(0, 0, 0, c)), -127, 127));
 }

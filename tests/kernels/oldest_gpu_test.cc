@@ -7,7 +7,7 @@ namespace {
 
 TEST(CudaOldestTest, IsOfferedNoStrips) {
   SKIP_WITHOUT_GPU();
-  EXPECT_FALSE(gpu::ShouldPoolStrips(OneCrowdedCell(1, kHalf).projection, 64));
+  EXPECT_FALSE(gpu::CanPoolStrips(OneCrowdedCell(1, kHalf).projection, 64));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "kernels/cpu/packing.h"
+#include "kernels/detail/packing/cpu.h"
 
 #include <gmock/gmock.h>
 
@@ -8,9 +8,9 @@
 #include <span>
 
 #include "kernels/cuda/error.h"
-#include "kernels/cuda/packing/packing.h"
-#include "kernels/cuda/packing/window_reader.h"
 #include "kernels/cuda/resources.h"
+#include "kernels/detail/packing/cuda.h"
+#include "kernels/detail/packing/window_reader.h"
 #include "tests/support/gpu.h"
 #include "tests/support/scenes.h"
 #include "tests/support/status.h"
@@ -47,15 +47,13 @@ Result PackOnCpu(const PackingJob& job, const std::string& dense) {
   return Read(job, buffer.data());
 }
 
-void Check(cudaError_t error) { Must(gpu::ToStatus(error, "a test's CUDA call")); }
-
 // Plain cudaMalloc gives compute-sanitizer each array's exact bounds.
 gpu::Owned<void*, cudaFree> Upload(const std::string& bytes, cudaStream_t stream) {
   if (bytes.empty()) return nullptr;
   void* memory = nullptr;
-  Check(cudaMalloc(&memory, bytes.size()));
+  MustCuda(cudaMalloc(&memory, bytes.size()));
   gpu::Owned<void*, cudaFree> owner(memory);
-  Check(cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream));
+  MustCuda(cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream));
   return owner;
 }
 
@@ -67,18 +65,18 @@ Result PackOnGpu(const PackingJob& job, const std::string& dense, bool capture =
   const gpu::PinnedBuffer buffer = Must(gpu::MakePinned(PackedBufferBytes(job) + kGuardBytes));
   std::memset(buffer.get(), kPoison, PackedBufferBytes(job) + kGuardBytes);
 
-  if (capture) Check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
+  if (capture) MustCuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
   Must(gpu::PackAsync(job, grid.get(), scratch.get(), buffer.get(), stream.get()));
   if (capture) {
     cudaGraph_t graph = nullptr;
-    Check(cudaStreamEndCapture(stream.get(), &graph));
+    MustCuda(cudaStreamEndCapture(stream.get(), &graph));
     const gpu::Owned<cudaGraph_t, cudaGraphDestroy> graph_owner(graph);
     cudaGraphExec_t replay = nullptr;
-    Check(cudaGraphInstantiate(&replay, graph));
+    MustCuda(cudaGraphInstantiate(&replay, graph));
     const gpu::Owned<cudaGraphExec_t, cudaGraphExecDestroy> replay_owner(replay);
-    for (int run = 0; run < 2; ++run) Check(cudaGraphLaunch(replay, stream.get()));
+    for (int run = 0; run < 2; ++run) MustCuda(cudaGraphLaunch(replay, stream.get()));
   }
-  Check(cudaStreamSynchronize(stream.get()));
+  MustCuda(cudaStreamSynchronize(stream.get()));
   return Read(job, buffer.get());
 }
 

@@ -7,10 +7,10 @@
 #include <numbers>
 #include <numeric>
 
-#include "kernels/cpu/convert.h"
 #include "kernels/cpu/plan.h"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/resources.h"
+#include "kernels/detail/cpu/convert.h"
 #include "tests/kernels/device.h"
 #include "tests/kernels/pool_cases.h"
 #include "tests/support/status.h"

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <vector>
 
-#include "kernels/cuda/image.h"
-#include "kernels/cuda/image/resize_threads.h"
+#include "kernels/detail/image/cuda.h"
+#include "kernels/detail/image/resize_threads.h"
 #include "kernels/geometry/resample.h"
 #include "tests/kernels/device.h"
 

@@ -284,10 +284,10 @@ TEST_F(CudaStripTest, TakesTheMemoryThatItsShapeForetells) {
 TEST_F(CudaStripTest, IsChosenForAnyRigButNotAnyShape) {
   Random random(5);
   Projection projection = CarInputs(random, kHalf, 0.5, {-5, 3, 0.5}).projection;
-  EXPECT_TRUE(gpu::ShouldPoolStrips(projection, 48));
-  EXPECT_FALSE(gpu::ShouldPoolStrips(projection, 4));
+  EXPECT_TRUE(gpu::CanPoolStrips(projection, 48));
+  EXPECT_FALSE(gpu::CanPoolStrips(projection, 4));
   projection.shape.depths = 4096;
-  EXPECT_FALSE(gpu::ShouldPoolStrips(projection, 48));
+  EXPECT_FALSE(gpu::CanPoolStrips(projection, 48));
 }
 
 }  // namespace

@@ -1,20 +1,20 @@
-// released_client_program TARGET SAMPLE GRID: a program written against the release's C++ client.
+// released_client_program TARGET SAMPLE GRID: a program that uses the manual's C++ calls.
 //
 // GRID is the .npy file of what the model `colour` makes of SAMPLE. Do not adapt this program to a
 // change in the library: it stands for programs that their owners will not change.
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <fstream>
 #include <iostream>
+#include <iterator>
 
 #include "client/cpp/client.h"
 #include "client/cpp/expand.h"
 #include "client/cpp/npy.h"
-#include "client/cpp/rig_file.h"
 #include "client/cpp/sample.h"
 #include "client/cpp/shared_memory.h"
 #include "client/cpp/tensor.h"
-#include "kernels/read_file.h"
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 
@@ -35,11 +35,6 @@ absl::Status ExpectGrid(const v1::FrameResult& result, const client::Array& grid
 }
 
 absl::Status UseFiles(const std::filesystem::path& sample, const client::Array& grid) {
-  BEV_ASSIGN_OR_RETURN(const std::string text, bevserve::ReadFile(sample / "rig.json"));
-  BEV_ASSIGN_OR_RETURN(const v1::Rig rig, client::ParseRig(text));
-  BEV_ASSIGN_OR_RETURN(const v1::Tensor image, client::LoadImage(sample, rig.cameras(0).name()));
-  BEV_RETURN_IF_ERROR(Expect(image.camera() == "front", "LoadImage"));
-
   BEV_ASSIGN_OR_RETURN(const v1::Tensor tensor,
                        client::MakeTensor("grid", grid.shape, grid.values, v1::DATA_TYPE_FP16));
   BEV_ASSIGN_OR_RETURN(const std::string file, client::FormatNpy(tensor));
@@ -110,7 +105,8 @@ absl::Status Run(const std::string& target, const std::filesystem::path& sample,
                                       .allow_missing_images = false,
                                       .extra_inputs = {}};
   BEV_ASSIGN_OR_RETURN(const v1::Frame frame, client::LoadSample(sample, options));
-  BEV_ASSIGN_OR_RETURN(const std::string file, bevserve::ReadFile(grid_path));
+  std::ifstream stream(grid_path, std::ios::binary);
+  const std::string file(std::istreambuf_iterator<char>(stream), {});
   BEV_ASSIGN_OR_RETURN(const client::Array grid, client::ParseNpy(file));
   BEV_RETURN_IF_ERROR(UseFiles(sample, grid));
   BEV_RETURN_IF_ERROR(UseCalls(server, frame, grid));

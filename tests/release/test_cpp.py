@@ -47,7 +47,7 @@ def test_every_file_is_installed_at_its_path(installed):
 def test_installed_sources_include_only_installed_headers(prefix, installed):
     """Of new headers too, and of the LibTorch plug-in, which users compile from the archive."""
     sources = [path for path in installed if path.endswith((".h", ".cc"))]
-    assert "server/network/torch/plugin.cc" in sources
+    assert "server/runtime/plugins/torch/plugin.cc" in sources
     ours = re.compile(r'#include "((?:kernels|server|client|proto)/.*)"')
     for source in sources:
         root = "include/bevserve/" if source.startswith("include/") else ""

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "common/codec/decode.h"
 #include "kernels/cuda/strip_plan.h"
-#include "server/codec/decode.h"
 #include "server/model/model.h"
-#include "server/runtime/model_networks.h"
+#include "server/model/networks.h"
 #include "tests/server/warm_network.h"
 #include "tests/support/scenes.h"
 #include "tests/support/status.h"
@@ -57,7 +57,7 @@ class CopyingEncoder final : public Session {
 }  // namespace
 
 CameraFrames::CameraFrames(Backend& backend)
-    : on_gpu_(backend.name() == "cuda"), has_jpeg_engines_(backend.HasJpegEngines().ok()) {
+    : on_gpu_(backend.name() == "cuda"), has_jpeg_engines_(OpenHardwareJpeg(backend).ok()) {
   std::unique_ptr<Workspace> workspace =
       Must(backend.CreateWorkspace(/*on_host=*/!on_gpu_, Priority::kLow));
   auto session = std::make_unique<CopyingEncoder>(*workspace, encoder_gate_);
@@ -80,7 +80,7 @@ Frame CameraFrames::Make(uint8_t grey, double forward) const {
   frame.rig.cameras[0].camera_to_ego.m[0][3] += forward;
   frame.projection = Must(MakeProjection(model_->view, frame.rig));
   if (on_gpu_) {
-    EXPECT_TRUE(gpu::ShouldPoolStrips(frame.projection, kChannels));
+    EXPECT_TRUE(gpu::CanPoolStrips(frame.projection, kChannels));
   }
   const SourceImage image{{nullptr, kImage, int64_t{3} * kImage.width}, {.resized = kInput}};
   frame.inputs =

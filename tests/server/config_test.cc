@@ -2,7 +2,7 @@
 #include <set>
 
 #include "server/core/address.h"
-#include "server/model/models_file.h"
+#include "server/loading/models_file.h"
 #include "tests/support/status.h"
 
 namespace bevserve {

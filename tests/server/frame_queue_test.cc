@@ -1,4 +1,4 @@
-#include "server/exec/frame_queue.h"
+#include "server/admission/frame_queue.h"
 
 #include <gtest/gtest.h>
 

@@ -24,22 +24,35 @@ class TrustingDecoder final : public JpegDecoder {
   Gate& gate_;
 };
 
-// Plans for points that are a metre nearer.
-class WrongPlanner final : public Planner {
+// Uploads zeros in place of what it is given.
+class WrongStream final : public Stream {
  public:
-  explicit WrongPlanner(std::unique_ptr<Planner> real) : real_(std::move(real)) {}
+  explicit WrongStream(std::unique_ptr<Stream> real) : real_(std::move(real)) {}
 
-  absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                          PoolKernel kernel,
-                                                          Stream& stream) override {
-    Projection shifted = projection;
-    for (double& depth : shifted.depths) depth -= 1;
-    return real_->BuildAsync(shifted, kernel, stream);
+  absl::Status UploadAsync(std::byte* to, const std::byte* /*host*/, int64_t bytes) override {
+    return real_->ZeroAsync(to, bytes);
   }
-  void Finish(BackendPlan& plan) override { real_->Finish(plan); }
+
+  absl::Status Record(Event& event) override { return real_->Record(event); }
+  absl::Status OrderAfter(const Event& event) override { return real_->OrderAfter(event); }
+  absl::Status Synchronise() override { return real_->Synchronise(); }
+  absl::Status DownloadAsync(std::byte* host, const std::byte* from, int64_t bytes) override {
+    return real_->DownloadAsync(host, from, bytes);
+  }
+  absl::Status CopyAsync(std::byte* to, const std::byte* from, int64_t bytes) override {
+    return real_->CopyAsync(to, from, bytes);
+  }
+  absl::Status ZeroAsync(std::byte* to, int64_t bytes) override {
+    return real_->ZeroAsync(to, bytes);
+  }
+  absl::Status WriteAsync(std::byte* to, std::span<const std::byte> host) override {
+    return real_->WriteAsync(to, host);
+  }
+  cpu::ThreadPool* cpu_threads() const override { return real_->cpu_threads(); }
+  cudaStream_t cuda_stream() const override { return real_->cuda_stream(); }
 
  private:
-  std::unique_ptr<Planner> real_;
+  std::unique_ptr<Stream> real_;
 };
 
 class GatedBackend final : public Backend {
@@ -57,45 +70,17 @@ class GatedBackend final : public Backend {
     BEV_RETURN_IF_ERROR(gate_.Pass());
     return real_->AllocateAsync(bytes, stream);
   }
-  absl::StatusOr<std::unique_ptr<Planner>> CreatePlanner() override {
-    BEV_ASSIGN_OR_RETURN(std::unique_ptr<Planner> planner, real_->CreatePlanner());
-    if (gate_.corrupt()) return std::make_unique<WrongPlanner>(std::move(planner));
-    return planner;
-  }
-  std::unique_ptr<JpegDecoder> CreateJpegDecoder() override {
-    return gate_.trusts_jpegs() ? std::make_unique<TrustingDecoder>(gate_)
-                                : real_->CreateJpegDecoder();
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(cpu::ThreadPool& threads) override {
+    BEV_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, real_->CreateStream(threads));
+    if (gate_.corrupt()) return std::make_unique<WrongStream>(std::move(stream));
+    return stream;
   }
 
   std::string device() const override { return real_->device(); }
-  absl::Status HasJpegEngines() const override { return real_->HasJpegEngines(); }
+  cudaMemPool_t cuda_pool() const override { return real_->cuda_pool(); }
   absl::Status BindThread() const override { return real_->BindThread(); }
-  KernelMemory ResizeMemory(std::span<const SourceImage> images, ImageSize input) const override {
-    return real_->ResizeMemory(images, input);
-  }
-  PoolKernel ChoosePoolKernel(const Projection& projection, const EncodedView& inputs,
-                              PlanUse use) const override {
-    return real_->ChoosePoolKernel(projection, inputs, use);
-  }
-  int64_t PlanBytes(const Projection& projection, PoolKernel kernel) const override {
-    return real_->PlanBytes(projection, kernel);
-  }
-  KernelMemory PoolMemory(const Projection& projection, PoolKernel kernel,
-                          const EncodedView& inputs) const override {
-    return real_->PoolMemory(projection, kernel, inputs);
-  }
-  KernelMemory DepthImageMemory(const DepthImageJob& job) const override {
-    return real_->DepthImageMemory(job);
-  }
-  KernelMemory BoxMemory(const BoxDecoding& decoding) const override {
-    return real_->BoxMemory(decoding);
-  }
-  KernelMemory PackMemory(const PackingJob& job) const override { return real_->PackMemory(job); }
   absl::StatusOr<HostBuffer> AllocateHost(int64_t bytes) override {
     return real_->AllocateHost(bytes);
-  }
-  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(cpu::ThreadPool& threads) override {
-    return real_->CreateStream(threads);
   }
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override { return real_->CreateEvent(); }
   absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host,
@@ -110,6 +95,11 @@ class GatedBackend final : public Backend {
 };
 
 }  // namespace
+
+StepOptions WithTrustingJpegEngines(Gate& gate) {
+  const JpegEngines engines = [&gate] { return std::make_unique<TrustingDecoder>(gate); };
+  return {.open_jpeg_engines = [engines](const Backend& /*backend*/) { return engines; }};
+}
 
 std::unique_ptr<Backend> MakeGatedBackend(const std::string& name, Gate& gate) {
   return std::make_unique<GatedBackend>(name, gate);

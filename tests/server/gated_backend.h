@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "server/device/backend.h"
+#include "server/steps/resources.h"
 
 namespace bevserve {
 
@@ -21,14 +21,11 @@ class Gate {
   void FailNext(const absl::Status& status) {
     Change([&] { failure_ = status; });
   }
-  // Slots that are made from now on report success, and leave a wrong grid.
+  // Streams that are made from now on report success, and upload the wrong bytes.
   void Corrupt() { corrupt_ = true; }
   bool corrupt() const { return corrupt_; }
 
-  // Slots that are made from now on take every JPEG and report success, until told to refuse them.
-  void TrustJpegs() { trusts_jpegs_ = true; }
-  bool trusts_jpegs() const { return trusts_jpegs_; }
-  // They then find that they left an image unwritten.
+  // The decoders of WithTrustingJpegEngines() then find that they left an image unwritten.
   void SkipJpegs() { skips_jpegs_ = true; }
   bool skips_jpegs() const { return skips_jpegs_; }
   void RefuseJpegs() { refuses_jpegs_ = true; }
@@ -67,7 +64,6 @@ class Gate {
   absl::Status failure_;  // guarded by mutex_
   std::atomic<int> runs_ = 0;
   std::atomic<bool> corrupt_ = false;
-  std::atomic<bool> trusts_jpegs_ = false;
   std::atomic<bool> skips_jpegs_ = false;
   std::atomic<bool> refuses_jpegs_ = false;
 };
@@ -75,6 +71,9 @@ class Gate {
 // The CPU back end under another name, so that frames take a GPU's way: uploads, a budget of device
 // memory, planar JPEGs and downloads.
 inline constexpr const char* kEmulatedGpu = "emulated";
+
+// Their decoders take every JPEG and report success, until `gate` tells them otherwise.
+StepOptions WithTrustingJpegEngines(Gate& gate);
 
 // The back end called `name`. Each frame passes through `gate` as it takes its device memory.
 std::unique_ptr<Backend> MakeGatedBackend(const std::string& name, Gate& gate);

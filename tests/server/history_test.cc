@@ -1,13 +1,13 @@
 // The order of a sequence's turns, and which frames its history chooses. tests/e2e/test_history.py
 // has the reasons for a reset, and the grids.
-#include "server/exec/history.h"
+#include "server/steps/history/history.h"
 
 #include <gmock/gmock.h>
 
 #include <limits>
 
 #include "kernels/status_macros.h"
-#include "server/exec/sequence.h"
+#include "server/admission/sequence.h"
 #include "server/model/model.h"
 #include "tests/support/status.h"
 
@@ -161,8 +161,11 @@ TEST(HistoryTest, AFrameThatWouldResetItChangesNothingIfItFails) {
 }
 
 std::shared_ptr<Sequence> NewSequence() {
-  const Model model{.settings = {.history = HistorySettings{.frames = 1}}};
-  return std::make_shared<Sequence>(std::make_shared<const Model>(model), Sender());
+  return std::make_shared<Sequence>(std::make_shared<const Model>(), Sender());
+}
+
+History& HistoryOf(const Turn& turn) {
+  return turn.states().Get<History>(HistorySettings{.frames = 1}, Sender());
 }
 
 TEST(SequenceTest, ATurnIsDueOnceAllBeforeItHaveEndedInAnyOrder) {
@@ -181,13 +184,13 @@ TEST(SequenceTest, ATurnIsDueOnceAllBeforeItHaveEndedInAnyOrder) {
 
 TEST(SequenceTest, AResetSparesEarlierFramesAndOutlivesItsOwn) {
   const auto sequence = NewSequence();
-  Pass(sequence->NextTurn(false)->history(), 0, 0);
+  Pass(HistoryOf(*sequence->NextTurn(false)), 0, 0);
   std::unique_ptr<Turn> before = sequence->NextTurn(false);
   sequence->NextTurn(/*reset=*/true);
   const std::unique_ptr<Turn> after = sequence->NextTurn(false);
-  EXPECT_THAT(Pass(before->history(), 1, 0).positions, ElementsAre(0));
+  EXPECT_THAT(Pass(HistoryOf(*before), 1, 0).positions, ElementsAre(0));
   before.reset();
-  EXPECT_THAT(Pass(after->history(), 3, 0).positions, ElementsAre(kMissing));
+  EXPECT_THAT(Pass(HistoryOf(*after), 3, 0).positions, ElementsAre(kMissing));
 }
 
 }  // namespace

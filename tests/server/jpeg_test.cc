@@ -11,8 +11,8 @@
 #include <jpeglib.h>
 
 #include "absl/strings/match.h"
-#include "server/codec/decode.h"
-#include "server/codec/jpeg_encoder.h"
+#include "common/codec/decode.h"
+#include "common/codec/jpeg_encoder.h"
 #include "tests/support/scenes.h"
 #include "tests/support/status.h"
 

@@ -1,27 +1,18 @@
 // Memory that is kept from frame to frame: cached plans, and buffers.
 #include <array>
 
+#include "server/admission/output_pool.h"
 #include "server/core/size_class.h"
-#include "server/exec/output_pool.h"
-#include "server/exec/plan_cache.h"
+#include "server/steps/pool/plan_cache.h"
 #include "tests/support/status.h"
 
 namespace bevserve {
 namespace {
 
-class SizedPlan final : public BackendPlan {
- public:
-  explicit SizedPlan(int64_t bytes) : bytes_(bytes) {}
-  int64_t bytes() const override { return bytes_; }
-
- private:
-  int64_t bytes_;
-};
-
 // Asks as a lane does, and says whether the plan was there.
 bool Use(PlanCache& cache, const std::string& key, int64_t bytes = 100) {
   if (cache.Find(key) != nullptr) return true;
-  cache.Offer(key, std::make_shared<SizedPlan>(bytes - std::ssize(key)));
+  cache.Offer(key, std::make_shared<PoolPlan>(PoolPlan{.bytes = bytes - std::ssize(key)}));
   return false;
 }
 
@@ -55,7 +46,7 @@ TEST(PlanCacheTest, RigsThatAreGoneMakeWayForNewOnes) {
 
 TEST(PlanCacheTest, AnEvictedPlanLivesWhileItIsInUse) {
   PlanCache cache(100);
-  const auto plan = std::make_shared<SizedPlan>(90);
+  const auto plan = std::make_shared<PoolPlan>(PoolPlan{.bytes = 90});
   cache.Offer("a", plan);
   EXPECT_EQ(plan.use_count(), 2);
   Use(cache, "b");

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "server/network/onnx/sessions.h"
+#include "server/runtime/plugins/onnx/sessions.h"
 
 namespace bevserve::runtime {
 namespace {

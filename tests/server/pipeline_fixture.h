@@ -30,6 +30,10 @@ class PipelineFixture : public testing::TestWithParam<std::string> {
     pipeline_ = Must(Pipeline::Create(MakeGatedBackend(GetParam(), gate_), std::move(options)));
   }
 
+  std::unique_ptr<Backend> MakeGpuOrEmulation() {
+    return MakeGatedBackend(GetParam() == "cpu" ? kEmulatedGpu : GetParam(), gate_);
+  }
+
   // One point of this value, which lands in cell 10 + `forward` of a row of 1,024.
   static Frame PointFrame(float value, double forward = 0) {
     ViewTransform view{.input = {1, 1}, .depths = {10}};

@@ -1,7 +1,7 @@
 #include <array>
 #include <thread>
 
-#include "server/codec/decode.h"
+#include "common/codec/decode.h"
 #include "server/core/failure.h"
 #include "tests/server/camera_frames.h"
 #include "tests/server/pipeline_fixture.h"
@@ -173,9 +173,8 @@ TEST_P(PipelineTest, AFailedFrameReturnsItsBytesAndLeavesNoPlan) {
 }
 
 TEST_P(PipelineTest, AJpegThatEndsEarlyFailsEvenIfTheDeviceTakesIt) {
-  gate_.TrustJpegs();
-  pipeline_ = Must(Pipeline::Create(
-      MakeGatedBackend(GetParam() == "cpu" ? kEmulatedGpu : GetParam(), gate_), {.threads = 3}));
+  pipeline_ = Must(Pipeline::Create(MakeGpuOrEmulation(),
+                                    {.threads = 3, .steps = WithTrustingJpegEngines(gate_)}));
   constexpr ImageSize kSize{100, 90};
   const auto send = [&](const std::string& file) {
     const SourceImage image{{nullptr, kSize, int64_t{3} * kSize.width}, {.resized = {1, 1}}};
@@ -271,7 +270,7 @@ TEST_P(PipelineTest, AnswersWhatItAdmittedBeforeItStops) {
 
 TEST_P(PipelineTest, DoesNotStartOnADeviceThatComputesWrongly) {
   gate_.Corrupt();
-  EXPECT_THAT(Pipeline::Create(MakeGatedBackend(GetParam(), gate_), {}),
+  EXPECT_THAT(Pipeline::Create(MakeGpuOrEmulation(), {}),
               FailsWith(StatusCode::kInternal, "self-test failed"));
 }
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "server/exec/budget.h"
-#include "server/exec/fair_queue.h"
-#include "server/exec/memory_budget.h"
+#include "server/admission/fair_queue.h"
+#include "server/admission/memory_budget.h"
+#include "server/core/budget.h"
 
 namespace bevserve {
 namespace {

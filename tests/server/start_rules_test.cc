@@ -1,4 +1,4 @@
-#include "server/exec/start_rules.h"
+#include "server/admission/start_rules.h"
 
 #include <gtest/gtest.h>
 

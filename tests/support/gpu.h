@@ -3,12 +3,17 @@
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
+#include "kernels/cuda/error.h"
+#include "tests/support/status.h"
+
 namespace bevserve {
 
 inline bool HasGpu() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
 }
+
+inline void MustCuda(cudaError_t error) { Must(gpu::ToStatus(error, "a test's CUDA call")); }
 
 }  // namespace bevserve
 

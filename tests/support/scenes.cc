@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/cpu/convert.h"
+#include "kernels/detail/cpu/convert.h"
 #include "tests/support/status.h"
 
 namespace bevserve {

@@ -266,7 +266,7 @@ def _starts_with_list(value: Any) -> bool:
 
 
 def _flat(keys: Mapping[str, Any], key: str, columns: int | None = None) -> ArrayLike:
-    """The numbers of a flat list or of a list of rows, as proto/rig_json.cc reads them."""
+    """The numbers of a flat list or of a list of rows, as common/rig_json.cc reads them."""
     value: Any = keys.get(key)
     while _starts_with_list(value) and len(value) == 1 and _starts_with_list(value[0]):
         value = value[0]

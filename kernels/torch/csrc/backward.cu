@@ -7,8 +7,8 @@
 
 #include <array>
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/pool_common.cuh"
+#include "kernels/detail/cuda/launch.cuh"
+#include "kernels/detail/cuda/pool_common.cuh"
 #include "kernels/geometry/splat.h"
 #include "kernels/torch/csrc/cuda_kernels.h"
 

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/cuda/gather/layout.h"
+#include "kernels/detail/gather/layout.h"
 #include "kernels/torch/csrc/jobs.h"
 
 namespace bevserve::training {

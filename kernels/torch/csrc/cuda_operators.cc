@@ -4,7 +4,7 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "kernels/cuda/gather/build.h"
+#include "kernels/detail/gather/build.h"
 #include "kernels/torch/csrc/cuda_kernels.h"
 #include "kernels/torch/csrc/register.h"
 

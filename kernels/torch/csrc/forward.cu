@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <type_traits>
 
-#include "kernels/cuda/gather/launch_pool.cuh"
+#include "kernels/detail/gather/launch_pool.cuh"
 #include "kernels/torch/csrc/cuda_kernels.h"
 
 namespace bevserve::training {

@@ -4,17 +4,12 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/cpu/boxes.h"
-#include "kernels/cpu/packing.h"
-#include "kernels/geometry/resample.h"
 #include "kernels/status_macros.h"
 #include "server/device/backend.h"
 #include "server/device/cpu/cpu_stream.h"
 
 namespace bevserve {
 namespace {
-
-constexpr int64_t kFloat = sizeof(float);
 
 absl::Status NoHostMemory(int64_t bytes) {
   return absl::ResourceExhaustedError(absl::StrCat("no host memory for ", bytes, " bytes"));
@@ -26,15 +21,6 @@ absl::StatusOr<HostBuffer> AllocateBuffer(int64_t bytes) {
   if (buffer) return buffer;
   return NoHostMemory(bytes);
 }
-
-class CpuPlanner final : public Planner {
- public:
-  absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                          PoolKernel /*kernel*/,
-                                                          Stream& stream) override {
-    return std::make_shared<CpuPlan>(projection, static_cast<CpuStream&>(stream).threads());
-  }
-};
 
 class CpuWorkspace final : public Workspace {
  public:
@@ -64,46 +50,6 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
   std::string device() const override { return absl::StrCat(cpu::AvailableCores(), " CPU cores"); }
   DeviceMemory memory() const override { return {}; }
-  absl::Status HasJpegEngines() const override { return absl::NotFoundError("there is no GPU"); }
-
-  // For each image, the horizontal pass's pixels and weights, and then the result as floats.
-  KernelMemory ResizeMemory(std::span<const SourceImage> images, ImageSize input) const override {
-    KernelMemory memory;
-    for (const SourceImage& image : images) {
-      const int64_t rows = Resampler::Vertical(image).Reach(input.height).count;
-      const int64_t taps = Resampler::Horizontal(image).max_taps();
-      memory.internal += input.width * (3 * rows + kFloat * taps) + 3 * kFloat * input.pixels();
-    }
-    return memory;
-  }
-
-  PoolKernel ChoosePoolKernel(const Projection& /*projection*/, const EncodedView& /*inputs*/,
-                              PlanUse /*use*/) const override {
-    return PoolKernel::kGather;
-  }
-
-  int64_t PlanBytes(const Projection& projection, PoolKernel /*kernel*/) const override {
-    return cpu::Plan::MostBuildBytes(projection);
-  }
-
-  // It widens fp16 inputs.
-  KernelMemory PoolMemory(const Projection& projection, PoolKernel /*kernel*/,
-                          const EncodedView& inputs) const override {
-    const FrustumShape& shape = projection.shape;
-    const int64_t depth = inputs.depth.dtype == DType::kFloat16 ? shape.points() : 0;
-    const int64_t features =
-        inputs.features.dtype == DType::kFloat16 ? int64_t{shape.rays()} * inputs.channels : 0;
-    return {.internal = kFloat * (depth + features)};
-  }
-
-  KernelMemory DepthImageMemory(const DepthImageJob& /*job*/) const override { return {}; }
-
-  KernelMemory BoxMemory(const BoxDecoding& decoding) const override {
-    return {.internal = cpu::BoxScratchBytes(decoding)};
-  }
-  KernelMemory PackMemory(const PackingJob& job) const override {
-    return {.internal = cpu::PackScratchBytes(job)};
-  }
 
   absl::StatusOr<DeviceBlock> AllocateAsync(int64_t bytes, Stream& /*stream*/) override {
     if (bytes == 0) return nullptr;
@@ -129,9 +75,6 @@ class CpuBackend final : public Backend {
   }
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent() override {
     return std::make_unique<CpuEvent>();
-  }
-  absl::StatusOr<std::unique_ptr<Planner>> CreatePlanner() override {
-    return std::make_unique<CpuPlanner>();
   }
 
   absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host,

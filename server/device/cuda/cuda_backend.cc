@@ -1,71 +1,21 @@
 #include <cstdlib>
 
-#include "kernels/cuda/boxes/boxes.h"
-#include "kernels/cuda/depth_image.h"
-#include "kernels/cuda/device_code.h"
 #include "kernels/cuda/error.h"
-#include "kernels/cuda/image.h"
-#include "kernels/cuda/packing/packing.h"
+#include "kernels/detail/cuda/device_code.h"
 #include "server/core/failure.h"
 #include "server/device/backend.h"
 #include "server/device/cuda/cuda_stream.h"
 #include "server/device/cuda/cuda_workspace.h"
 #include "server/device/cuda/exported_memory.h"
-#include "server/device/cuda/hardware_jpeg.h"
+#include "server/device/cuda/full_pool.h"
 
 namespace bevserve {
 namespace {
 
-// Says which flag to raise if the pool was full.
-template <typename T>
-absl::StatusOr<T> FromPool(absl::StatusOr<T> made) {
-  if (!absl::IsResourceExhausted(made.status())) return made;
-  return absl::ResourceExhaustedError(
-      absl::StrCat(made.status().message(), "; the pool's cap is --device-pool-mib"));
-}
-
-class CudaPlanner final : public Planner {
- public:
-  CudaPlanner(cudaMemPool_t pool, gpu::PlanBuilder gather, gpu::StripPlanner strips)
-      : pool_(pool), gather_(std::move(gather)), strips_(std::move(strips)) {}
-
-  absl::StatusOr<std::shared_ptr<BackendPlan>> BuildAsync(const Projection& projection,
-                                                          PoolKernel kernel,
-                                                          Stream& stream) override {
-    const gpu::StreamContext context{CudaStream::HandleOf(stream), pool_};
-    if (kernel == PoolKernel::kGather) {
-      BEV_ASSIGN_OR_RETURN(gpu::Plan plan, FromPool(gather_.BuildAsync(projection, context)));
-      return std::make_shared<CudaPlan>(std::move(plan));
-    }
-    BEV_ASSIGN_OR_RETURN(gpu::StripPlan plan,
-                         FromPool(gpu::StripPlan::AllocateAsync(projection, context)));
-    strips_.Stage(projection);
-    BEV_RETURN_IF_ERROR(strips_.BuildAsync(plan, context.stream));
-    return std::make_shared<CudaPlan>(std::move(plan));
-  }
-
-  void Finish(BackendPlan& plan) override {
-    const bool gather = std::holds_alternative<gpu::Plan>(static_cast<CudaPlan&>(plan).plan);
-    plan.points_per_camera = gather ? gather_.points_per_camera() : strips_.points_per_camera();
-  }
-
- private:
-  cudaMemPool_t pool_;
-  gpu::PlanBuilder gather_;
-  gpu::StripPlanner strips_;
-};
-
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int gpu, std::string device, gpu::MemoryPool pool, const BackendOptions& options,
-              absl::StatusOr<JpegEngine> jpeg)
-      : gpu_(gpu),
-        device_(std::move(device)),
-        pool_(std::move(pool)),
-        pool_bytes_(options.device_pool_bytes),
-        history_bytes_(options.history_bytes),
-        strips_(options.strips && gpu::DeviceRunsStrips()),
-        jpeg_(std::move(jpeg)) {}
+  CudaBackend(int gpu, std::string device, gpu::MemoryPool pool, const BackendOptions& options)
+      : gpu_(gpu), device_(std::move(device)), pool_(std::move(pool)), options_(options) {}
 
   std::string name() const override { return "cuda"; }
   std::string device() const override { return device_; }
@@ -76,48 +26,15 @@ class CudaBackend final : public Backend {
 
   DeviceMemory memory() const override {
     return {PoolBytes(cudaMemPoolAttrUsedMemCurrent), PoolBytes(cudaMemPoolAttrReservedMemCurrent),
-            pool_bytes_ + history_bytes_, history_bytes_};
+            options_.device_pool_bytes + options_.sequence_bytes, options_.sequence_bytes};
   }
 
-  absl::Status HasJpegEngines() const override { return jpeg_.status(); }
-
-  KernelMemory ResizeMemory(std::span<const SourceImage> images, ImageSize input) const override {
-    return {.scratch = gpu::ResizeScratchBytes(images, input)};
-  }
-
-  PoolKernel ChoosePoolKernel(const Projection& projection, const EncodedView& inputs,
-                              PlanUse use) const override {
-    const bool quicker = use == PlanUse::kOnce ? gpu::StripsTakeShape(projection, inputs.channels)
-                                               : gpu::StripsPoolFaster(projection, inputs);
-    return strips_ && quicker ? PoolKernel::kStrips : PoolKernel::kGather;
-  }
-
-  int64_t PlanBytes(const Projection& projection, PoolKernel kernel) const override {
-    return kernel == PoolKernel::kStrips ? gpu::StripPlanBytes(projection)
-                                         : gpu::Plan::TypicalBytes(projection);
-  }
-
-  KernelMemory PoolMemory(const Projection& projection, PoolKernel kernel,
-                          const EncodedView& inputs) const override {
-    if (kernel == PoolKernel::kGather) return {};
-    return {.scratch = gpu::ScratchBytes(projection, inputs)};
-  }
-
-  KernelMemory DepthImageMemory(const DepthImageJob& job) const override {
-    return {.scratch = gpu::DepthScratchBytes(job)};
-  }
-
-  KernelMemory BoxMemory(const BoxDecoding& decoding) const override {
-    return {.scratch = gpu::BoxScratchBytes(decoding)};
-  }
-  KernelMemory PackMemory(const PackingJob& job) const override {
-    return {.scratch = gpu::PackScratchBytes(job)};
-  }
+  cudaMemPool_t cuda_pool() const override { return pool_.get(); }
 
   absl::StatusOr<DeviceBlock> AllocateAsync(int64_t bytes, Stream& stream) override {
     BEV_ASSIGN_OR_RETURN(gpu::DeviceBuffer buffer,
-                         FromPool(gpu::DeviceBuffer::AllocateAsync(
-                             bytes, {CudaStream::HandleOf(stream), pool_.get()})));
+                         ExplainFullPool(gpu::DeviceBuffer::AllocateAsync(
+                             bytes, {stream.cuda_stream(), pool_.get()})));
     const auto owner = std::make_shared<gpu::DeviceBuffer>(std::move(buffer));
     return DeviceBlock(owner, owner->data());
   }
@@ -152,16 +69,6 @@ class CudaBackend final : public Backend {
     return std::make_unique<CudaEvent>(std::move(event));
   }
 
-  absl::StatusOr<std::unique_ptr<Planner>> CreatePlanner() override {
-    BEV_ASSIGN_OR_RETURN(gpu::PlanBuilder gather, gpu::PlanBuilder::Create());
-    BEV_ASSIGN_OR_RETURN(gpu::StripPlanner strips, gpu::StripPlanner::Create());
-    return std::make_unique<CudaPlanner>(pool_.get(), std::move(gather), std::move(strips));
-  }
-
-  std::unique_ptr<JpegDecoder> CreateJpegDecoder() override {
-    return jpeg_.ok() ? MakeHardwareJpegDecoder(*jpeg_) : nullptr;
-  }
-
   absl::StatusOr<std::unique_ptr<Workspace>> CreateWorkspace(bool on_host,
                                                              Priority priority) override {
     BEV_ASSIGN_OR_RETURN(gpu::Stream stream, priority == Priority::kHigh
@@ -181,10 +88,7 @@ class CudaBackend final : public Backend {
   int gpu_;
   std::string device_;
   gpu::MemoryPool pool_;
-  int64_t pool_bytes_;
-  int64_t history_bytes_;
-  bool strips_;
-  absl::StatusOr<JpegEngine> jpeg_;
+  BackendOptions options_;
 };
 
 }  // namespace
@@ -217,10 +121,8 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& o
         " has no stream-ordered memory pools; on a vGPU, enable unified memory in its profile"));
   }
   BEV_ASSIGN_OR_RETURN(gpu::MemoryPool pool,
-                       gpu::MakeMemoryPool(options.device_pool_bytes + options.history_bytes));
-  return std::make_unique<CudaBackend>(
-      gpu, properties.name, std::move(pool), options,
-      options.hardware_jpeg ? OpenJpegEngine() : absl::NotFoundError("--jpeg-decoder is cpu"));
+                       gpu::MakeMemoryPool(options.device_pool_bytes + options.sequence_bytes));
+  return std::make_unique<CudaBackend>(gpu, properties.name, std::move(pool), options);
 }
 
 }  // namespace bevserve

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <vector>
 
-#include "kernels/cuda/copy.h"
 #include "kernels/cuda/error.h"
+#include "kernels/detail/cuda/copy.h"
 #include "server/device/cuda/cuda_stream.h"
 
 namespace bevserve {

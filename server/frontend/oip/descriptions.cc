@@ -6,8 +6,7 @@
 
 #include "server/frontend/oip/names.h"
 #include "server/frontend/v1/reply_writer.h"
-#include "server/validation/extras.h"
-#include "server/validation/outputs.h"
+#include "server/model/interface.h"
 
 namespace bevserve::oip {
 namespace {
@@ -26,20 +25,14 @@ void Add(std::string_view name, std::string_view datatype, const std::vector<int
 }
 
 void AddInputs(const Model& model, Tensors& out) {
-  const ImageSize size = model.view.feature_size();
   Add(kRigName, "BYTES", {1}, out);
-  if (model.settings.encoder != Encoder::kNone) Add(kImagesName, "BYTES", {kAny}, out);
-  for (const std::string_view name : {kDepthName, kLogitsName})
-    Add(name, "FP32", {kAny, std::ssize(model.view.depths), size.height, size.width}, out);
-  Add(kFeaturesName, "FP32",
-      {kAny, size.height, size.width, model.channels() > 0 ? model.channels() : kAny}, out);
-  for (TensorSpec& spec : EncoderExtrasOf(model)) {
-    if (spec.name == kPointsName && model.settings.encoder_network.takes_points())
-      spec.shape[1] = kAny;
-    Add(spec.name, DatatypeOf(spec.element), spec.shape, out);
+  for (const InputOffer& input : InputsOf(model)) {
+    if (input.part == InputOffer::For::kResize) {
+      Add(kImagesName, "BYTES", {kAny}, out);
+    } else {
+      Add(input.spec.name, DatatypeOf(input.spec.element), input.spec.shape, out);
+    }
   }
-  for (const TensorSpec& spec : HeadExtrasOf(model))
-    Add(spec.name, DatatypeOf(spec.element), spec.shape, out);
   Add(kReferencePoseName, "FP64", {4, 4}, out);
   Add(kCameraPosesName, "FP64", {kAny, 4, 4}, out);
   Add(kTimestampName, "INT64", {1}, out);
@@ -48,13 +41,14 @@ void AddInputs(const Model& model, Tensors& out) {
 // The encoder's outputs are left out: tools ask for all that are listed, and those need images.
 void AddOutputs(const Model& model, Tensors& out) {
   const Grid& grid = model.view.grid;
-  for (const OutputChoice& output : OutputsOf(model)) {
-    if (std::optional<TensorSpec> spec = HeadSpecOf(output, model)) {
-      if (output.kind == OutputKind::kBoxes) spec->shape[0] = kAny;
-      Add(output.name, DatatypeOf(spec->element), spec->shape, out);
-    } else if (output.kind == OutputKind::kGrid || output.kind == OutputKind::kJoinedGrid) {
-      const bool is_known = output.kind == OutputKind::kGrid && model.channels() > 0;
-      Add(output.name, "FP32",
+  for (const OutputOffer* offer : OutputsOf(model)) {
+    const TensorSpec& spec = offer->spec;
+    if (offer->origin == Origin::kHead) {
+      Add(spec.name, DatatypeOf(spec.element),
+          offer->rows_vary ? spec.WithRows(kAny).shape : spec.shape, out);
+    } else if (offer->origin != Origin::kEncoder) {
+      const bool is_known = offer->origin == Origin::kPool && model.channels() > 0;
+      Add(spec.name, "FP32",
           {is_known ? int64_t{grid.levels()} * model.channels() : kAny, grid.rows(),
            grid.columns()},
           out);
@@ -102,7 +96,7 @@ inference::ModelConfigResponse ConfigOf(const Model& model, double sequence_idle
   }
   for (const inference::TensorMetadata& tensor : metadata.outputs())
     Configure(tensor, *config.add_output());
-  if (model.settings.history)
+  if (model.has_state())
     config.mutable_sequence_batching()->set_max_sequence_idle_microseconds(
         static_cast<uint64_t>(1e6 * sequence_idle_seconds));
   // This fails only for a message that holds an Any.

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "kernels/quote.h"
-#include "server/network/runtime_api.h"
+#include "common/quote.h"
+#include "server/runtime/plugins/runtime_api.h"
 
 namespace bevserve::oip {
 

@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "kernels/status_macros.h"
-#include "server/frontend/call_state.h"
-#include "server/frontend/messages.h"
 #include "server/frontend/oip/names.h"
 #include "server/frontend/oip/reply_writer.h"
 #include "server/frontend/oip/request_reader.h"
+#include "server/frontend/rpc/call_state.h"
+#include "server/frontend/rpc/messages.h"
 
 namespace bevserve::oip {
 namespace {
@@ -63,7 +63,7 @@ class Reply final : public Exchange {
 
     // A frame that fails from here on has had its turn, so the next one warns of the gap.
     std::unique_ptr<Turn> turn;
-    if (model_->settings.history) {
+    if (model_->has_state()) {
       BEV_ASSIGN_OR_RETURN(turn, sequences.NextTurn(model_, call, place));
       sequence_ = turn->sequence().shared_from_this();
     }

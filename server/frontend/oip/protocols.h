@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "server/frontend/oip/sequence_table.h"
-#include "server/frontend/protocol.h"
+#include "server/frontend/rpc/protocol.h"
 
 namespace bevserve::oip {
 

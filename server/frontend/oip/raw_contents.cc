@@ -9,7 +9,7 @@
 #include <limits>
 #include <string>
 
-#include "server/frontend/messages.h"
+#include "server/frontend/rpc/messages.h"
 
 namespace bevserve::oip {
 namespace {

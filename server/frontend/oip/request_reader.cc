@@ -4,13 +4,13 @@
 #include <map>
 #include <optional>
 
+#include "common/rig_json.h"
+#include "common/rig_reader.h"
 #include "kernels/status_macros.h"
-#include "proto/rig_json.h"
-#include "proto/rig_reader.h"
 #include "server/core/frame.h"
 #include "server/frontend/oip/names.h"
-#include "server/steps/staging.h"
-#include "server/validation/extras.h"
+#include "server/model/interface.h"
+#include "server/steps/load/staging.h"
 
 namespace bevserve::oip {
 namespace {
@@ -151,11 +151,10 @@ absl::Status AddImages(const Input& input, const Parameters& parameters, Request
   return absl::OkStatus();
 }
 
-// Depth and features have four.
+// Validation refuses a name that the model lacks.
 int64_t AxesOf(const std::string& name, const Model& model) {
-  for (const std::vector<TensorSpec>& extras : {EncoderExtrasOf(model), HeadExtrasOf(model)}) {
-    const auto found = std::ranges::find(extras, name, &TensorSpec::name);
-    if (found != extras.end()) return std::ssize(found->shape);
+  for (const InputOffer& input : InputsOf(model)) {
+    if (input.spec.name == name && !input.spec.shape.empty()) return std::ssize(input.spec.shape);
   }
   return 4;
 }

@@ -1,7 +1,7 @@
 #include "server/frontend/oip/sequence_table.h"
 
 #include "absl/strings/str_cat.h"
-#include "kernels/quote.h"
+#include "common/quote.h"
 #include "server/core/failure.h"
 #include "server/core/sha256.h"
 
@@ -34,23 +34,20 @@ absl::StatusOr<std::unique_ptr<Turn>> SequenceTable::NextTurn(
   }
   Entry& entry = found->second;
   // Calls could reach the queue in another order than their turns', and wait for each other.
-  if (!is_of_stream_ && entry.sequence && entry.sequence->has_open_turn())
+  if (!is_of_stream_ && entry.sequence.has_open_turn())
     return refuse(
         " has a frame under way, and separate calls have no order; wait for it, or use a stream");
-  if (!entry.sequence || entry.sequence->model() != model)
-    entry.sequence = std::make_shared<Sequence>(model, sender, entry.frames);
-  ++entry.frames;
   // A proxy may carry several callers on one connection, so this could be a second one. In case it
   // is the first, the refused frame still leaves its gap.
   if (was_open && parameters.starts && !is_of_stream_ && !parameters.id_is_uuid) {
-    entry.sequence->NextTurn(/*reset=*/false);
+    entry.sequence.NextTurn(model, sender, /*reset=*/false);
     return refuse(
         " is open already, perhaps by another caller; make each sequence's id a UUID. To "
         "begin your own again, send sequence_end first, or the parameter reset_history");
   }
   entry.last_used = Clock::now();
   std::unique_ptr<Turn> turn =
-      entry.sequence->NextTurn(parameters.starts || parameters.resets_history);
+      entry.sequence.NextTurn(model, sender, parameters.starts || parameters.resets_history);
   if (parameters.ends) entries_.erase(found);
   return turn;
 }
@@ -58,8 +55,7 @@ absl::StatusOr<std::unique_ptr<Turn>> SequenceTable::NextTurn(
 void SequenceTable::ExpireIdle(double seconds) {
   const MutexLock lock(mutex_);
   for (auto& [key, entry] : entries_) {
-    // A frame holds its sequence until it is answered, and that time is not idle.
-    if (entry.sequence.use_count() > 1) entry.last_used = Clock::now();
+    if (entry.sequence.is_held_by_a_frame()) entry.last_used = Clock::now();
   }
   std::erase_if(entries_,
                 [&](const auto& keyed) { return SecondsSince(keyed.second.last_used) > seconds; });
@@ -67,9 +63,7 @@ void SequenceTable::ExpireIdle(double seconds) {
 
 void SequenceTable::ReleaseRetiredModels(const ModelRegistry& registry) {
   const MutexLock lock(mutex_);
-  for (auto& [key, entry] : entries_) {
-    if (entry.sequence && !registry.Offers(entry.sequence->model())) entry.sequence.reset();
-  }
+  for (auto& [key, entry] : entries_) entry.sequence.ReleaseIfRetired(registry);
 }
 
 }  // namespace bevserve::oip

@@ -8,9 +8,9 @@
 #include "absl/status/statusor.h"
 #include "server/core/mutex.h"
 #include "server/core/stages.h"
-#include "server/exec/sequence.h"
-#include "server/frontend/call_state.h"
 #include "server/frontend/oip/parameters.h"
+#include "server/frontend/rpc/call_state.h"
+#include "server/frontend/rpc/client_sequence.h"
 #include "server/model/registry.h"
 
 namespace bevserve::oip {
@@ -35,8 +35,7 @@ class SequenceTable {
  private:
   struct Entry {
     Budget::Charge place;
-    std::shared_ptr<Sequence> sequence;  // null from a reload until the next frame
-    int64_t frames = 0;
+    ClientSequence sequence;
     Clock::time_point last_used;
   };
 

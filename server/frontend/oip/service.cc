@@ -5,7 +5,7 @@
 #include "server/frontend/oip/descriptions.h"
 #include "server/frontend/oip/names.h"
 #include "server/frontend/oip/protocols.h"
-#include "server/frontend/query.h"
+#include "server/frontend/rpc/query.h"
 
 namespace bevserve::oip {
 namespace {

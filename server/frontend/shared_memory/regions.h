@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "proto/unix_socket.h"
+#include "common/unix_socket.h"
 #include "server/core/mutex.h"
 #include "server/core/shared_bytes.h"
 #include "server/device/backend.h"

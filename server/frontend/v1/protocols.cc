@@ -6,8 +6,9 @@
 #include <utility>
 
 #include "bevserve/v1/service.pb.h"
-#include "server/frontend/call_state.h"
-#include "server/frontend/messages.h"
+#include "server/frontend/rpc/call_state.h"
+#include "server/frontend/rpc/client_sequence.h"
+#include "server/frontend/rpc/messages.h"
 #include "server/frontend/v1/reply_writer.h"
 #include "server/frontend/v1/request_reader.h"
 
@@ -18,17 +19,16 @@ namespace {
 struct Binding {
   ModelHandle model;
   std::vector<OutputChoice> outputs;
-  std::shared_ptr<Sequence> sequence;  // null unless the call keeps history
+  bool is_sequence = false;
 };
 
 // `settings` is an InferRequest or a StreamSettings. A stream is bound again after a reload.
-absl::StatusOr<Binding> Bind(const auto& settings, CallState& call, int64_t earlier_frames = 0) {
+absl::StatusOr<Binding> Bind(const auto& settings, CallState& call) {
   Binding binding;
   BEV_ASSIGN_OR_RETURN(binding.model, call.FindModel(settings.model(), settings.model_hash()));
   const Model& model = *binding.model;
   BEV_ASSIGN_OR_RETURN(binding.outputs, ReadOutputs(ReadOutputRequests(settings.outputs()), model));
-  if (KeepsHistory(model, binding.outputs))
-    binding.sequence = std::make_shared<Sequence>(binding.model, call.sender(), earlier_frames);
+  binding.is_sequence = KeepsHistory(model, binding.outputs);
   return binding;
 }
 
@@ -40,13 +40,18 @@ class Replies final : public Exchange {
 
   // `result` is the frame's place in the response. A frame `is_alone` in a batch of one.
   void AddFrame(v1::Frame& message, v1::FrameResult& result, const Binding& binding,
-                RequestReader& reader, const CallState& call, bool is_alone = false) {
+                ClientSequence& sequence, RequestReader& reader, const CallState& call,
+                bool is_alone = false) {
     results_.push_back(&result);
     result.set_id(std::move(*message.mutable_id()));
     result.set_timestamp_ns(message.timestamp_ns());
     IncomingFrame& frame = frames.emplace_back(received_, model_->name, result.id());
     std::unique_ptr<Turn> turn;
-    if (binding.sequence) turn = binding.sequence->NextTurn(message.reset_history());
+    if (binding.is_sequence) {
+      turn = sequence.NextTurn(model_, call.sender(), message.reset_history());
+    } else {
+      sequence.SkipTurn();
+    }
     absl::StatusOr<Request> request = reader.Read(message, model_);
     if (request.ok()) request->stands_alone = is_alone && !message.reset_history();
     frame.job = request.ok() ? call.MakeJob(*request, binding.outputs, std::move(turn), frame)
@@ -86,8 +91,9 @@ class InferProtocol final : public Protocol {
       return Invalid("frames: got ", request.frames_size(), "; a batch has 1 to ", most);
     auto replies = std::make_unique<Replies<v1::InferResponse>>(binding.model, received);
     RequestReader reader(call.parts().regions);
+    ClientSequence sequence;
     for (v1::Frame& frame : *request.mutable_frames())
-      replies->AddFrame(frame, *replies->response.add_results(), binding, reader, call,
+      replies->AddFrame(frame, *replies->response.add_results(), binding, sequence, reader, call,
                         /*is_alone=*/request.frames_size() == 1);
     return replies;
   }
@@ -101,14 +107,14 @@ class InferStreamProtocol final : public Protocol {
     BEV_RETURN_IF_ERROR(ReadSettings(request, call));
     ReleaseRetiredModels(call);
     if (!binding_.model) {
-      BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call, frames_)));
-      keeps_history_ = binding_.sequence != nullptr;
+      BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call)));
+      keeps_history_ = binding_.is_sequence;
     }
     if (!request.has_frame()) return nullptr;
     auto reply = std::make_unique<Replies<v1::InferStreamResponse>>(binding_.model, Clock::now());
     reply->response.set_sequence(frames_++);
-    reply->AddFrame(*request.mutable_frame(), *reply->response.mutable_result(), binding_, reader_,
-                    call);
+    reply->AddFrame(*request.mutable_frame(), *reply->response.mutable_result(), binding_,
+                    sequence_, reader_, call);
     return reply;
   }
 
@@ -117,7 +123,9 @@ class InferStreamProtocol final : public Protocol {
   bool may_be_moved() const override { return !keeps_history_; }
 
   void ReleaseRetiredModels(const CallState& call) override {
-    if (!call.parts().models.Offers(binding_.model)) binding_ = {};
+    if (call.parts().models.Offers(binding_.model)) return;
+    binding_ = {};
+    sequence_.ReleaseIfRetired(call.parts().models);
   }
 
   absl::Status ReadSettings(v1::InferStreamRequest& request, const CallState& call) {
@@ -140,6 +148,7 @@ class InferStreamProtocol final : public Protocol {
   bool opened_ = false;
   v1::StreamSettings settings_;
   Binding binding_;
+  ClientSequence sequence_;
   bool keeps_history_ = false;  // under its last binding
   RequestReader reader_;
   int64_t frames_ = 0;

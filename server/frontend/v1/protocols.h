@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "server/frontend/protocol.h"
+#include "server/frontend/rpc/protocol.h"
 
 namespace bevserve {
 

@@ -2,9 +2,7 @@
 
 #include "kernels/limits.h"
 #include "server/core/build_info.h"
-#include "server/runtime/model_networks.h"
-#include "server/validation/extras.h"
-#include "server/validation/outputs.h"
+#include "server/model/interface.h"
 
 namespace bevserve {
 namespace {
@@ -42,20 +40,13 @@ void WriteSpec(const TensorSpec& spec, v1::Tensor& out) {
 }
 
 // What a client needs, beyond its shape, to read an output.
-void WriteMeaning(const Model& model, OutputKind kind, v1::Tensor& out) {
-  if (const std::optional<BoxSettings>& boxes = model.settings.boxes;
-      boxes && kind == OutputKind::kBoxes)
-    out.mutable_class_names()->Add(boxes->classes.begin(), boxes->classes.end());
-  if (!NeedsHead(kind)) return;
-  for (const HeadMap& map : model.head->maps) {
-    if (map.spec.name != out.name()) continue;
-    out.mutable_class_names()->Add(map.classes.begin(), map.classes.end());
-    for (const MapAxis& axis : map.axes) {
-      v1::TensorAxis& entry = *out.add_axes();
-      entry.set_name(axis.name);
-      entry.set_origin(axis.origin);
-      entry.set_cell_size(axis.cell_size);
-    }
+void WriteMeaning(const OutputOffer& offer, v1::Tensor& out) {
+  out.mutable_class_names()->Add(offer.classes.begin(), offer.classes.end());
+  for (const MapAxis& axis : offer.axes) {
+    v1::TensorAxis& entry = *out.add_axes();
+    entry.set_name(axis.name);
+    entry.set_origin(axis.origin);
+    entry.set_cell_size(axis.cell_size);
   }
 }
 
@@ -108,22 +99,19 @@ void WriteTensor(const OutputTensor& tensor, v1::Tensor& out) {
 }
 
 void WriteTensorsOf(const Model& model, v1::Model& out) {
-  if (model.settings.encoder != Encoder::kNone) out.add_inputs(kImageName);
-  for (const std::vector<TensorSpec>& extras : {EncoderExtrasOf(model), HeadExtrasOf(model)}) {
-    for (const TensorSpec& spec : extras) {
-      out.add_inputs(spec.name);
-      if (spec.name != kPointsName || !model.settings.encoder_network.takes_points())
-        WriteSpec(spec, *out.add_tensors());
-    }
+  std::vector<InputOffer> inputs = InputsOf(model);
+  std::ranges::stable_partition(
+      inputs, [](const InputOffer& input) { return input.part != InputOffer::For::kPool; });
+  for (const InputOffer& input : inputs) {
+    out.add_inputs(input.spec.name);
+    if (input.goes_to_network()) WriteSpec(input.spec, *out.add_tensors());
   }
-  for (const std::string_view name : {kDepthName, kLogitsName, kFeaturesName}) out.add_inputs(name);
-  for (const OutputChoice& output : OutputsOf(model)) {
-    out.add_outputs(output.name);
-    const std::optional<TensorSpec> spec = HeadSpecOf(output, model);
-    if (!spec) continue;
+  for (const OutputOffer* offer : OutputsOf(model)) {
+    out.add_outputs(offer->spec.name);
+    if (offer->origin != Origin::kHead) continue;
     v1::Tensor& tensor = *out.add_tensors();
-    WriteSpec(*spec, tensor);
-    WriteMeaning(model, output.kind, tensor);
+    WriteSpec(offer->spec, tensor);
+    WriteMeaning(*offer, tensor);
   }
 }
 
@@ -184,7 +172,7 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
     v1::Tensor& message = i < out.outputs_size() ? *out.mutable_outputs(i) : *out.add_outputs();
     ++i;
     WriteTensor(tensor, message);
-    WriteMeaning(model, tensor.output.kind, message);
+    if (tensor.output.offer != nullptr) WriteMeaning(*tensor.output.offer, message);
     if (!tensor.packed) continue;
     WritePacked(*tensor.packed, int64_t{grid.levels()} * result->channels, message);
     Crop(tensor.packed->packing.window, *out.mutable_grid());

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "bevserve/v1/service.pb.h"
 #include "server/exec/pipeline.h"
-#include "server/frontend/rpc_options.h"
+#include "server/frontend/rpc/rpc_options.h"
 #include "server/model/model.h"
 
 namespace bevserve {

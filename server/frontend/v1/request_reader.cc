@@ -1,7 +1,7 @@
 #include "server/frontend/v1/request_reader.h"
 
+#include "common/rig_reader.h"
 #include "kernels/status_macros.h"
-#include "proto/rig_reader.h"
 #include "server/frontend/shared_memory/regions.h"
 
 namespace bevserve {

@@ -1,11 +1,11 @@
 #include "server/frontend/v1/service.h"
 
 #include "bevserve/v1/service.grpc.pb.h"
-#include "proto/rig_reader.h"
-#include "server/frontend/query.h"
+#include "common/diagnosis.h"
+#include "common/rig_reader.h"
+#include "server/frontend/rpc/query.h"
 #include "server/frontend/v1/protocols.h"
 #include "server/frontend/v1/reply_writer.h"
-#include "server/validation/diagnosis.h"
 
 namespace bevserve {
 namespace {

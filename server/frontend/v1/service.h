@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "server/frontend/server_parts.h"
-#include "server/frontend/service.h"
+#include "server/frontend/rpc/server_parts.h"
+#include "server/frontend/rpc/service.h"
 
 namespace bevserve {
 

@@ -19,7 +19,8 @@ from bevserve.sample import as_input
 from bevserve.tools.whole_files import file_name
 
 # The server ends a call whose request has over 8 MiB beside its tensors' data, or 32,768 cameras
-# and tensors (server/frontend/message_limits.h). A frame with this much calibration has neither.
+# and tensors (server/frontend/rpc/message_limits.h). A frame with this much calibration has
+# neither.
 _CALIBRATION_BYTES = 1 << 20
 _ID_LETTERS = 64  # enough for the server's log; results are matched to frames by their order
 _BEFORE_HISTORY = {"input", "depth", "features", "grid"}  # the outputs of one frame alone
