@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from scripts.example.detector import HEIGHT, STRIDE, WIDTH, pillow_pixels, read_sample
-from scripts.example.export import save
-from scripts.lib.server import Server
+from examples.bevdet_r50.detector import HEIGHT, STRIDE, WIDTH, pillow_pixels, read_sample
+from examples.bevdet_r50.export import save
+from examples.local_server import Server
 
 # Its input is the pixels as they are. The network is only there for the server to feed.
 CONFIG = """

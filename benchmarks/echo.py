@@ -4,7 +4,7 @@ import json
 import subprocess
 from typing import Any
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 
 
 def echo(request_bytes: int, reply_bytes: int, *flags: str) -> Any:

@@ -13,9 +13,9 @@ from torch import nn
 from torch._inductor import config as inductor_config
 
 from benchmarks.plugin import Network
-from scripts.example.detector import CELLS, HEIGHT, WIDTH
-from scripts.example.model import CHANNELS, for_inference
-from scripts.lib.server import BIN, Server
+from examples.bevdet_r50.detector import CELLS, HEIGHT, WIDTH
+from examples.bevdet_r50.model import CHANNELS, for_inference
+from examples.local_server import BIN, Server
 
 CAMERAS = 6
 # For one frame.
@@ -23,7 +23,7 @@ INPUT_SHAPES = {"encoder": (CAMERAS, 3, HEIGHT, WIDTH), "head": (1, CHANNELS, CE
 
 
 def read_entries(example: Path, file: str = "models.yaml") -> dict[str, Any]:
-    """The models in the folder that `python3 -m scripts.example` wrote, by name."""
+    """The models in the folder that `python3 -m examples.bevdet_r50` wrote, by name."""
     entries = yaml.safe_load((example / file).read_text())["models"]
     return {entry["name"]: entry for entry in entries}
 

@@ -1,6 +1,6 @@
 """Measures how near the server comes to what its networks can do alone, beside the targets.
 
-Run from the top folder, after `python3 -m scripts.example EXAMPLE_DIR --formats torchscript`:
+Run from the top folder, after `python3 -m examples.bevdet_r50 EXAMPLE_DIR --formats torchscript`:
 python3 -m benchmarks.executor_bench EXAMPLE_DIR STREET [--baseline BIN_DIR] [--rows ROW ...]
 
 The encoder and the head alone are their files in the LibTorch plug-in. Decoding alone is the
@@ -26,7 +26,7 @@ from typing import Any
 
 from benchmarks.example import read_entries, serve, time_alone
 from benchmarks.scale_bench import write_channels
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 
 _EXAMPLE = "torchscript"
 _RIG_HZ = 10

@@ -27,7 +27,7 @@ from bevserve import Client, EgoMotion, Frame, Rig
 from bevserve._calls import infer_request
 from bevserve._connection import _CHANNEL_OPTIONS
 from bevserve._wire import as_field
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 _SHAPES = {"bevdet-r50": (59, 16, 44), "bevfusion": (118, 32, 88)}
 

@@ -1,6 +1,6 @@
 """Times the example's networks in fp16 and in int8: alone, and from JPEG files to boxes.
 
-Run from the top folder on a GPU host, after `python3 -m scripts.example EXAMPLE_DIR`:
+Run from the top folder on a GPU host, after `python3 -m examples.bevdet_r50 EXAMPLE_DIR`:
 python3 -m benchmarks.int8_bench EXAMPLE_DIR JPEG_SAMPLE
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.example import read_entries, serve, time_alone
 from benchmarks.model_bench import print_heading, print_served
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 
 _MODEL = "torchscript"
 

@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 import bevserve
-from scripts.lib.server import Server
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
+from examples.local_server import Server
 
 SETTLING_SECONDS = 8  # the server keeps idle buffers for five
 

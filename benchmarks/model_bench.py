@@ -1,6 +1,6 @@
 """Times the example from JPEG files to boxes: through the server, and in PyTorch in one process.
 
-Run from the top folder on a GPU host, after `python3 -m scripts.example EXAMPLE_DIR`:
+Run from the top folder on a GPU host, after `python3 -m examples.bevdet_r50 EXAMPLE_DIR`:
 python3 -m benchmarks.model_bench EXAMPLE_DIR JPEG_SAMPLE. It needs torchvision.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.example import read_entries, serve
 from benchmarks.pytorch_detector import PytorchDetector
-from scripts.example.detector import Detector, read_sample
+from examples.bevdet_r50.detector import Detector, read_sample
 
 _LOADS = "--rigs=1", "--clients=1", "--clients=32"
 

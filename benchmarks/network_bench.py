@@ -23,8 +23,8 @@ from torchvision import models
 
 from benchmarks.example import as_cuda_graph, milliseconds, noise, with_inductor
 from benchmarks.plugin import Network
-from scripts.example.export import save
-from scripts.example.model import Encoder, Head, for_inference
+from examples.bevdet_r50.export import save
+from examples.bevdet_r50.model import Encoder, Head, for_inference
 
 _NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "encoder": Encoder,

@@ -6,7 +6,7 @@ Run from the top folder: python3 -m benchmarks.overload_bench MODELS_YAML MODEL 
 import argparse
 from pathlib import Path
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 # With the default flags, for six cameras: a frame for each of 8 slots, and three batches of four.
 QUEUE_FRAMES, UNDER_WAY = 128, 20

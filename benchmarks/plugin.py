@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 
 # These mirror server/network/runtime_api.h.
 _ELEMENTS = {torch.float32: 1, torch.float16: 2}

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from matplotlib import pyplot
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 
 _IN_PYTORCH = "bevdet-r50", "bevfusion"
 

@@ -19,7 +19,7 @@ from bevserve import Client, Frame, load_sample
 from bevserve._calls import infer_request
 from bevserve._connection import Connection
 from bevserve._wire import pb
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 _ROUNDS = 300
 

@@ -14,9 +14,9 @@ from torch.nn import functional
 from torchvision.io import decode_jpeg
 
 from benchmarks.example import CAMERAS, as_cuda_graph, with_inductor
-from scripts.example.detector import CELLS, Detector, Sample, resize_and_crop
-from scripts.example.export import BOXES
-from scripts.example.model import CHANNELS, DEPTHS, TASKS
+from examples.bevdet_r50.detector import CELLS, Detector, Sample, resize_and_crop
+from examples.bevdet_r50.export import BOXES
+from examples.bevdet_r50.model import CHANNELS, DEPTHS, TASKS
 
 _MAPS_IN_TASK = 6
 

@@ -32,7 +32,7 @@ from bevserve.tools.frame_reader import FrameReader, digest_of
 from bevserve.tools.recording_flags import open_recording
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.rig_diagnosis import RigCheck
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 _SMALL_SIZE = 64, 36  # of the images in the logs for memory, which would otherwise fill the disk
 _SHORTER = {"rgb8": 20, "h264": 4}  # divides --frames, to spare the disk and the time

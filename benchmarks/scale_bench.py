@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 
 def write_pixels(sample: Path, times: int, out: Path) -> None:

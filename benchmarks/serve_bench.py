@@ -7,7 +7,7 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 _STAGES = ("queue", "decode", "upload", "plan", "encode", "pool", "download", "server")
 

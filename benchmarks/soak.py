@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 
 CLIENTS, ROUNDS, MOST_GROWTH = 8, 10, 0.02
 

@@ -1,6 +1,6 @@
 """Times what boxes and history add to a frame, and a temporal detector from JPEG to boxes.
 
-Run from the top folder on a GPU host, after `python3 -m scripts.example EXAMPLE_DIR`:
+Run from the top folder on a GPU host, after `python3 -m examples.bevdet_r50 EXAMPLE_DIR`:
 python3 -m benchmarks.temporal_bench EXAMPLE_DIR DETECTIONS. It needs torchvision.
 
 DETECTIONS is a sample of six JPEG files that also has a trained head's maps.npz, and an
@@ -20,10 +20,10 @@ from torch import Tensor, nn
 from benchmarks.example import read_entries, serve
 from benchmarks.model_bench import print_heading, print_served
 from benchmarks.pytorch_detector import PytorchDetector
-from scripts.example.detector import CELLS, Detector, read_sample
-from scripts.example.export import BOXES, save
-from scripts.example.model import CHANNELS, HEAD_OUTPUTS, Head, for_inference
-from scripts.lib.server import Server
+from examples.bevdet_r50.detector import CELLS, Detector, read_sample
+from examples.bevdet_r50.export import BOXES, save
+from examples.bevdet_r50.model import CHANNELS, HEAD_OUTPUTS, Head, for_inference
+from examples.local_server import Server
 
 _FRAMES = 8
 _ALIGNMENTS = ("pool", "warp")

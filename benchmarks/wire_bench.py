@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.echo import echo
-from scripts.lib.server import Server
+from examples.local_server import Server
 
 _SHARED = "--shared-memory-mib=32"
 

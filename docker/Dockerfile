@@ -9,7 +9,7 @@ WORKDIR /source
 # For the default GPU architectures, which docs/deployment.md lists.
 RUN mkdir /opt/bevserve \
  && tar -xzf "$(scripts/package)" -C /opt/bevserve --strip-components=1 \
- && bash -c 'source scripts/lib/env.sh && python -m scripts.lib.street /opt/bevserve/share/bevserve/street' \
+ && bash -c 'source scripts/lib/env.sh && python -m examples.demo.street /opt/bevserve/share/bevserve/street' \
  && rm -rf build dist /root/.cache
 
 FROM ${BASE_IMAGE} AS torch-build

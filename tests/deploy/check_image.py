@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from scripts.lib.street import Street
+from examples.demo.street import Street
 from tests.deploy.processes import free_ports, running
 from tests.e2e import networks
 from tests.e2e.stage import until

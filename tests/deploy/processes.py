@@ -4,7 +4,7 @@ import contextlib
 import socket
 import subprocess
 
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 
 CHART = ROOT / "deploy/helm/bevserve"
 

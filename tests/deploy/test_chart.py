@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scripts.lib.server import ROOT, Server
+from examples.local_server import ROOT, Server
 from tests.deploy.processes import CHART, free_ports, output_of, run, running
 from tests.e2e import networks
 from tests.e2e.stage import until

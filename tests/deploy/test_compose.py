@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.lib.server import ROOT, Server
+from examples.local_server import ROOT, Server
 from tests.deploy.processes import output_of
 from tests.e2e.wire import Client
 

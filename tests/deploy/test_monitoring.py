@@ -14,9 +14,9 @@ import pytest
 import torch
 import yaml
 
-from scripts.lib import dashboards
-from scripts.lib.server import BIN, ROOT, Server
-from scripts.lib.street import Street
+from deploy import dashboards
+from examples.demo.street import Street
+from examples.local_server import BIN, ROOT, Server
 from tests.deploy.processes import CHART, free_ports, output_of, running
 from tests.e2e import networks
 from tests.e2e.stage import until

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 from tests.deploy.processes import CHART
 from tests.deploy.test_chart import render
 from tests.release.release import assert_kept, unpack

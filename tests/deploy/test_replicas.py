@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.deploy.processes import free_ports, running
 from tests.e2e.scenes import axis_rig, point_tensors
 from tests.e2e.stage import until

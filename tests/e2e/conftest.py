@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import MODELS
 from tests.e2e.stage import Stage
 from tests.e2e.wire import Client

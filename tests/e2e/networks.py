@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from scripts.example.export import save
+from examples.bevdet_r50.export import save
 
 DEPTHS, CHANNELS, HEIGHT, WIDTH, STRIDE = 10, 6, 64, 96, 16
 VIEW = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.e2e.wire import pb, rig_message, tensor_frame
 
 MODELS = """

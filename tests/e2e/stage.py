@@ -6,7 +6,7 @@ import time
 import grpc
 import numpy as np
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.e2e.scenes import axis_rig
 from tests.e2e.wire import Client, array_of, pb, tensor_frame
 

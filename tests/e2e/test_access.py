@@ -10,7 +10,7 @@ import pytest
 from grpc import StatusCode
 
 import bevserve
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.e2e.stage import Stream, Unary, code_of, frame, until, value_in
 from tests.e2e.wire import Client, pb
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import axis_rig, occupied, pixel_frame, point_frame, random_tensors, ring_rig
 from tests.e2e.wire import (
     INVALID_ARGUMENT,

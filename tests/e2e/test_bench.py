@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.e2e.scenes import axis_rig, random_tensors, ring_rig
 from tests.e2e.stage import Stage, until
 from tests.e2e.wire import write_sample

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.lib.server import ROOT, Server
-from scripts.lib.street import Street
+from examples.demo.street import Street
+from examples.local_server import ROOT, Server
 from tests.e2e.scenes import axis_rig, point_tensors, random_tensors, ring_rig
 from tests.e2e.wire import write_sample
 
@@ -143,7 +143,7 @@ def test_bench_at_a_fixed_rate_accounts_for_every_frame_due(server, sample):
 
 def test_the_demo_recovers_its_street_and_would_notice_a_wrong_grid(backend, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "client/python"))
-    command = [sys.executable, "-m", "scripts.lib.demo", "--backend", backend, "--out", tmp_path]
+    command = [sys.executable, "-m", "examples.demo.demo", "--backend", backend, "--out", tmp_path]
     command += ["--drive-frames", "4"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

@@ -10,7 +10,7 @@ import torch
 import yaml
 from PIL import Image
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.e2e import networks
 from tests.e2e.networks import HEIGHT, WIDTH
 from tests.e2e.scenes import axis_rig, point_tensors

@@ -8,8 +8,8 @@ import yaml
 from PIL import Image
 from scipy import ndimage
 
-from scripts.lib.server import Server
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
+from examples.local_server import Server
 from tests.e2e import networks
 from tests.e2e.wire import write_sample
 

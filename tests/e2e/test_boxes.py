@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bevserve import Client, Frame, Rig, ServerError
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import networks
 from tests.e2e.conftest import serve
 from tests.e2e.scenes import axis_rig

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.stage import until
 from tests.e2e.wire import Client
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from grpc import StatusCode
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.e2e.http2 import RawCall
 from tests.e2e.scenes import axis_rig, point_frame
 from tests.e2e.stage import Stage, Stream, code_of, frame, until, value_in

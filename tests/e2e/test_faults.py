@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from grpc import StatusCode
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.stage import ONE_SLOT, Stream, Unary, code_of, frame, value_in
 from tests.e2e.wire import RESOURCE_EXHAUSTED, tensor
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bevserve
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.wire import Client, grid_of, pb, points_in, read_rig, tensor_frame
 

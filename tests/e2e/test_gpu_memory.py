@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from bevserve import Client, EgoMotion, Frame, GpuArray, InputError
-from scripts.lib.server import ROOT, Server
+from examples.local_server import ROOT, Server
 from tests.e2e import vehicle, wire
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.stage import until

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 
 PROGRAMS = "bevserve kernels_test kernels_test_75 kernels_test_80 server_test client_test fuzz_test"
 # As GoogleTest does, it exits with 0 whether or not its filter selects a test.

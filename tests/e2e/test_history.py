@@ -13,8 +13,8 @@ import torch
 from grpc import StatusCode
 
 from bevserve import Client, EgoMotion, Frame, Rig, ServerError
-from scripts.lib.server import BIN, Server
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
+from examples.local_server import BIN, Server
 from tests.e2e import networks
 from tests.e2e.conftest import serve
 from tests.e2e.scenes import ring_rig

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import pixel_frame, ring_rig
 from tests.e2e.wire import Client, encode, grid_of, image, pb, rig_message
 

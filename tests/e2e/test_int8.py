@@ -12,8 +12,8 @@ import torch
 import yaml
 from torch import nn
 
-from scripts.example import model as example
-from scripts.lib.server import BIN, ROOT, Server
+from examples.bevdet_r50 import model as example
+from examples.local_server import BIN, ROOT, Server
 from tests.e2e import test_boxes, wire
 from tests.e2e.scenes import axis_rig
 from tests.e2e.test_optimiser import Net, answers, conv, log_of, maps, trained, write_head

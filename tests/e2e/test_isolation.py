@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import pixel_frame, random_tensors, ring_rig
 from tests.e2e.stage import ONE_SLOT, Stream, Unary, frame, until
 from tests.e2e.test_same_host import Region

@@ -7,7 +7,7 @@ import pytest
 
 from bevserve.calibration import basalt, kalibr, nvidia, opencv, ros, woodscape
 from bevserve.rig import Rig
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import makers_rays
 from tests.e2e.wire import Client, grid_of, tensor_frame
 

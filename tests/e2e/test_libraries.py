@@ -10,8 +10,8 @@ import torchvision
 import yaml
 
 from bevserve import Client, load_sample
-from scripts.lib.server import Server
-from scripts.lib.street import Street
+from examples.demo.street import Street
+from examples.local_server import Server
 from tests.e2e import networks
 from tests.e2e.stage import until
 from tests.e2e.test_reload import FAILED, reload

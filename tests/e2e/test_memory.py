@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.http2 import RawCall, prefix
 from tests.e2e.scenes import axis_rig, pixel_frame, point_frame, ring_rig
 from tests.e2e.stage import ONE_SLOT, Stream, Unary, frame, until, value_in

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 
-from scripts.lib.server import ROOT, Server
+from examples.local_server import ROOT, Server
 from tests.e2e import networks
 from tests.e2e.networks import GRID, IMAGES, VIEW
 from tests.e2e.wire import Client
@@ -123,7 +123,7 @@ def test_other_weights_change_the_hash(tmp_path):
 def test_the_example_agrees_with_pytorch(backend, tmp_path):
     # Compiling for a GPU takes minutes, so it is left to the example itself.
     formats = ["onnx", "torchscript"] + ["aotinductor"] * (backend == "cpu")
-    command = [sys.executable, "-m", "scripts.example", tmp_path, "--tiny", "--device", backend]
+    command = [sys.executable, "-m", "examples.bevdet_r50", tmp_path, "--tiny", "--device", backend]
     done = subprocess.run(
         [*command, "--formats", *formats], cwd=ROOT, capture_output=True, text=True, check=False
     )

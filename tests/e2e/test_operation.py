@@ -7,7 +7,7 @@ import subprocess
 import grpc
 import pytest
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.e2e.scenes import axis_rig, point_frame
 from tests.e2e.wire import Client, pb
 

@@ -10,8 +10,8 @@ from torch.nn import functional
 from torchvision import models
 
 from bevserve import Client, ServerError
-from scripts.example import model as example
-from scripts.lib.server import Server
+from examples.bevdet_r50 import model as example
+from examples.local_server import Server
 from tests.e2e import test_boxes
 from tests.e2e.conftest import serve
 

@@ -7,7 +7,7 @@ import grpc
 import pytest
 from grpc import StatusCode
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 from tests.e2e.http2 import RawCall, prefix
 from tests.e2e.scenes import axis_rig, point_frame, point_tensors
 from tests.e2e.stage import ONE_SLOT, Stream, Unary, code_of, frame, until, value_in

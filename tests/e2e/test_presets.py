@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from bevserve import Client
-from scripts.lib.server import ROOT, Server
+from examples.local_server import ROOT, Server
 
 BEVDET = {"fit": "width", "colour_order": "bgr", "stride": 16, "input_size": [256, 704]}
 BEVFUSION = {"resize_scale": 0.48, "stride": 8, "input_size": [256, 704], "axes": "xy"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from scripts.lib.server import Server
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
+from examples.local_server import Server
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.wire import Client, grid_of, pb, read_rig, tensor_frame
 

@@ -14,7 +14,7 @@ from grpc import StatusCode
 
 from bevserve import Client, EgoMotion, Frame, Rig, ServerError
 from bevserve.tools.main import main
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import networks, wire
 from tests.e2e.scenes import axis_rig
 from tests.e2e.stage import ONE_SLOT, Stream, frame, until, value_in

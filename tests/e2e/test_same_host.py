@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import bevserve
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.conftest import serve
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.stage import ONE_SLOT, Unary, frame, until, value_in

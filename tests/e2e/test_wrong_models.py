@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from bevserve import Client
-from scripts.example.export import save
-from scripts.lib.server import Server
+from examples.bevdet_r50.export import save
+from examples.local_server import Server
 from tests.e2e import networks, test_boxes, wire
 from tests.e2e.networks import CHANNELS, DEPTHS, IMAGES
 from tests.e2e.test_network_loading import joined, start

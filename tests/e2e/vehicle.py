@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from bevserve.calibration.poses import make_pose
 from bevserve.rig import Camera, Rig
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.e2e import wire
 
 VIEW = {

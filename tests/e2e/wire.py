@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
 from PIL import Image
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 
 _DESCRIPTORS = next(
     path

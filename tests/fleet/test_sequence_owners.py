@@ -7,7 +7,7 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.conftest import serve
 from tests.fleet.test_triton_clients import drive, in_sequence, parameter, write_config
 

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from bevserve import Client, Frame, ServerError
 from bevserve.aio import AsyncClient
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import vehicle
 from tests.e2e.stage import until
 

@@ -20,7 +20,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from bevserve import Client, EgoMotion, Frame, load_sample
-from scripts.lib.server import BIN, ROOT, Server
+from examples.local_server import BIN, ROOT, Server
 from tests.e2e import networks, vehicle, wire
 from tests.e2e.conftest import serve
 from tests.e2e.stage import until

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import networks
 from tests.e2e.conftest import has_gpu, serve
 from tests.e2e.test_networks import Scene, assert_close, outputs

@@ -6,8 +6,8 @@ import tempfile
 import pytest
 
 from bevserve import Client
-from scripts.lib.server import BIN, Server
-from scripts.lib.street import Street
+from examples.demo.street import Street
+from examples.local_server import BIN, Server
 from tests.e2e.conftest import config, preset_server, samples, server, start
 from tests.e2e.test_access import pki
 

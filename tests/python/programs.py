@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from bevserve.tools.main import main
-from scripts.lib.server import BIN, ROOT
+from examples.local_server import BIN, ROOT
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "client/python")}
 BEVTOOLS = [sys.executable, "-m", "bevserve.tools"]

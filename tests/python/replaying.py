@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bevserve import Camera, Client, EgoMotion, Rig
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.e2e import wire
 from tests.e2e.conftest import serve
 from tests.python.logs import LAG, PERIOD, START, ego_pose

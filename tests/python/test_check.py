@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from bevserve import Camera, Rig, ServerError
 from bevserve.calibration.poses import OPTICAL_TO_BODY
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.e2e.scenes import ring_rig
 from tests.python.programs import check
 

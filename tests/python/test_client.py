@@ -14,8 +14,8 @@ from PIL import Image
 import bevserve
 from bevserve import AsyncClient, Client, EgoMotion, InputError, RawImage, Rig, ServerError, Tls
 from bevserve._connection import _CHANNEL_OPTIONS
-from scripts.lib.server import Server
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
+from examples.local_server import Server
 from tests.e2e import wire
 from tests.e2e.scenes import axis_rig, pixel_frame, point_tensors, random_tensors, ring_rig
 from tests.e2e.stage import until

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from bevserve import Client, Rig, load_sample
 from bevserve.calibration.poses import make_pose
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import networks
 from tests.python import drives
 from tests.python.programs import bevtools

@@ -7,7 +7,7 @@ import yaml
 
 from bevserve import Client, load_sample
 from bevserve.comparison import boxes, classes
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e import networks
 from tests.python.programs import bevtools
 

@@ -7,14 +7,14 @@ import pytest
 from PIL import Image, ImageChops
 
 from bevserve import Frame
-from scripts.lib import demo
-from scripts.lib.server import ROOT
+from examples.demo import demo
+from examples.local_server import ROOT
 from tests.python.programs import ENVIRONMENT
 
 # The demo's own environment has none of these packages.
 _WITHOUT_LARGE_PACKAGES = """
 import runpy, sys
-runpy.run_module("scripts.lib.demo", run_name="__main__")
+runpy.run_module("examples.demo.demo", run_name="__main__")
 imported = sys.modules.keys() & {"torch", "onnx", "matplotlib", "nuscenes", "mcap", "pyarrow"}
 assert not imported, imported
 """
@@ -54,6 +54,6 @@ def test_it_fails_if_cameras_get_each_others_images(tmp_path, monkeypatch):
     def swapped(rig, jpegs, **fields):
         return Frame(rig, jpegs[::-1], **fields)
 
-    monkeypatch.setattr("scripts.detector.frames.Frame", swapped)
+    monkeypatch.setattr("examples.detector.frames.Frame", swapped)
     with pytest.raises(SystemExit, match="the boxes are wrong"):
         demo.show_drive(tmp_path / "drive.webp", 1, "cpu", demo.detector_config(tmp_path, False))

@@ -9,17 +9,17 @@ import pytest
 import torch
 
 from bevserve import Client
-from scripts.detector import dataset, rates, trained, weights
-from scripts.detector.clips import padded_labels
-from scripts.detector.decode import decode
-from scripts.detector.frames import CLASS, SCORE, VELOCITY
-from scripts.detector.loss import task_targets
-from scripts.detector.network import TASKS
-from scripts.detector.predict import predict
-from scripts.detector.prove import agrees, replay
-from scripts.detector.score import score_results, score_rows
-from scripts.detector.slips import SLIPS
-from scripts.lib.server import ROOT, Server
+from examples.detector import dataset, rates, trained, weights
+from examples.detector.clips import padded_labels
+from examples.detector.decode import decode
+from examples.detector.frames import CLASS, SCORE, VELOCITY
+from examples.detector.loss import task_targets
+from examples.detector.network import TASKS
+from examples.detector.predict import predict
+from examples.detector.prove import agrees, replay
+from examples.detector.score import score_results, score_rows
+from examples.detector.slips import SLIPS
+from examples.local_server import ROOT, Server
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +119,7 @@ def test_results_that_lack_a_frame_are_refused(scenes, labels):
 
 
 def test_training_writes_a_folder_like_the_committed_one(tmp_path):
-    command = [sys.executable, "-m", "scripts.detector.train", tmp_path, "--workers", "0"]
+    command = [sys.executable, "-m", "examples.detector.train", tmp_path, "--workers", "0"]
     subprocess.run([*command, "--steps", "2", "--batch", "1"], cwd=ROOT, check=True)
     assert (tmp_path / "models.yaml").read_text() == (trained.FOLDER / "models.yaml").read_text()
 

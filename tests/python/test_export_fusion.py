@@ -11,7 +11,7 @@ import yaml
 from bevserve import Client, EgoMotion, Rig, load_sample
 from bevserve.calibration.poses import from_xyzw
 from bevserve.export import ExportError, export_bevdepth, export_bevfusion
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.python import fusion_models as models
 from tests.python.programs import bevtools
 

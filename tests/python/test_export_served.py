@@ -7,7 +7,7 @@ import torch
 from bevserve import Client
 from bevserve.comparison.measures import relative_error
 from bevserve.export import export_bevdet, export_flashocc, export_lss
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.python import mimics
 from tests.python.programs import bevtools
 

@@ -11,7 +11,7 @@ import pytest
 from grpc import StatusCode
 
 from bevserve import Client, EarlierFrame, EgoMotion, Frame, History, ServerError
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.vehicle import RIG, VIEW, ego_pose
 from tests.python.test_streams import stream
 

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from bevserve import InputError, Rig
 from bevserve.calibration import safe_pickle
 from bevserve.calibration.poses import make_pose
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.python.logs import write_tables
 from tests.python.programs import bevtools, check
 

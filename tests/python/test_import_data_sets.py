@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from bevserve._wire import as_field
 from bevserve.calibration.poses import OPTICAL_TO_BODY, make_pose
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.python.test_import import LEVEL, imported, numbers, refusal
 
 LEFT = camera_pose((1.4, 0.3, 2.1), 50, 7, 2)  # yaw, pitch and roll in degrees

@@ -6,7 +6,7 @@ tests/e2e/test_lenses.py has those that are angles of pixels.
 import numpy as np
 import pytest
 
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.python.test_import import headings, imported
 
 POSE = "--pose", "c=1.53,0.02,1.47,0.3,11.2,0.7", "--angles", "degrees", "--axes", "body"

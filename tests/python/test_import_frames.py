@@ -6,7 +6,7 @@ import yaml
 from scipy.spatial.transform import Rotation
 
 from bevserve.calibration.poses import invert, make_pose
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.python.test_import import imported, refusal
 from tests.python.test_import_data_sets import assert_placed
 from tests.python.test_import_lenses import OPENVINS, K

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 from tests.python.programs import bevtools
 from tests.python.test_import import imported
 

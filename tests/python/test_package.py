@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 from bevserve import Rig
-from scripts.lib.server import BIN, ROOT, Server
+from examples.local_server import BIN, ROOT, Server
 from tests.python import logs
 from tests.python.programs import ENVIRONMENT
 from tests.python.test_import_data_sets import waymo_record
@@ -136,7 +136,7 @@ def test_the_example_of_compare(desk, installed):
     run(
         sys.executable,
         "-m",
-        "scripts.example",
+        "examples.bevdet_r50",
         desk / "example",
         "--tiny",
         "--formats",

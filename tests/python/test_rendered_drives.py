@@ -8,11 +8,11 @@ from PIL import Image
 
 from bevserve import Boxes
 from bevserve.calibration.nuscenes import Tables
-from scripts.detector import dataset, render, shapes
-from scripts.detector.drive import Drive
-from scripts.detector.frames import CENTRE, CLASS, SIZE, VELOCITY, Split, record
-from scripts.detector.mesh import Mesh
-from scripts.detector.rig import CAMERA_TO_EGO, INTRINSICS, RIG
+from examples.detector import dataset, render, shapes
+from examples.detector.drive import Drive
+from examples.detector.frames import CENTRE, CLASS, SIZE, VELOCITY, Split, record
+from examples.detector.mesh import Mesh
+from examples.detector.rig import CAMERA_TO_EGO, INTRINSICS, RIG
 
 SEED = Split.DEMO, 147
 

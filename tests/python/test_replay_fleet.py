@@ -10,7 +10,7 @@ import yaml
 
 from bevserve import Rig
 from bevserve.logs.recording import Recording
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 from tests.python import logs, videos
 from tests.python.logs import PERIOD, START
 from tests.python.programs import bevtools

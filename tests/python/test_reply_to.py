@@ -12,7 +12,7 @@ from grpc import StatusCode
 
 from bevserve import AsyncClient, Client, ServerError
 from bevserve._wire import pb
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.python.test_streams import blocking, frame, with_asyncio
 
 OK, IN_USE = StatusCode.OK, StatusCode.FAILED_PRECONDITION

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from bevserve import InputError, Rig
-from scripts.lib.server import BIN
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
+from examples.local_server import BIN
 from tests.python.programs import check
 
 POSE = camera_pose((1.5, 0, 1.5))

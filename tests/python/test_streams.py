@@ -10,7 +10,7 @@ import pytest
 from grpc import StatusCode
 
 from bevserve import AsyncClient, Client, Frame, InputError, ServerError
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import axis_rig, point_tensors
 from tests.e2e.stage import ONE_SLOT, until
 

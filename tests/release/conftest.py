@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from scripts.lib.server import BUILD
+from examples.local_server import BUILD
 from tests.release.drive import FRAMES, serve, write_drive
 from tests.release.release import unpack
 

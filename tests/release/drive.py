@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from scripts.lib.server import BIN, Server
+from examples.local_server import BIN, Server
 from tests.release.release import STORED, output_of, with_package_of
 
 FRAMES = "frame0", "frame1", "frame2"

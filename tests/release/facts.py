@@ -6,7 +6,7 @@ record.py saves the release's. A later build may add facts, but must keep all of
 import json
 import re
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 from tests.release.release import RECORDED, output_of
 
 

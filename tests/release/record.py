@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.release import facts
 from tests.release.drive import FRAMES, IMAGE_MODELS, grid_from_bevctl, replay, serve, write_drive
 from tests.release.networks import write_missing_networks

@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 
 HERE = Path(__file__).parent
 STORED = HERE / "stored"  # files such as a user of the release keeps

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 from tests.release import facts
 from tests.release.drive import MODELS, grid_from_bevctl, serve
 from tests.release.release import HERE, RECORDED, STORED, assert_kept, output_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from scripts.lib.server import ROOT, Server
+from examples.local_server import ROOT, Server
 from tests.release import facts
 from tests.release.drive import IMAGE_MODELS, grid_from_bevctl, serve
 from tests.release.release import RECORDED, STORED, assert_kept, output_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 from tests.release.drive import FRAMES, replay
 from tests.release.release import HERE, RECORDED, assert_kept, output_of, with_package_of
 

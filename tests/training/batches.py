@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from bevserve_torch import Calibration
-from scripts.lib.street import camera_pose
+from examples.demo.street import camera_pose
 
 SETTINGS = {
     "input_size": [96, 160],

@@ -2,7 +2,7 @@
 
 import sys
 
-from scripts.lib.server import BIN
+from examples.local_server import BIN
 from tests.e2e.conftest import backend
 
 __all__ = ["backend"]

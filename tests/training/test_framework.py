@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bevserve_torch import BevPool
-from scripts.lib.server import ROOT
+from examples.local_server import ROOT
 from tests.training.batches import SETTINGS, assert_near, random_calibration, random_inputs
 
 POOL = BevPool(**SETTINGS)

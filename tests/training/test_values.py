@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bevserve_torch import BevPool, Calibration
-from scripts.lib.server import Server
+from examples.local_server import Server
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.wire import Client, grid_of, tensor_frame
 from tests.training.batches import (
