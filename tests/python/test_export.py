@@ -2,6 +2,9 @@
 
 import ast
 import copy
+import os
+import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +18,18 @@ from torch import nn
 
 from bevserve import export
 from bevserve.export import ExportError, export_bevdet, export_flashocc, export_lss
+from examples.local_server import ROOT
 from tests.python import mimics
+
+FOLDER = Path(export.__file__).parent
+# The mimics import bevserve, so it is put out of reach only after the model is read.
+WITHOUT_THE_PACKAGE = """
+import pickle, sys
+model, inputs = pickle.load(sys.stdin.buffer)
+sys.modules.update({name: None for name in sys.modules if name.split(".")[0] == "bevserve"})
+from copied import export_bevdet
+export_bevdet(model, model.config, inputs, "by-the-copy")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +56,25 @@ def exported(drive, tmp_path):
     return run
 
 
-def test_it_works_as_one_copied_file(tmp_path):
-    source = Path(export.__file__).read_text()
-    ast.parse(source, feature_version=(3, 8))
-    (tmp_path / "copied.py").write_text(source)
-    script = "import sys; sys.modules['bevserve'] = None; from copied import export_bevdet"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+def test_its_files_parse_as_python_3_8():
+    files = list(FOLDER.glob("*.py"))
+    assert files
+    for file in files:
+        ast.parse(file.read_text(), file, feature_version=(3, 8))
+
+
+def test_a_copy_of_its_folder_works_alone_under_another_name(exported, drive, tmp_path):
+    shutil.copytree(FOLDER, tmp_path / "copied")
+    model, inputs = mimics.BEVDet(), drive.bevdet_batch(2)
+    subprocess.run(
+        [sys.executable, "-c", WITHOUT_THE_PACKAGE],
+        input=pickle.dumps((model, inputs)),
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/client/python"},
+        check=True,
+    )
+    (entry,) = yaml.safe_load((tmp_path / "by-the-copy/models.yaml").read_text())["models"]
+    assert entry == exported(model, inputs)
 
 
 def test_the_callers_model_is_left_alone(exported):

@@ -57,9 +57,14 @@ def installed(tmp_path_factory):
     return folder
 
 
+def files_in(folder):
+    paths = (path.relative_to(folder) for path in folder.rglob("*"))
+    return {path for path in paths if "__pycache__" not in path.parts}
+
+
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_it_installs(installed, route):
-    assert (installed / route / "bevserve/py.typed").exists()
+    assert files_in(installed / route / "bevserve") == files_in(PACKAGE / "bevserve")
     environment = {"PYTHONPATH": str(installed / route)}
     assert "replay" in run(installed / route / "bin/bevtools", "--help", env=environment, cwd="/")
 

@@ -1,0 +1,22 @@
+"""Exports a trained model for bevserve: its networks, models.yaml, and a dump to compare with.
+
+This folder runs in the training environment, and may be copied there on its own, under any name.
+So its imports are relative, and take nothing else from bevserve. It needs Python 3.8, PyTorch 1.8,
+NumPy and PyYAML, or anything later.
+"""
+
+from ._bevdepth import export_bevdepth
+from ._bevdet import export_bevdet
+from ._bevfusion import export_bevfusion
+from ._errors import ExportError
+from ._flashocc import export_flashocc
+from ._lss import export_lss
+
+__all__ = [
+    "ExportError",
+    "export_bevdepth",
+    "export_bevdet",
+    "export_bevfusion",
+    "export_flashocc",
+    "export_lss",
+]
