@@ -1,5 +1,4 @@
 import ctypes
-import importlib.util
 import os
 from pathlib import Path
 
@@ -16,12 +15,6 @@ def has_gpu():
         return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
     except OSError:
         return False
-
-
-def path_from(variable):
-    if not os.environ.get(variable):
-        pytest.skip(f"needs ${variable}")
-    return Path(os.environ[variable]).resolve(strict=True)
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
@@ -82,12 +75,6 @@ def preset_client(preset_server):
 
 @pytest.fixture(scope="session")
 def samples():
-    return path_from("BEVSERVE_SAMPLES")
-
-
-@pytest.fixture(scope="session")
-def reference():
-    spec = importlib.util.spec_from_file_location("reference", path_from("BEVSERVE_REFERENCE"))
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    if not os.environ.get("BEVSERVE_SAMPLES"):
+        pytest.skip("needs $BEVSERVE_SAMPLES")
+    return Path(os.environ["BEVSERVE_SAMPLES"]).resolve(strict=True)

@@ -8,6 +8,7 @@ import pytest
 
 import bevserve
 from examples.local_server import Server
+from tests import reference
 from tests.e2e.scenes import random_tensors, ring_rig
 from tests.e2e.wire import Client, grid_of, pb, points_in, read_rig, tensor_frame
 
@@ -78,12 +79,11 @@ def test_every_dtype_and_layout_holds_the_same_grid(client, golden):
             )
 
 
-def test_fp16_throughout_stays_close(server, golden, reference, tmp_path):
+def test_fp16_throughout_stays_close(server, golden, tmp_path):
     out = tmp_path / "grid.npy"
     server.bevctl("infer", golden.folder, "--model", MODEL, "--dtype", "fp16", "--out", out)
     assert np.load(out).dtype == np.float16
-    agrees, summary = reference.check(np.load(out), golden.expected.astype(float), 3e-3)
-    assert agrees, summary
+    reference.assert_agrees(np.load(out), golden.expected.astype(float), 3e-3)
 
 
 def test_both_pool_kernels_give_the_checkpoints_grid(backend, samples):

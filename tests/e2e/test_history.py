@@ -15,6 +15,7 @@ from grpc import StatusCode
 from bevserve import Client, EgoMotion, Frame, Rig, ServerError
 from examples.demo.street import camera_pose
 from examples.local_server import BIN, Server
+from tests import reference
 from tests.e2e import networks
 from tests.e2e.conftest import serve
 from tests.e2e.scenes import ring_rig
@@ -101,7 +102,7 @@ def frame(n, seed=0, rig=RIG, at=None, channels=CHANNELS):
     )
 
 
-def expected_joined(reference, name, frames, n, network=lambda grid: grid):
+def expected_joined(name, frames, n, network=lambda grid: grid):
     model, history = VIEW | MODELS[name], MODELS[name]["history"]
     to_grid = np.array(RIG["ego_to_grid"])
 
@@ -112,7 +113,7 @@ def expected_joined(reference, name, frames, n, network=lambda grid: grid):
     def aligned(m):
         moved = to_grid @ np.linalg.inv(pose(n)) @ pose(m)
         if history.get("align") == "warp":
-            return reference.warp(model, pooled(m, to_grid), moved @ np.linalg.inv(to_grid))
+            return reference.warp(model, pooled(m, to_grid), to_grid @ np.linalg.inv(moved))
         return pooled(m, moved)
 
     grids = [pooled(n, to_grid)]
@@ -124,18 +125,17 @@ def expected_joined(reference, name, frames, n, network=lambda grid: grid):
     return np.concatenate(grids[::-1] if history.get("order") == "oldest_first" else grids)
 
 
-def assert_agree(reference, results, name, frames, **options):
+def assert_agree(results, name, frames, **options):
     for n, result in enumerate(results):
-        expected = expected_joined(reference, name, frames, n, **options)
-        agrees, verdict = reference.check(result.array, expected, 1e-3)
-        assert agrees, f"frame {n}: {verdict}"
+        expected = expected_joined(name, frames, n, **options)
+        reference.assert_agrees(result.array, expected, 1e-3)
     assert n == len(frames) - 1
 
 
 @pytest.mark.parametrize(("name", "channels"), [("fixed", 8), ("bilinear", CHANNELS)])
-def test_earlier_frames_are_pooled_in_the_models_own_form(client, reference, name, channels):
+def test_earlier_frames_are_pooled_in_the_models_own_form(client, name, channels):
     frames = [frame(n, channels=channels) for n in range(3)]
-    assert_agree(reference, client.stream(name, frames, **JOINED), name, frames)
+    assert_agree(client.stream(name, frames, **JOINED), name, frames)
 
 
 def used(result):
@@ -147,19 +147,18 @@ def history_warnings(result):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_turning_drive_agrees_with_the_reference(client, reference, name):
+def test_a_turning_drive_agrees_with_the_reference(client, name):
     frames = [frame(n) for n in range(6)]
     results = list(client.stream(name, frames, **JOINED))
-    assert_agree(reference, results, name, frames)
+    assert_agree(results, name, frames)
     assert not any(map(history_warnings, results))
 
 
 @pytest.mark.parametrize("align", ["pool", "warp"])
-def test_a_grid_network_runs_after_pooling_and_before_warping(client, reference, align):
+def test_a_grid_network_runs_after_pooling_and_before_warping(client, align):
     frames = [frame(n) for n in range(4)]
     results = client.stream(f"prepared-{align}", frames, **JOINED)
     assert_agree(
-        reference,
         results,
         align,
         frames,
@@ -181,7 +180,7 @@ def test_a_head_gets_the_joined_grid_in_its_own_layout(client, layout, align):
     np.testing.assert_allclose(result.array[0], expected, rtol=2e-3, atol=5e-3)
 
 
-def test_streams_under_load_never_mix_and_give_their_memory_back(server, client, reference):
+def test_streams_under_load_never_mix_and_give_their_memory_back(server, client):
     def drive(seed):
         name, frames = list(MODELS)[seed % 2], [frame(n, seed) for n in range(60)]
         with Client(server.target) as own:
@@ -190,7 +189,7 @@ def test_streams_under_load_never_mix_and_give_their_memory_back(server, client,
     with ThreadPoolExecutor(12) as pool:
         drives = list(pool.map(drive, range(12)))
     for name, frames, grids in drives:
-        assert reference.check(grids[-1], expected_joined(reference, name, frames, 59), 1e-3)[0]
+        reference.assert_agrees(grids[-1], expected_joined(name, frames, 59), 1e-3)
         alone = client.stream(name, frames, window=1, **JOINED)
         for grid, result in zip(grids, alone, strict=True):
             np.testing.assert_array_equal(grid, result.array)
@@ -198,7 +197,7 @@ def test_streams_under_load_never_mix_and_give_their_memory_back(server, client,
 
 
 @pytest.mark.parametrize("name", ["pool", "warp"])
-def test_a_killed_replica_changes_no_answer(backend, client, reference, tmp_path, name):
+def test_a_killed_replica_changes_no_answer(backend, client, tmp_path, name):
     config = tmp_path / "models.yaml"
     config.write_text(json.dumps({"models": [{"name": name, **VIEW, **MODELS[name]}]}))
     flags, frames = ("--backend", backend, "--config", config), [frame(n) for n in range(9)]
@@ -210,7 +209,7 @@ def test_a_killed_replica_changes_no_answer(backend, client, reference, tmp_path
         with Server(*flags, listen=first.target) as second:
             results += stream
             assert sum(v for k, v in second.metrics().items() if "frames_total" in k) > 0
-    assert_agree(reference, results, name, frames)
+    assert_agree(results, name, frames)
     for result, unbroken in zip(results, client.stream(name, frames, **JOINED), strict=True):
         np.testing.assert_array_equal(result.array, unbroken.array)
 
@@ -243,14 +242,14 @@ def test_what_makes_history_stale_resets_it_and_says_why(client, why):
 
 
 @pytest.mark.parametrize("align", ["pool", "warp"])
-def test_a_missing_camera_resets_nothing(client, reference, align):
+def test_a_missing_camera_resets_nothing(client, align):
     frames = [frame(n) for n in range(4)]
     sent = list(frames)
     sent[1] = frame(1, rig=RIG | {"cameras": RIG["cameras"][:2]})
     sent[1].depth, sent[1].features = frames[1].depth[:2], frames[1].features[:2]
     frames[1].features[2] = 0
     results = list(client.stream(f"any-{align}", sent, **JOINED))
-    assert_agree(reference, results, align, frames)
+    assert_agree(results, align, frames)
     assert not any(map(history_warnings, results))
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from bevserve import Client, Frame, Rig, load_sample
+from tests import reference
 from tests.e2e.conftest import serve
 from tests.e2e.scenes import random_tensors, ring_rig
-from tests.e2e.test_reference import assert_agrees
 
 MODELS = {
     "threshold": {"preset": "bevdet-r50", "depth_threshold": 0.001},
@@ -35,42 +35,34 @@ def client(server):
         yield connected
 
 
-def spelt_out(reference, name):
-    return reference.load_model(MODELS[name]["preset"]) | MODELS[name]
+def spelt_out(name):
+    return reference.PRESETS[MODELS[name]["preset"]] | MODELS[name]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("name", [name for name in MODELS if "colour" not in name])
-def test_a_frame_gives_the_references_grid_whether_or_not_its_plan_is_cached(
-    client, reference, name, dtype
-):
+def test_a_frame_gives_the_references_grid_whether_or_not_its_plan_is_cached(client, name, dtype):
     described, rig = client.models()[name], ring_rig(4, seed=len(name) + np.dtype(dtype).itemsize)
     depth, features = random_tensors(4, 8, (len(described.depths), *described.feature_size), dtype)
     frame = Frame(Rig.from_dict(rig), depth=depth, features=features)
     first, again = (client.infer_frame(name, frame, dtype="fp32") for _ in range(2))
-    assert_agrees(
-        reference, first.array, reference.pool(spelt_out(reference, name), rig, depth, features)
-    )
+    reference.assert_agrees(first.array, reference.pool(spelt_out(name), rig, depth, features))
     assert again.plan_cached
     assert first.array.tobytes() == again.array.tobytes()
 
 
-def test_a_threshold_barely_changes_a_trained_models_grid(client, reference, samples):
+def test_a_threshold_barely_changes_a_trained_models_grid(client, samples):
     golden = samples / "bevdet-golden"
     grid = client.infer_frame("threshold", load_sample(golden)).array
-    assert_agrees(
-        reference, grid, reference.expected_grid(spelt_out(reference, "threshold"), golden)
-    )
+    reference.assert_agrees(grid, reference.grid_of_sample(spelt_out("threshold"), golden))
     whole = np.load(golden / "expected.npy")
     assert 0.002 < np.linalg.norm(grid - whole) / np.linalg.norm(whole) < 0.004
 
 
-def test_the_colour_encoders_points_are_shared_out_and_never_left_out(client, reference, samples):
+def test_the_colour_encoders_points_are_shared_out_and_never_left_out(client, samples):
     sample = samples / "kitti-mono"
     grid = client.infer_frame("bilinear-colour", load_sample(sample)).array
-    assert_agrees(
-        reference, grid, reference.expected_grid(spelt_out(reference, "bilinear-colour"), sample)
-    )
+    reference.assert_agrees(grid, reference.grid_of_sample(spelt_out("bilinear-colour"), sample))
 
 
 def test_a_model_says_how_it_pools(client):
