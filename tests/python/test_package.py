@@ -8,10 +8,10 @@ import tempfile
 
 import pytest
 
-from bevserve import Rig
+from bevserve import Rig, __version__
 from examples.local_server import BIN, ROOT, Server
 from tests.python import logs
-from tests.python.programs import ENVIRONMENT
+from tests.python.programs import ENVIRONMENT, bevtools
 from tests.python.test_import_data_sets import waymo_record
 from tests.python.test_import_frames import URDF
 
@@ -24,11 +24,13 @@ def run(*command, **options):
     return done.stdout
 
 
-def test_its_descriptors_and_version_are_the_servers():
+def test_its_descriptors_are_the_servers():
     built, ours = BIN.parent / "proto/bevserve.binpb", PACKAGE / "bevserve/bevserve.binpb"
     assert ours.read_bytes() == built.read_bytes(), f"copy {built} to {ours}"
-    version = run(BIN / "bevserve", "--version").strip()
-    assert f'version = "{version}"' in (PACKAGE / "pyproject.toml").read_text()
+
+
+def test_its_version_is_the_servers():
+    assert run(BIN / "bevserve", "--version") == bevtools("--version").stdout == f"{__version__}\n"
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def installed(tmp_path_factory):
         run(sys.executable, "-m", "pip", *arguments, *offline, env={"PATH": str(folder / "path")})
 
     pip("wheel", PACKAGE, "--wheel-dir", folder)
-    (wheel,) = folder.glob("bevserve-*-py3-none-any.whl")
+    (wheel,) = folder.glob(f"bevserve-{__version__}-py3-none-any.whl")
     pip("install", wheel, "--target", folder / "wheel")
     pip(
         "install", f"git+file://{repository}#subdirectory=client/python", "--target", folder / "git"

@@ -18,6 +18,8 @@ from bevserve.rig import Camera, Distortion, EgoMotion, Rig
 from bevserve.sample import load_sample
 from bevserve.shared import GpuMemory, SharedMemory
 
+__version__ = "0.1.0"  # the server's, as in CMakeLists.txt; the wheel takes it from here
+
 __all__ = [
     "AsyncClient",
     "Axis",

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import sys
 
+from bevserve import __version__
 from bevserve.errors import InputError, ServerError, printable
 from bevserve.tools import compare, importing, inspect_log, perf_input, quantise, replay
 from bevserve.tools.error_text import describe
@@ -16,6 +17,7 @@ _EXTRAS["pyarrow"] = "parquet"
 
 def main() -> None:
     parser = argparse.ArgumentParser("bevtools", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     modules = {
         "import": importing,
