@@ -1,14 +1,12 @@
 """Which of a bag's topics are cameras, where they are, and which images make a frame."""
 
 import json
-from unittest import mock
 
 import numpy as np
 import pytest
-from grpc import StatusCode
 from scipy.spatial.transform import Rotation, Slerp
 
-from bevserve import Camera, Client, Distortion, EgoMotion, Rig, ServerError
+from bevserve import Camera, Distortion, EgoMotion, Rig
 from bevserve.calibration.poses import OPTICAL_TO_BODY, invert, make_pose
 from bevserve.errors import InputError
 from bevserve.logs.transforms import Link, Moment, Transforms
@@ -305,13 +303,6 @@ def test_a_camera_that_is_binned_twice_is_diagnosed(replay, bag):
         write_front(log)
     assert "the calibration looks wrong: resolution (front): " in replay(bag).stderr
     assert replay(bag, "--accept", "resolution").returncode == 0
-
-
-def test_a_server_that_cannot_diagnose_gets_a_note(replay, lossy):
-    error = ServerError(StatusCode.UNIMPLEMENTED, "")
-    with mock.patch.object(Client, "check_rig", side_effect=error):
-        done = replay(lossy, "--accept", "missing_camera")
-    assert (done.returncode, "calibration was not checked" in done.stderr) == (0, True)
 
 
 @pytest.mark.parametrize("stamp", [0, START + 2 * PERIOD])

@@ -68,8 +68,7 @@ class Grid:
 
 
 def _read_axis(message: Any) -> Axis:
-    rounding = word_for(message, "rounding") if message.rounding else None
-    return Axis(message.origin, message.cell_size, message.cells, rounding)
+    return Axis(message.origin, message.cell_size, message.cells, word_for(message, "rounding"))
 
 
 def read_grid(message: Any) -> Grid:

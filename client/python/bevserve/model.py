@@ -83,9 +83,9 @@ def _read_model(message: Any) -> Model:
         message.strict_cameras,
         read_history(message.history) if message.HasField("history") else None,
         takes_points="points" in message.inputs and "points" not in extra_inputs,
-        splat=word_for(message, "splat") if message.splat else "nearest",
+        splat=word_for(message, "splat"),
         depth_threshold=message.depth_threshold if message.HasField("depth_threshold") else None,
-        depth_along=word_for(message, "depth_along") if message.depth_along else "axis",
+        depth_along=word_for(message, "depth_along"),
         code_base=message.code_base,
     )
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from bevserve._arrays import Matrix, load_npy, to_array, to_numbers
-from bevserve.comparison.measures import softmax
 from bevserve.errors import InputError, unknown, within
 from bevserve.model import Model
 

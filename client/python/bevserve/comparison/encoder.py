@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from scipy.special import softmax
 
 from bevserve._arrays import Matrix
-from bevserve.comparison.measures import relative_error, softmax
+from bevserve.comparison.measures import relative_error
 
 
 def explain(

@@ -1,11 +1,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from bevserve._arrays import Matrix
-
-__all__ = ["HEAD_ROOM", "Verdict", "camera_order", "relative_error", "softmax"]
 
 # Rounding adds up from layer to layer, so a head's outputs get this many times the tolerance.
 HEAD_ROOM = 3

@@ -59,10 +59,7 @@ class RigCheck:
         try:
             findings = self._diagnose(rig)
         except ServerError as error:
-            if error.code == StatusCode.UNIMPLEMENTED:
-                why = "the server is too old to do so; run `bevctl check` on the rig"
-                self._note_once("", f"the log's calibration was not checked, since {why}")
-            elif error.code != StatusCode.INVALID_ARGUMENT:  # for which the frame will fail
+            if error.code != StatusCode.INVALID_ARGUMENT:  # for which the frame will fail
                 raise
             return []
         if lack := lacks_lidar_grid(self._code_base, rig):
