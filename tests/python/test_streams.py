@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
@@ -130,6 +132,22 @@ def test_the_sources_error_follows_the_results_before_it(server, stream):
     for _ in range(20):
         with pytest.raises(ServerError, match="is not among"):
             list(stream(server.target, "nope", map(frame, range(8))))
+
+
+def test_asyncio_finds_the_status_behind_an_internal_error_whatever_its_text():
+    endings = iter([(StatusCode.INTERNAL, "any words"), (StatusCode.NOT_FOUND, "the real cause")])
+    method = grpc.stream_stream_rpc_method_handler(lambda _, call: call.abort(*next(endings)))
+    service = grpc.method_handlers_generic_handler(
+        "bevserve.v1.BevService", {"InferStream": method}
+    )
+    stand_in = grpc.server(ThreadPoolExecutor(1), [service])
+    port = stand_in.add_insecure_port("127.0.0.1:0")
+    stand_in.start()
+    try:
+        with pytest.raises(ServerError, match="the real cause"):
+            list(with_asyncio(f"127.0.0.1:{port}", "m", [frame(1)]))
+    finally:
+        stand_in.stop(None).wait()
 
 
 def test_it_moves_to_another_server(stream):

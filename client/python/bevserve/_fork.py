@@ -46,7 +46,10 @@ def require_own_grpc() -> None:
 
 
 def _grpc_has_threads() -> bool:
-    """gRPC has no Python function that says whether it is running."""
+    """gRPC has no Python function that says whether it is running, and its wheels hide the C one.
+
+    If it renames its threads, only the channels in `_owners` are noticed.
+    """
     for task in Path("/proc/self/task").glob("*"):
         with contextlib.suppress(OSError):  # the thread has ended
             if (task / "comm").read_text(errors="replace").startswith(_THREAD_NAMES):

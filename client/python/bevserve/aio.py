@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 T = TypeVar("T")
-_LOST_STATUS = "Internal error from Core"
 
 
 class AsyncClient(BaseClient):
@@ -173,18 +172,19 @@ class _Stream:
             request = self._backlog.take(call)
 
     async def _unmasked(self, ending: Any) -> Any:
-        """When a write meets a call that has just ended, grpc.aio loses the status for its own.
+        """When a write meets a call that has just ended, grpc.aio gives INTERNAL for its status.
 
-        A stream with no frames finds out whether the server refuses it, or the call only broke.
+        In our API that code belongs to frames, not calls. A stream with no frames finds out
+        whether the server refuses it, or the call only broke.
         """
-        if not isinstance(ending, grpc.RpcError) or ending.details() != _LOST_STATUS:
+        if not isinstance(ending, grpc.RpcError) or ending.code() != grpc.StatusCode.INTERNAL:
             return ending
         method = self._connection.methods().empty_stream
         try:
             await method(self._settings, metadata=self._connection.metadata()).read()
         except grpc.RpcError as error:
             return error
-        return ServerError(grpc.StatusCode.UNAVAILABLE, "the stream broke")
+        return ServerError(grpc.StatusCode.UNAVAILABLE, f"the stream broke: {ending.details()}")
 
     async def results(
         self, requests: AsyncIterator[_calls.Request]
