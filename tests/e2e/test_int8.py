@@ -129,6 +129,12 @@ def test_scales_that_do_not_fit_are_refused(folder, report, keys, change, text):
         serve("cpu", folder, entry)
 
 
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_it_counts_its_frames(folder, report):
+    assert report.startswith("4 frames; ")
+    assert quantise(folder, "--out", folder / "one", "--frames=1").stdout.startswith("1 frame; ")
+
+
 def test_a_network_that_int8_would_not_speed_up_is_told_so(tmp_path):
     test_boxes.write_config(
         tmp_path, {"m": write_head(tmp_path / "h.pt", trained(lambda: nn.Sequential(conv())))}

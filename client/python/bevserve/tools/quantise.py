@@ -26,7 +26,7 @@ from bevserve.tools import flags, replay
 from bevserve.tools.frame_reader import frame_reader_for
 from bevserve.tools.open_log import check_flags, open_log
 from bevserve.tools.own_server import serving
-from bevserve.tools.reporter import Reporter, print_table
+from bevserve.tools.reporter import Reporter, counted, print_table
 from bevserve.tools.rig_diagnosis import RigCheck
 from bevserve.tools.whole_files import whole_file
 
@@ -189,7 +189,8 @@ def _errors(found: list[Result], expected: list[Result]) -> dict[str, float]:
 
 def _choose_layers(args: argparse.Namespace, entry: Entry, scratch: Path) -> list[Layer]:
     frames, expected, layers = _measure(args, entry, scratch)
-    print(f"{len(expected)} frames; int8 would speed up {len(layers)} convolutions", flush=True)
+    measured, faster = counted(len(expected), "frame"), counted(len(layers), "convolution")
+    print(f"{measured}; int8 would speed up {faster}", flush=True)
     counts = (len(layers) - int(share * len(layers)) for share in _SHARES_SPARED)
     for count in dict.fromkeys(counts):
         chosen = sorted(layers)[:count]

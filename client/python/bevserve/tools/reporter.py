@@ -8,6 +8,11 @@ from tqdm import tqdm
 from bevserve.errors import printable
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 frame" and "2 frames"."""
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def print_table(rows: Iterable[Sequence[str]]) -> None:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
