@@ -12,8 +12,8 @@ import torch
 import yaml
 from torch import nn
 
-from scripts.example import model as example
-from scripts.lib.server import BIN, ROOT, Server
+from examples.bevdet_r50 import model as example
+from examples.local_server import BIN, ROOT, Server
 from tests.e2e import test_boxes, wire
 from tests.e2e.scenes import axis_rig
 from tests.e2e.test_optimiser import Net, answers, conv, log_of, maps, trained, write_head
@@ -127,6 +127,12 @@ def test_scales_that_do_not_fit_are_refused(folder, report, keys, change, text):
     entry["head"] |= keys | {"scales": "changed.json"}
     with pytest.raises(RuntimeError, match=text):
         serve("cpu", folder, entry)
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_it_counts_its_frames(folder, report):
+    assert report.startswith("4 frames; ")
+    assert quantise(folder, "--out", folder / "one", "--frames=1").stdout.startswith("1 frame; ")
 
 
 def test_a_network_that_int8_would_not_speed_up_is_told_so(tmp_path):

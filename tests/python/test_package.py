@@ -8,10 +8,10 @@ import tempfile
 
 import pytest
 
-from bevserve import Rig
-from scripts.lib.server import BIN, ROOT, Server
+from bevserve import Rig, __version__
+from examples.local_server import BIN, ROOT, Server
 from tests.python import logs
-from tests.python.programs import ENVIRONMENT
+from tests.python.programs import ENVIRONMENT, bevtools
 from tests.python.test_import_data_sets import waymo_record
 from tests.python.test_import_frames import URDF
 
@@ -24,11 +24,13 @@ def run(*command, **options):
     return done.stdout
 
 
-def test_its_descriptors_and_version_are_the_servers():
+def test_its_descriptors_are_the_servers():
     built, ours = BIN.parent / "proto/bevserve.binpb", PACKAGE / "bevserve/bevserve.binpb"
     assert ours.read_bytes() == built.read_bytes(), f"copy {built} to {ours}"
-    version = run(BIN / "bevserve", "--version").strip()
-    assert f'version = "{version}"' in (PACKAGE / "pyproject.toml").read_text()
+
+
+def test_its_version_is_the_servers():
+    assert run(BIN / "bevserve", "--version") == bevtools("--version").stdout == f"{__version__}\n"
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def installed(tmp_path_factory):
         run(sys.executable, "-m", "pip", *arguments, *offline, env={"PATH": str(folder / "path")})
 
     pip("wheel", PACKAGE, "--wheel-dir", folder)
-    (wheel,) = folder.glob("bevserve-*-py3-none-any.whl")
+    (wheel,) = folder.glob(f"bevserve-{__version__}-py3-none-any.whl")
     pip("install", wheel, "--target", folder / "wheel")
     pip(
         "install", f"git+file://{repository}#subdirectory=client/python", "--target", folder / "git"
@@ -57,9 +59,14 @@ def installed(tmp_path_factory):
     return folder
 
 
+def files_in(folder):
+    paths = (path.relative_to(folder) for path in folder.rglob("*"))
+    return {path for path in paths if "__pycache__" not in path.parts}
+
+
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_it_installs(installed, route):
-    assert (installed / route / "bevserve/py.typed").exists()
+    assert files_in(installed / route / "bevserve") == files_in(PACKAGE / "bevserve")
     environment = {"PYTHONPATH": str(installed / route)}
     assert "replay" in run(installed / route / "bin/bevtools", "--help", env=environment, cwd="/")
 
@@ -136,7 +143,7 @@ def test_the_example_of_compare(desk, installed):
     run(
         sys.executable,
         "-m",
-        "scripts.example",
+        "examples.bevdet_r50",
         desk / "example",
         "--tiny",
         "--formats",
