@@ -1,4 +1,4 @@
-"""tidy.py BUILD PREFIX CACHE FILE...: runs clang-tidy on each file that has not passed as it is.
+"""tidy.py BUILD PREFIX CACHE FILE...: runs clang-tidy on the translation units with those files.
 
 A pass is remembered under a hash of the command, the settings, and every file that the compiler
 read, so it holds for any checkout with the same content.
@@ -9,12 +9,14 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+SETTINGS = ROOT / ".clang-tidy"
 
 
 @functools.cache
@@ -39,49 +41,51 @@ def clang_flags(command: str, source: Path, prefix: Path) -> list[str]:
     return flags
 
 
-class Tidy:
-    def __init__(self, build: Path, prefix: Path, cache: Path) -> None:
-        self.build, self.prefix, self.cache = build, prefix, cache
-        database = json.loads((build / "compile_commands.json").read_text())
-        self.entries = {Path(entry["file"]).resolve(): entry for entry in database}
-        cache.mkdir(parents=True, exist_ok=True)
+class Unit:
+    """A translation unit of the build, which usually includes several source files."""
 
-    def inputs(self, source: Path) -> list[Path]:
-        target = os.path.relpath(self.build / self.entries[source]["output"], self.build)
-        listing = subprocess.check_output(
-            ["ninja", "-C", self.build, "-t", "deps", target], text=True
-        )
-        if "(VALID)" not in listing:
-            sys.exit(f"{source} has not been built; run scripts/build")
-        read = [self.build / line.strip() for line in listing.splitlines() if line.startswith(" ")]
-        settings = [
-            folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)
+    def __init__(self, entry: dict[str, str], build: Path, prefix: Path) -> None:
+        self.file = Path(entry["file"]).resolve()
+        self.flags = clang_flags(entry["command"], self.file, prefix)
+        target = os.path.relpath(build / entry["output"], build)
+        listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps", target], text=True)
+        lines = listing.splitlines() if "(VALID)" in listing else []
+        self.inputs = [
+            Path(os.path.normpath(build / line.strip())) for line in lines if line.startswith(" ")
         ]
-        return [source, *read, *filter(Path.exists, settings)]
 
-    def check(self, source: Path) -> bool:
-        if source not in self.entries:
-            sys.exit(f"{source} is in no CMake target")
-        flags = clang_flags(self.entries[source]["command"], source, self.prefix)
-        command = ["clang-tidy", "--quiet", str(source), "--", *flags]
-        key = hashlib.sha256(shlex.join(command).replace(str(ROOT), "").encode())
-        for path in self.inputs(source):
+    def check(self, cache: Path) -> bool:
+        key = hashlib.sha256(shlex.join(self.flags).replace(str(ROOT), "").encode())
+        for path in (SETTINGS, Path(__file__), *self.inputs):
             key.update(digest(path))
-        passed = self.cache / key.hexdigest()
-        if not passed.exists():
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
-            if done.returncode:
-                print(done.stdout, done.stderr, flush=True)
-                return False
+        passed = cache / key.hexdigest()
+        if passed.exists():
+            return True
+        file = self.file
+        if file.parent.name == "Unity":
+            # The static analyser looks inside included files only if the main one has this name.
+            file = shutil.copy(file, file.with_name(f"UnifiedSource-{file.name}"))
+        command = ["clang-tidy", "--quiet", f"--config-file={SETTINGS}", file, "--", *self.flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            print(done.stdout, done.stderr, flush=True)
+        else:
             passed.touch()
-        return True
+        return not done.returncode
 
 
 def main() -> None:
-    build, prefix, cache, *sources = (Path(argument).absolute() for argument in sys.argv[1:])
+    build, prefix, cache, *files = (Path(argument).resolve() for argument in sys.argv[1:])
+    cache.mkdir(parents=True, exist_ok=True)
+    database = json.loads((build / "compile_commands.json").read_text())
+    sources = set(files)
+    units = [Unit(entry, build, prefix) for entry in database]
+    units = [unit for unit in units if not sources.isdisjoint(unit.inputs)]
+    if unbuilt := sources.difference(*(unit.inputs for unit in units)):
+        sys.exit(f"{min(unbuilt)} has not been built; add it to a target, and run scripts/build")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        results = list(threads.map(Tidy(build, prefix, cache).check, map(Path.resolve, sources)))
-    print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
+        results = list(threads.map(lambda unit: unit.check(cache), units))
+    print(f"clang-tidy: {results.count(False)} of {len(results)} translation units have findings")
     sys.exit(0 if all(results) else 1)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import torch
 import yaml
 from torch import nn
 
+from bevserve.tools.quantise import _scales_name
 from examples.bevdet_r50 import model as example
 from examples.local_server import BIN, ROOT, Server
 from tests.e2e import test_boxes, wire
@@ -143,3 +145,11 @@ def test_a_network_that_int8_would_not_speed_up_is_told_so(tmp_path):
     ones = np.ones((1, 1, 1, 1), np.float32)
     wire.write_sample(tmp_path / "log/0", axis_rig(), depth=ones, features=ones, x=maps(0).numpy())
     assert "no convolution that int8 would speed up" in quantise(tmp_path).stderr
+
+
+def test_networks_of_one_name_get_scales_files_of_their_own():
+    config = Path("site/models.yaml")
+    networks = "site/head.pt", "site/head/model.pt", "site/encoder/model.pt", "other/model.pt"
+    assert [_scales_name(Path(network), config) for network in networks] == [
+        f"{name}.scales.json" for name in ("head", "head.model", "encoder.model", "other.model")
+    ]

@@ -1,3 +1,3 @@
-# Built here, since the client library is not installed: its users add this repository to their build.
-add_executable(released_client_program client_program.cc)
-target_link_libraries(released_client_program PRIVATE bevserve::client)
+# Built here so that it gets warnings and clang-tidy. client_only/ builds it as a user would.
+add_library(client_program_in_tree OBJECT client_program.cc)
+target_link_libraries(client_program_in_tree PRIVATE bevserve::client)

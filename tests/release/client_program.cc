@@ -1,4 +1,4 @@
-// released_client_program TARGET SAMPLE GRID: a program that uses the manual's C++ calls.
+// client_program TARGET SAMPLE GRID: a program that uses the manual's C++ calls.
 //
 // GRID is the .npy file of what the model `colour` makes of SAMPLE. Do not adapt this program to a
 // change in the library: it stands for programs that their owners will not change.

@@ -57,3 +57,8 @@ def install(prefix):
     paths = (path.relative_to(prefix) for path in prefix.rglob("*") if path.is_file())
     # One file of the CMake package is named after the build type.
     return {str(p) for p in paths if p.parts[0] != "docs" and "-targets-" not in p.name}
+
+
+def is_promised(installed_path):
+    """Of the headers, only the manual's are, and consumer/ compiles those."""
+    return installed_path.startswith(("bin/", "lib/", "scripts/", "share/"))

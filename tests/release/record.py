@@ -23,7 +23,7 @@ def record(commit, sources, scratch, out):
     (out / "grids").mkdir(parents=True)
     save("commit", [commit])
     save("flags", facts.flags("bevserve") | facts.flags("bevctl"))
-    save("installed", facts.install(scratch / "installed"))
+    save("installed", filter(facts.is_promised, facts.install(scratch / "installed")))
     with Server("--backend", "cpu") as presets, serve() as server:
         save("hashes", facts.hashes(presets) | facts.hashes(server))
         save("metrics", facts.metrics(server))

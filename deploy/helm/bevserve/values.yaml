@@ -17,7 +17,7 @@ affinity: {}
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 # The memory limit covers the server's default caps, all full at once, with room to spare. Raise it
-# with them: docs/memory.md has the sum. A CPU limit would throttle decoding.
+# with them: docs/server.md#memory has the sum. A CPU limit would throttle decoding.
 resources:
   requests: {cpu: "4", memory: 4Gi}
   limits: {memory: 10Gi}

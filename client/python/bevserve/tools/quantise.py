@@ -154,7 +154,13 @@ def _measure(
     return frames, answers, layers
 
 
-def _write_scales(entry: Entry, layers: list[Layer], folder: Path) -> Entry:
+def _scales_name(network: Path, config: Path) -> str:
+    """It has the network's folders too, since many are called model.pt."""
+    parts = Path(os.path.relpath(network.with_suffix(""), config.parent)).parts
+    return ".".join([*(part for part in parts if part != os.pardir), "scales.json"])
+
+
+def _write_scales(entry: Entry, layers: list[Layer], config: Path, folder: Path) -> Entry:
     """Returns the entry that uses them."""
     networks = {}
     for role in dict.fromkeys(layer.role for layer in layers):
@@ -165,7 +171,7 @@ def _write_scales(entry: Entry, layers: list[Layer], folder: Path) -> Entry:
             if layer.role == role
         ]
         digest = hashlib.sha256(network.read_bytes()).hexdigest()
-        path = folder.absolute() / f"{network.stem}.scales.json"
+        path = folder.absolute() / _scales_name(network, config)
         with whole_file(path) as file:
             content = {"format": _SCALES_FORMAT, "network": digest, "layers": rows}
             file.write(json.dumps(content, indent=1).encode())
@@ -194,7 +200,8 @@ def _choose_layers(args: argparse.Namespace, entry: Entry, scratch: Path) -> lis
     counts = (len(layers) - int(share * len(layers)) for share in _SHARES_SPARED)
     for count in dict.fromkeys(counts):
         chosen = sorted(layers)[:count]
-        with serving(args.server_program, _write_scales(entry, chosen, scratch)) as client:
+        trial = _write_scales(entry, chosen, args.config, scratch)
+        with serving(args.server_program, trial) as client:
             errors = _errors(_answers(client, args.model, frames), expected)
         worst = float(np.max(list(errors.values())))
         print(f"With {count} in int8, the worst output is off by {worst:.1%}", flush=True)
@@ -211,7 +218,7 @@ def _run(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         layers = _choose_layers(args, entry, Path(scratch))
     out.mkdir(parents=True, exist_ok=True)
-    quantised = _with_paths(_write_scales(entry, layers, out), out, out)
+    quantised = _with_paths(_write_scales(entry, layers, args.config, out), out, out)
     with whole_file(config := out / f"{args.model}.int8.yaml") as file:
         text = yaml.safe_dump({"models": [quantised]}, sort_keys=False, default_flow_style=None)
         file.write(text.encode())
