@@ -63,7 +63,7 @@ BAD_TENSOR_FRAMES = [
     (tensor(1, layout=77), "inputs[1] (features).layout"),
     (tensor(1, name="feats"), "inputs[1] (feats).name"),
     (tensor(1, name="depth_logits"), "has its depth already"),
-    (tensor(1, name="image"), "images or tensors, not both"),
+    (tensor(1, name="image"), "takes depth and features rather than images"),
     (lambda frame: frame.inputs.pop(), "features is missing"),
     (lambda frame: frame.ClearField("inputs"), "inputs: give"),
     (lambda frame: change(frame, inputs=[image("camera 0", "JPEG", JPEG)]), "has no encoder"),
