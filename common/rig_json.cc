@@ -221,7 +221,7 @@ absl::Status ReadCamera(const Json& value, v1::Camera& out) {
 
 absl::StatusOr<v1::Rig> ParseRigJson(std::string_view json) {
   BEV_ASSIGN_OR_RETURN(const Json root, ParseJson(json));
-  BEV_RETURN_IF_ERROR(CheckKeys(root, {"cameras"}, {"ego_to_grid"}));
+  BEV_RETURN_IF_ERROR(CheckKeys(root, {"cameras"}, {"ego_to_grid", "stationary"}));
   const Json& cameras = *Find(root, "cameras");
   if (!cameras.is_array()) return Invalid("cameras: got ", cameras.type_name(), "; give a list");
   v1::Rig rig;
@@ -231,6 +231,11 @@ absl::StatusOr<v1::Rig> ParseRigJson(std::string_view json) {
     BEV_RETURN_IF_ERROR(Within(CameraLabel(i, camera.name()) + ": ", status));
   }
   BEV_RETURN_IF_ERROR(ReadNumbers(root, "ego_to_grid", 4, *rig.mutable_ego_to_grid()));
+  if (const Json* stationary = Find(root, "stationary")) {
+    if (!stationary->is_boolean())
+      return Invalid("stationary: got ", stationary->type_name(), "; give true or false");
+    rig.set_stationary(stationary->get<bool>());
+  }
   return rig;
 }
 

@@ -69,7 +69,7 @@ absl::StatusOr<Rig> ReadRig(const v1::Rig& message) {
   if (message.cameras_size() > kMaxCameras) {
     return Invalid("cameras: got ", message.cameras_size(), "; a rig has 1 to ", kMaxCameras);
   }
-  Rig rig;
+  Rig rig{.stationary = message.stationary()};
   for (const v1::Camera& entry : message.cameras()) {
     absl::StatusOr<Camera> camera = ReadCamera(entry);
     if (!camera.ok()) {

@@ -9,13 +9,19 @@ file(READ model/models.yaml presets_yaml)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS model/models.yaml)
 configure_file(core/build_info.cc.in build_info.cc @ONLY)
 
+# Messages that are no part of the API.
+set(private_protos model/onnx_tensors steps/tracks/state)
+list(TRANSFORM private_protos APPEND .proto OUTPUT_VARIABLE protos)
+list(TRANSFORM private_protos APPEND .pb.cc OUTPUT_VARIABLE sources)
+list(TRANSFORM private_protos APPEND .pb.h OUTPUT_VARIABLE headers)
 add_custom_command(
-    OUTPUT model/onnx_tensors.pb.cc model/onnx_tensors.pb.h
-    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. model/onnx_tensors.proto
-    DEPENDS model/onnx_tensors.proto VERBATIM)
-add_library(bevserve_onnx_tensors model/onnx_tensors.pb.cc)
-target_include_directories(bevserve_onnx_tensors SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(bevserve_onnx_tensors PUBLIC protobuf::libprotobuf)
+    OUTPUT ${sources} ${headers}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. ${protos}
+    DEPENDS ${protos} VERBATIM)
+add_library(bevserve_private_messages ${sources})
+set_target_properties(bevserve_private_messages PROPERTIES UNITY_BUILD OFF)
+target_include_directories(bevserve_private_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(bevserve_private_messages PUBLIC protobuf::libprotobuf)
 
 # Every layer below telemetry. It is free of gRPC, so that it can be tested alone and under
 # ThreadSanitizer. docs/architecture.md has the order of the layers.
@@ -24,7 +30,7 @@ list(FILTER sources EXCLUDE REGEX /runtime/plugins/)
 add_library(bevserve_pipeline ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_info.cc)
 target_link_libraries(bevserve_pipeline
     PUBLIC bevserve::kernels bevserve_codec bevserve_common absl::any_invocable absl::cord
-    PRIVATE bevserve_onnx_tensors CUDA::nvjpeg CUDA::nvtx3 nlohmann_json::nlohmann_json
+    PRIVATE bevserve_private_messages CUDA::nvjpeg CUDA::nvtx3 nlohmann_json::nlohmann_json
             OpenSSL::Crypto spdlog::spdlog yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 
 bevserve_sources(sources telemetry)

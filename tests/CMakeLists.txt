@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
 include(GoogleTest)
 
 add_library(test_support support/scenes.cc server/gated_backend.cc)
@@ -45,8 +46,8 @@ foreach(call IN ITEMS cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaDeviceS
   target_link_options(server_test PRIVATE LINKER:--wrap=${call})
 endforeach()
 
-bevserve_test(client_test client/client_test.cc client/files_test.cc)
-target_link_libraries(client_test PRIVATE bevserve::client bevserve_frontend)
+bevserve_test(client_test client/client_test.cc client/files_test.cc client/live_window_test.cc)
+target_link_libraries(client_test PRIVATE bevserve::client bevserve_frontend yaml-cpp::yaml-cpp)
 
 bevserve_test(fuzz_test fuzz/fuzz_test.cc fuzz/mutate.cc)
 target_link_libraries(fuzz_test PRIVATE bevserve::client bevserve_frontend)

@@ -76,7 +76,10 @@ absl::StatusOr<Request> PrepareRequest(const client::Client& client, const Frame
     input.set_bit_depth(flags.file.bit_depth);
     input.set_exif_orientation(static_cast<v1::ExifOrientation>(flags.file.orientation));
   }
-  if (request.model.has_history()) {
+  request.is_sequence = request.model.has_history() ||
+                        std::ranges::find_first_of(
+                            flags.outputs, request.model.stateful_outputs()) != flags.outputs.end();
+  if (request.is_sequence) {
     Drive(/*hz=*/1).StampNext(request.frame);
     request.frame.set_reset_history(true);
   }

@@ -21,6 +21,7 @@ struct Request {
   v1::Model model;  // empty if the server has none of that name
   v1::Frame frame;
   std::vector<v1::OutputRequest> outputs;
+  bool is_sequence = false;  // the outputs depend on earlier frames
   std::string shared_memory_socket;
   std::optional<client::SharedMemory> memory;
 };
@@ -28,7 +29,7 @@ struct Request {
 // The same request, with its payloads in a region of their own if the flags ask for that.
 absl::StatusOr<Request> Shared(Request request, const FrameFlags& flags);
 
-// Loads what the model takes from the sample. For a model with history, the frame is the first of a
+// Loads what the model takes from the sample. For a sequence, the frame is the first of a
 // Drive, and asks for a reset.
 absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags);
 

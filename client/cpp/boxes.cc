@@ -1,6 +1,7 @@
 #include "client/cpp/boxes.h"
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "client/cpp/tensor.h"
@@ -14,6 +15,18 @@ constexpr size_t kColumns = 11;
 
 Vec3 Cross(Vec3 a, Vec3 b) {
   return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+}
+
+absl::Status ReadTracks(const v1::FrameResult& result, std::vector<DetectedBox>& boxes) {
+  const auto tensor = std::ranges::find(result.outputs(), "tracks", &v1::Tensor::name);
+  // Without a tracker, that is one of the head's own outputs.
+  if (result.tracker_state().empty() || tensor == result.outputs().end()) return absl::OkStatus();
+  const std::string ids(tensor->data());
+  if (ids.size() != boxes.size() * sizeof(int64_t))
+    return absl::DataLossError("the reply does not have an id for each box");
+  for (size_t i = 0; i < boxes.size(); ++i)
+    std::memcpy(&boxes[i].track, &ids[i * sizeof(int64_t)], sizeof(int64_t));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -44,6 +57,7 @@ absl::StatusOr<std::vector<DetectedBox>> ReadBoxes(const v1::FrameResult& result
                      .label = label,
                      .class_name = tensor->class_names(label)});
   }
+  BEV_RETURN_IF_ERROR(ReadTracks(result, boxes));
   return boxes;
 }
 
@@ -58,6 +72,11 @@ DetectedBox Transform(const Affine3& transform, DetectedBox box) {
   }
   box.axes[1] = Cross(box.axes[2], box.axes[0]);  // right-handed even after a mirror
   return box;
+}
+
+absl::StatusOr<Affine3> GridToWorld(const v1::FrameResult& result) {
+  if (!result.grid_to_world().empty()) return ReadPose(result.grid_to_world());
+  return Invalid("the frame had no ego_motion, and its rig is not stationary");
 }
 
 absl::StatusOr<Affine3> GridToWorld(const v1::Rig& rig, const v1::EgoMotion& motion) {

@@ -20,6 +20,7 @@ struct DetectedBox {
   float score = 0;
   int label = 0;
   std::string class_name;
+  int64_t track = -1;  // its object's id, if the result has `tracks` and this box is tracked
 
   // Of its length, anticlockwise from x.
   double yaw() const { return std::atan2(axes[0].y, axes[0].x); }
@@ -34,6 +35,9 @@ absl::StatusOr<std::vector<DetectedBox>> ReadBoxes(const v1::FrameResult& result
 
 // `transform` may scale evenly and mirror, as an augmentation does.
 DetectedBox Transform(const Affine3& transform, DetectedBox box);
+
+// For a result whose frame had a pose, or a stationary rig.
+absl::StatusOr<Affine3> GridToWorld(const v1::FrameResult& result);
 
 // For the boxes of a frame that was sent with this rig and this motion.
 absl::StatusOr<Affine3> GridToWorld(const v1::Rig& rig, const v1::EgoMotion& motion);

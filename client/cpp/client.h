@@ -51,7 +51,9 @@ class Stream {
  public:
   virtual ~Stream() = default;
 
-  // Waits while the server applies back pressure. False once the call has ended; Read() says why.
+  // Waits while the server applies back pressure. A live stream instead drops a frame that is still
+  // waiting for the link, and that one is answered ABORTED. False once the call has ended; Read()
+  // says why.
   virtual bool Write(v1::Frame frame) = 0;
 
   // Says that no more frames will come.

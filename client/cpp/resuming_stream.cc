@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "client/cpp/backoff.h"
+#include "client/cpp/live_window.h"
 #include "client/cpp/stream_history.h"
 #include "kernels/status_macros.h"
 
@@ -14,10 +15,20 @@ namespace {
 
 // Between calls, Write() takes this many frames, so that a thread that also reads gets to Read().
 constexpr size_t kFramesBetweenCalls = 64;
+// A live stream's Write() waits only behind this many, of which all but a few have been dropped.
+constexpr size_t kLiveBacklog = 4096;
 // A frame this small, as in shared memory, fits any flow-control window.
 constexpr size_t kSmallFrameBytes = 16 << 10;
 // A call that lasted this long was a success, even if nothing was sent on it.
 constexpr std::chrono::seconds kSettled{1};
+
+// Leaves what applies on receipt, and what the answer repeats.
+void Drop(v1::Frame& frame) {
+  frame.set_dropped(true);
+  frame.clear_inputs();
+  frame.clear_ego_motion();
+  frame.clear_reply_to();
+}
 
 // Each call has a thread that sends. If the reader sent the backlog itself, it and the server could
 // each wait for the other to read.
@@ -28,7 +39,7 @@ class ResumingStream final : public Stream {
         settings_(std::move(settings)),
         trace_(channel_->TraceHeaders()),
         backoff_(retries),
-        history_(/*keep_frames=*/retries > 0 && settings_.mode() != v1::STREAM_MODE_LIVE) {
+        history_(/*keep_frames=*/retries > 0 && !is_live()) {
     StartCall();
   }
 
@@ -41,6 +52,7 @@ class ResumingStream final : public Stream {
   bool Write(v1::Frame frame) override {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] {
+      if (is_live()) return closed_ || unanswered_.size() < kLiveBacklog;
       return closed_ ||
              (sending_ ? sent_ == unanswered_.size() : unanswered_.size() < kFramesBetweenCalls);
     });
@@ -48,6 +60,7 @@ class ResumingStream final : public Stream {
     // The server is reading if it has answered everything, so this need not wake the sender.
     const bool direct =
         sending_ && !writing_ && unanswered_.empty() && frame.ByteSizeLong() <= kSmallFrameBytes;
+    if (is_live()) DropBeyondWindow();
     unanswered_.push_back(std::move(frame));
     if (direct) TransmitNext(lock);
     if (!direct || !sending_ || closed_ || sent_ < unanswered_.size()) changed_.notify_all();
@@ -78,7 +91,7 @@ class ResumingStream final : public Stream {
           LeaveCall(rebuilt);
         continue;
       }
-      BEV_ASSIGN_OR_RETURN(v1::Frame frame, TakeAnsweredFrame());
+      BEV_ASSIGN_OR_RETURN(v1::Frame frame, TakeAnsweredFrame(status.ok()));
       history_.Record(std::move(frame), answered_, rig_, *response.mutable_result());
       response.set_sequence(answered_++);
       backoff_.Reset();
@@ -89,6 +102,8 @@ class ResumingStream final : public Stream {
   }
 
  private:
+  bool is_live() const { return settings_.mode() == v1::STREAM_MODE_LIVE; }
+
   void StartCall() {
     absl::StatusOr<std::unique_ptr<StreamCall>> call = channel_->OpenStream(trace_);
     if (!call.ok()) return End(call.status());
@@ -98,6 +113,9 @@ class ResumingStream final : public Stream {
     const std::scoped_lock lock(mutex_);
     unanswered_.insert(unanswered_.begin(), std::move_iterator(earlier.begin()),
                        std::move_iterator(earlier.end()));
+    for (size_t i = 0; is_live() && i + 1 < unanswered_.size(); ++i) Drop(unanswered_[i]);
+    tracker_ = history_.tracker();
+    under_way_.clear();
     rebuilding_ = earlier.size();
     sent_ = 0;
     sending_ = true;
@@ -156,14 +174,20 @@ class ResumingStream final : public Stream {
     return true;
   }
 
-  absl::StatusOr<v1::Frame> TakeAnsweredFrame() {
+  absl::StatusOr<v1::Frame> TakeAnsweredFrame(bool succeeded) {
     const std::scoped_lock lock(mutex_);
     if (sent_ == 0) return absl::InternalError("the server answered a frame that was not sent");
     v1::Frame frame = std::move(unanswered_.front());
     if (frame.has_rig()) rig_ = std::move(*frame.mutable_rig());
     unanswered_.pop_front();
     --sent_;
-    if (!sending_) changed_.notify_all();
+    if (is_live() && !frame.dropped()) {
+      const std::chrono::duration<double> time =
+          std::chrono::steady_clock::now() - under_way_.front().sent;
+      if (succeeded) window_.NoteAnswer(time.count(), under_way_.front().count);
+      under_way_.pop_front();
+    }
+    if (!sending_ || is_live()) changed_.notify_all();
     return frame;
   }
 
@@ -181,7 +205,24 @@ class ResumingStream final : public Stream {
     v1::Frame& frame = *request.mutable_frame() = unanswered_[sent_++];
     const bool first = sent_ > rebuilding_ && std::exchange(first_, false);
     if (first && rig_ && !frame.has_rig()) *frame.mutable_rig() = *rig_;
+    if (first && frame.tracker_state().empty()) frame.MergeFrom(tracker_);
+    if (is_live() && !frame.dropped())
+      under_way_.push_back(
+          {std::chrono::steady_clock::now(), static_cast<int>(under_way_.size()) + 1});
     Transmit(request, lock);
+  }
+
+  // A newer frame replaces any that would have to wait for an answer.
+  void DropBeyondWindow() {
+    int64_t room = sending_ ? window_.size() - std::ssize(under_way_) : 0;
+    for (size_t i = sent_; i < unanswered_.size(); ++i) {
+      if (!unanswered_[i].dropped() && room-- <= 0) Drop(unanswered_[i]);
+    }
+  }
+
+  bool MaySendNext() const {
+    return sent_ < unanswered_.size() &&
+           (unanswered_[sent_].dropped() || std::ssize(under_way_) < window_.size());
   }
 
   // It outlasts any direct write, so that the call does too.
@@ -191,8 +232,10 @@ class ResumingStream final : public Stream {
     std::unique_lock lock(mutex_);
     Transmit(opening, lock);
     while (true) {
-      changed_.wait(
-          lock, [&] { return !writing_ && (!sending_ || closed_ || sent_ < unanswered_.size()); });
+      changed_.wait(lock, [&] {
+        return !writing_ &&
+               (!sending_ || MaySendNext() || (closed_ && sent_ == unanswered_.size()));
+      });
       changed_.notify_all();  // a blocked Write() looks again once the lock is free
       if (!sending_) return;
       if (sent_ == unanswered_.size()) break;
@@ -223,6 +266,14 @@ class ResumingStream final : public Stream {
   // In force after the last frame that was answered. Only the reader changes it, so the reader may
   // look at it without the lock.
   std::optional<v1::Rig> rig_;
+  v1::Frame tracker_;  // from StreamHistory::tracker(), as this call started
+  // For a live stream: each frame that has been sent with its inputs, and has no answer.
+  struct UnderWay {
+    std::chrono::steady_clock::time_point sent;
+    int count = 0;  // of such frames, once it was sent
+  };
+  std::deque<UnderWay> under_way_;
+  LiveWindow window_;
   bool first_ = false;  // none of the caller's frames has been sent on this call
   bool sending_ = false;
   bool writing_ = false;  // a thread is in the call's Write()

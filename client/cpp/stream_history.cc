@@ -7,8 +7,17 @@
 #include "client/cpp/shared_memory.h"
 
 namespace bevserve::client {
+
 void StreamHistory::Record(v1::Frame frame, int64_t sequence, const std::optional<v1::Rig>& rig,
                            v1::FrameResult& result) {
+  for (const std::string* state : {&frame.tracker_state(), &result.tracker_state()}) {
+    if (!state->empty()) tracker_.set_tracker_state(*state);
+  }
+  // A reset on a frame that failed has yet to show in any state.
+  const bool has_new_state = !frame.tracker_state().empty();
+  tracker_.set_reset_history(
+      !tracker_.tracker_state().empty() && result.tracker_state().empty() &&
+      (frame.reset_history() || (tracker_.reset_history() && !has_new_state)));
   if (frame.reset_history()) {  // which counts even if the frame failed
     has_history_ = false;
     entries_.clear();

@@ -10,8 +10,8 @@
 
 namespace bevserve::client {
 
-// What a stream needs to give a new call the history that its last call had. It keeps nothing for a
-// model without history. Not thread-safe.
+// What a stream needs to give a new call the history and the tracks that its last call had. It
+// keeps nothing for a model without those. Not thread-safe.
 class StreamHistory {
  public:
   // Without `keep_frames` a new call starts with no history, and its first result warns of that.
@@ -25,6 +25,9 @@ class StreamHistory {
 
   // The frames that a new call must be sent before the stream's frame number `next_sequence`.
   std::vector<v1::Frame> StartCall(int64_t next_sequence);
+
+  // What the first of the caller's frames on a new call must be sent with, merged under its own.
+  const v1::Frame& tracker() const { return tracker_; }
 
   // Takes the answer to the next of the frames that StartCall() gave. Fails rather than let later
   // frames go on with a history that has a hole in it.
@@ -45,6 +48,8 @@ class StreamHistory {
   const bool keep_frames_;
   bool has_history_ = false;   // the server holds frames that later ones can use
   std::deque<Entry> entries_;  // the oldest first
+
+  v1::Frame tracker_;  // only its tracker_state and reset_history
 
   // Of the current call.
   std::vector<int64_t> rebuilt_sequences_;  // of the frames that StartCall() gave

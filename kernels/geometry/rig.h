@@ -27,6 +27,7 @@ struct Camera {
 struct Rig {
   std::vector<Camera> cameras;
   Affine3 ego_to_grid;
+  bool stationary = false;  // the ego frame never moves in the world
 };
 
 // `cameras[2] (CAM_LEFT)`: how every message names a camera.

@@ -64,8 +64,16 @@ class Unit:
         file = self.file
         if file.parent.name == "Unity":
             # The static analyser looks inside included files only if the main one has this name.
-            file = shutil.copy(file, file.with_name(f"UnifiedSource-{file.name}"))
-        command = ["clang-tidy", "--quiet", f"--config-file={SETTINGS}", file, "--", *self.flags]
+            file = file.with_name(f"UnifiedSource-{file.name}")
+            shutil.copy(self.file, file)
+        command = [
+            "clang-tidy",
+            "--quiet",
+            f"--config-file={SETTINGS}",
+            str(file),
+            "--",
+            *self.flags,
+        ]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             print(done.stdout, done.stderr, flush=True)

@@ -14,15 +14,18 @@ void Turn::WhenDue(absl::AnyInvocable<void()> resume) {
 
 SequenceStates& Turn::states() const { return sequence_->states_; }
 
-Sequence::Sequence(ModelHandle model, Sender sender, int64_t earlier_frames)
-    : model_(std::move(model)), sender_(std::move(sender)), due_(earlier_frames) {
+Sequence::Sequence(ModelHandle model, Sender sender, int64_t earlier_frames, IdCounter ids)
+    : model_(std::move(model)),
+      sender_(std::move(sender)),
+      states_(std::move(ids)),
+      due_(earlier_frames) {
   ++instances;
   if (earlier_frames > 0) states_.Reset("the model was reloaded");
 }
 
-std::unique_ptr<Turn> Sequence::NextTurn(bool reset) {
+std::unique_ptr<Turn> Sequence::NextTurn(bool reset, std::string saved) {
   const MutexLock lock(mutex_);
-  places_.push_back({.resets = reset});
+  places_.push_back({.resets = reset, .saved = std::move(saved)});
   if (places_.size() == 1) BeginDueTurn();
   return std::make_unique<Turn>(shared_from_this(), due_ + std::ssize(places_) - 1);
 }
@@ -33,7 +36,9 @@ bool Sequence::has_open_turn() const {
 }
 
 void Sequence::BeginDueTurn() {
-  if (places_.front().resets) states_.Reset();
+  Place& place = places_.front();
+  if (!place.saved.empty()) states_.Restore(std::move(place.saved));
+  if (place.resets) states_.Reset();
 }
 
 void Sequence::WhenDue(int64_t position, absl::AnyInvocable<void()> resume) {

@@ -45,15 +45,16 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
  public:
   // Its state is charged to `sender`. With `earlier_frames`, it takes
   // over from a sequence of that many on a model that has been reloaded, and its first frame warns.
-  Sequence(ModelHandle model, Sender sender, int64_t earlier_frames = 0);
+  Sequence(ModelHandle model, Sender sender, int64_t earlier_frames = 0,
+           IdCounter ids = std::make_shared<std::atomic<int64_t>>());
   ~Sequence() { --instances; }
 
   // How many there are in the process.
   static int64_t open() { return instances; }
 
-  // For each frame as it is received. With `reset`, the state is forgotten when this turn is due,
-  // whatever becomes of its frame.
-  std::unique_ptr<Turn> NextTurn(bool reset);
+  // For each frame as it is received. When this turn is due, whatever becomes of its frame, any
+  // `saved` state is restored, and then with `reset` the state is forgotten.
+  std::unique_ptr<Turn> NextTurn(bool reset, std::string saved = "");
 
   bool has_open_turn() const;
   const ModelHandle& model() const { return model_; }
@@ -68,6 +69,7 @@ class Sequence : public std::enable_shared_from_this<Sequence> {
 
   struct Place {
     bool resets = false;
+    std::string saved;
     bool has_ended = false;
     absl::AnyInvocable<void()> resume;
   };

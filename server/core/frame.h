@@ -106,11 +106,12 @@ struct Frame {
   std::vector<ExtraTensor> extras;
 
   bool joins_grids = false;  // its call asks for the joined grid, or for what the head makes of it
-  bool keeps_history = false;  // it is part of a sequence, so the next four count
-  bool history_only = false;   // it has no outputs
+  bool keeps_history = false;
+  bool history_only = false;  // it has no outputs
   bool key_frame = false;
   int64_t timestamp_ns = 0;
   Affine3 ego_to_world;
+  std::optional<Affine3> grid_to_world;  // unset if the rig's place is not known
 
   // Gives the output its place in the reply.
   void AddOutput(Output output);

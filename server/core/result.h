@@ -25,6 +25,8 @@ struct OutputTensor {
   // Borrows from the output pool until its last copy is gone. Empty in a shared reply.
   absl::Cord data;
   std::optional<Packed> packed;
+
+  int64_t bytes() const { return packed ? packed->bytes : output.bytes(); }
 };
 
 // Seconds on the device's clock since the executor started.
@@ -53,6 +55,8 @@ struct FrameResult {
   int jpegs_on_device = 0;
   int jpegs_on_host = 0;
   std::optional<HistoryReport> history;
+  std::optional<Affine3> grid_to_world;
+  std::string saved_state;  // see SequenceState::Restore()
 
   // It must have one of this name.
   OutputTensor& output(std::string_view name) {

@@ -308,9 +308,8 @@ void Executor::Finish(std::unique_ptr<RunningFrame> running) {
   RunUnlessFailed(*running, [&]() -> absl::Status {
     BEV_RETURN_IF_ERROR(running->event(Moment::kDownloaded).WaitEagerly());
     BEV_RETURN_IF_ERROR(RunAll(running->program.device_checks, running->context()));
-    BEV_ASSIGN_OR_RETURN(result, MakeResult(*running, context_.backend, *epoch_));
-    for (const Commit& commit : running->program.commits) commit(*result);
-    return absl::OkStatus();
+    result = MakeResult(*running, context_.backend, *epoch_);
+    return result.status();
   });
   if (!running->status.ok()) result = Recover(*running);
 

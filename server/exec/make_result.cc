@@ -56,18 +56,23 @@ absl::StatusOr<FrameResult> MakeResult(RunningFrame& running, const Backend& bac
   const Frame& frame = running.frame();
   FrameResult result{.channels = frame.channels,
                      .warnings = frame.warnings,
-                     .encoder_batch_frames = running.encoder_batch_frames};
+                     .encoder_batch_frames = running.encoder_batch_frames,
+                     .grid_to_world = frame.grid_to_world};
   BEV_RETURN_IF_ERROR(ReadTimes(running, epoch, result));
   SetStarts(running, result);
   if (backend.is_host())
     result.times[Stage::kUpload] = result.times[Stage::kDownload] = std::nullopt;
 
-  const absl::Cord reply =
-      frame.shared_reply ? absl::Cord() : std::move(running.admitted.output).IntoCord();
-  for (const Output& output : frame.outputs)
-    result.outputs.push_back({output, reply.Subcord(output.offset, output.bytes())});
+  for (const Output& output : frame.outputs) result.outputs.push_back({output});
   for (const Report& report : running.program.reports)
     BEV_RETURN_IF_ERROR(report(running.context(), result));
+  for (const Commit& commit : running.program.commits) commit(running.context(), result);
+
+  // This comes last, since a commit may write to the reply, and a short Subcord() is a copy.
+  const absl::Cord reply =
+      frame.shared_reply ? absl::Cord() : std::move(running.admitted.output).IntoCord();
+  for (OutputTensor& tensor : result.outputs)
+    tensor.data = reply.Subcord(tensor.output.offset, tensor.bytes());
   return result;
 }
 

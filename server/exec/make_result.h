@@ -6,8 +6,8 @@
 
 namespace bevserve {
 
-// For a frame whose work has all run. Takes its output lease. `epoch` is the zero of the result's
-// timeline.
+// For a frame whose work has all run, and whose checks have passed. Lets its steps report and
+// commit, and takes its output lease. `epoch` is the zero of the result's timeline.
 absl::StatusOr<FrameResult> MakeResult(RunningFrame& running, const Backend& backend,
                                        const Event& epoch);
 

@@ -115,6 +115,10 @@ std::vector<const NetworkSettings*> ModelSettings::networks() const {
   return all;
 }
 
+bool Model::has_state() const {
+  return settings.history || (head && std::ranges::any_of(head->offers, &OutputOffer::is_stateful));
+}
+
 std::vector<const Network*> Model::NetworksOn(size_t device) const {
   std::vector<const Network*> all;
   if (encoder) all.push_back(encoder->copies[device].get());

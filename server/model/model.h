@@ -96,7 +96,7 @@ struct Model {
     return settings.head ? settings.head->inputs : std::span<const ExtraInput>();
   }
   // Whether some step of it keeps state for a sequence.
-  bool has_state() const { return settings.history.has_value(); }
+  bool has_state() const;
   // Its networks' copies on one device.
   std::vector<const Network*> NetworksOn(size_t device) const;
   // How many earlier frames' grids are joined to the current one's.

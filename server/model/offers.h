@@ -55,6 +55,9 @@ struct OutputOffer {
   // For an output that a step makes from others, which these index in HeadNetwork::offers. The step
   // is set up only for a frame that needs it. `output` is null if only later steps do.
   std::vector<size_t> made_from;
+  bool is_stateful = false;  // it makes a call's frames a sequence
+  // The host makes it in the reply, from outputs that the client must ask for too.
+  bool is_made_in_reply = false;
   std::function<PlacedOutput(ProgramBuilder&, std::span<const PlacedOutput> offers,
                              const Output* output)>
       set_up;

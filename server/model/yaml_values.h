@@ -74,6 +74,12 @@ inline absl::StatusOr<double> ParseNumber(const YAML::Node& node) {
   return Invalid("got ", Describe(node), "; give a number");
 }
 
+inline absl::StatusOr<double> ParseNumberBetween(const YAML::Node& node, double low, double high) {
+  BEV_ASSIGN_OR_RETURN(const double value, ParseNumber(node));
+  if (value >= low && value <= high) return value;
+  return Invalid(value, " is not between ", low, " and ", high);
+}
+
 inline absl::StatusOr<std::optional<double>> ParseNumberOrNull(const YAML::Node& node) {
   if (node.IsNull()) return std::optional<double>();
   return ParseNumber(node);

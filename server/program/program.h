@@ -107,7 +107,7 @@ using Action = absl::AnyInvocable<absl::Status(const Context&) const>;
 // asks for the frame to run once more from the start.
 using FrameCheck = Action<FrameContext>;
 using Report = std::function<absl::Status(const FrameContext&, FrameResult&)>;
-using Commit = std::function<void(FrameResult&)>;
+using Commit = std::function<void(const FrameContext&, FrameResult&)>;
 
 // Some kernels or copies. Enqueuing them neither allocates nor waits.
 struct Step {

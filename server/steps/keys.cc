@@ -6,6 +6,7 @@
 #include "server/steps/head/open.h"
 #include "server/steps/history/keys.h"
 #include "server/steps/maps/step.h"
+#include "server/steps/tracks/step.h"
 
 namespace bevserve {
 
@@ -17,6 +18,7 @@ std::span<const StepKey> StepKeys() {
       {"grid_network", ReadGridNetwork},
       {"history", ReadHistory},
       {"maps", ReadMaps},
+      {"tracks", ReadTracks},
   });
   return kKeys;
 }

@@ -20,9 +20,7 @@ void SetUpPacking(ProgramBuilder& program, const PackingJob& job, Buffer grid, B
         });
   });
   program.AddReport([=](const FrameContext& done, FrameResult& result) {
-    OutputTensor& tensor = result.output(kGridName);
-    tensor.data = tensor.data.Subcord(
-        0, tensor.packed.emplace(ReadPacked(job, done.memory.At(in_reply))).bytes);
+    result.output(kGridName).packed = ReadPacked(job, done.memory.At(in_reply));
     return absl::OkStatus();
   });
 }

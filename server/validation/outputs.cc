@@ -82,6 +82,19 @@ absl::StatusOr<OutputChoice> ReadOutput(const OutputRequest& request,
   return choice;
 }
 
+absl::Status CheckSourcesAreInReply(const std::vector<OutputChoice>& choices, const Model& model) {
+  for (const OutputChoice& choice : choices) {
+    if (!choice.offer->is_made_in_reply) continue;
+    for (const size_t index : choice.offer->made_from) {
+      const OutputOffer* source = &model.head->offers[index];
+      if (std::ranges::count(choices, source, &OutputChoice::offer) == 0)
+        return Invalid("outputs: ", NameOf(choice.offer), " goes with ", NameOf(source),
+                       "; ask for that too");
+    }
+  }
+  return absl::OkStatus();
+}
+
 Output JoinedGridOutput(const Frame& frame) {
   const Model& model = *frame.model;
   const Grid& grid = frame.projection.grid;
@@ -110,6 +123,7 @@ absl::StatusOr<std::vector<OutputChoice>> ReadOutputs(std::span<const OutputRequ
     }
     choices.push_back(std::move(choice));
   }
+  BEV_RETURN_IF_ERROR(CheckSourcesAreInReply(choices, model));
   return choices;
 }
 
@@ -122,6 +136,12 @@ bool JoinsGrids(const std::vector<OutputChoice>& choices) {
 bool KeepsHistory(const Model& model, const std::vector<OutputChoice>& choices) {
   const std::optional<HistorySettings>& history = model.settings.history;
   return history && (history->is_stereo || JoinsGrids(choices));
+}
+
+bool IsSequence(const Model& model, const std::vector<OutputChoice>& choices) {
+  return KeepsHistory(model, choices) ||
+         std::ranges::any_of(choices,
+                             [](const OutputChoice& choice) { return choice.offer->is_stateful; });
 }
 
 absl::Status AddOutputs(const std::vector<OutputChoice>& choices, Frame& frame) {

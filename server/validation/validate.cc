@@ -42,6 +42,11 @@ absl::Status CheckReplyRoom(const SharedBytes& room, const Frame& frame,
                             const std::vector<SharedBytes>& in_place) {
   if (const Output* grid = frame.FindOutput(Origin::kPool); grid != nullptr && grid->packing)
     return Invalid("reply_to: a grid there is whole, dense, and fp32 or fp16");
+  for (const Output& output : frame.outputs) {
+    if (room.on_gpu && output.offer != nullptr && output.offer->is_made_in_reply)
+      return Invalid("reply_to: the host makes ", output.spec.name,
+                     ", so it cannot be in GPU memory");
+  }
   if (std::ssize(room.bytes) < frame.reply_bytes())
     return Invalid("reply_to.size: got ", room.bytes.size(), "; the outputs take ",
                    frame.reply_bytes());
@@ -61,24 +66,28 @@ absl::Status CheckDecodedSize(const Frame& frame) {
   return Invalid("inputs: they take ", bytes, " bytes once decoded; the limit is ", kMaxFrameBytes);
 }
 
-absl::Status ReadPlaceInSequence(const Request& request, Frame& frame) {
-  if (!frame.keeps_history) {
-    return request.history_only
-               ? Invalid("history_only: this model, with these outputs, keeps no history")
-               : absl::OkStatus();
+absl::Status ReadPlaceInSequence(const Request& request, bool is_sequence, Frame& frame) {
+  if (request.history_only && !frame.keeps_history)
+    return Invalid("history_only: this model, with these outputs, keeps no history");
+  if (request.ego_motion) frame.ego_to_world = request.ego_motion->reference_to_world;
+  if (request.ego_motion || request.rig.stationary)
+    frame.grid_to_world = frame.ego_to_world * Inverse(request.rig.ego_to_grid).value_or(Affine3());
+  if (!is_sequence) return absl::OkStatus();
+  const char* state = frame.keeps_history ? "history" : "tracks";
+  if (!frame.grid_to_world) {
+    return Invalid("ego_motion: the model has ", state,
+                   ", so each frame needs its pose, unless the rig is `stationary`");
   }
-  if (!request.ego_motion)
-    return Invalid("ego_motion: the model has history, so each frame needs its pose");
   if (request.stands_alone) {
-    return Invalid(
-        "the model has history, and a frame that is sent alone would have none, so its "
-        "velocities would be wrong; send the frames on a stream or in a sequence, or set "
-        "reset_history if this one starts a scene");
+    return Invalid("the model has ", state,
+                   ", and a frame that is sent alone would have none, so its ",
+                   frame.keeps_history ? "velocities" : "ids",
+                   " would be wrong; send the frames on a stream or in a sequence, or set "
+                   "reset_history if this one starts a scene");
   }
   frame.history_only = request.history_only;
   frame.key_frame = request.key_frame;
   frame.timestamp_ns = request.timestamp_ns;
-  frame.ego_to_world = request.ego_motion->reference_to_world;
   return absl::OkStatus();
 }
 
@@ -89,7 +98,7 @@ absl::StatusOr<Frame> Validate(const Request& request, const std::vector<OutputC
               .shared_reply = request.reply_to,
               .joins_grids = JoinsGrids(outputs),
               .keeps_history = KeepsHistory(*request.model, outputs)};
-  BEV_RETURN_IF_ERROR(ReadPlaceInSequence(request, frame));
+  BEV_RETURN_IF_ERROR(ReadPlaceInSequence(request, IsSequence(*request.model, outputs), frame));
   BEV_RETURN_IF_ERROR(ReadCameras(request, frame));
   BEV_ASSIGN_OR_RETURN(frame.projection,
                        Within("rig.", MakeProjection(frame.model->view, frame.rig)));

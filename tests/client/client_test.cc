@@ -7,10 +7,12 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
+#include "client/cpp/boxes.h"
 #include "client/cpp/shared_memory.h"
 #include "client/cpp/tensor.h"
 #include "server/frontend/rpc_server.h"
 #include "server/loading/models_file.h"
+#include "tests/client/tracked_model.h"
 #include "tests/server/pipeline_fixture.h"
 
 namespace bevserve {
@@ -158,8 +160,8 @@ TEST_P(ClientTest, ALosslessStreamWaitsForRoomAndKeepsItsOrder) {
 TEST_P(ClientTest, ALiveStreamDropsWaitingFramesButKeepsTheirCalibration) {
   const auto stream = Open(Serve(), v1::STREAM_MODE_LIVE);
   gate_.Shut();
-  // Two frames run. The third brings a new rig and is replaced by the fourth, and that by the
-  // fifth.
+  // Two frames are sent. The third brings a new rig, and the client drops it for the fourth, and
+  // that for the fifth.
   for (const v1::Frame& frame :
        {Message(1, 0), Message(2), Message(3, 7), Message(4), Message(5)}) {
     ASSERT_TRUE(stream->Write(frame));
@@ -168,8 +170,10 @@ TEST_P(ClientTest, ALiveStreamDropsWaitingFramesButKeepsTheirCalibration) {
   gate_.Open();
   EXPECT_EQ(ValueIn(Next(*stream, 0), 10), 1);
   EXPECT_EQ(ValueIn(Next(*stream, 1), 10), 2);
-  EXPECT_THAT(StatusOf(Next(*stream, 2)), FailsWith(StatusCode::kAborted, "newer frame"));
-  EXPECT_THAT(StatusOf(Next(*stream, 3)), FailsWith(StatusCode::kAborted, "newer frame"));
+  EXPECT_THAT(StatusOf(Next(*stream, 2)),
+              FailsWith(StatusCode::kAborted, "by the client for a newer frame"));
+  EXPECT_THAT(StatusOf(Next(*stream, 3)),
+              FailsWith(StatusCode::kAborted, "by the client for a newer frame"));
   EXPECT_EQ(ValueIn(Next(*stream, 4), 17), 5);
 }
 
@@ -395,6 +399,36 @@ TEST_P(ClientHistoryTest, ALiveStreamStartsAgainAndSaysSo) {
   EXPECT_THAT(answers[6],
               testing::EndsWith("earlier missing missing missing, WARNING_CODE_HISTORY_RESET"));
   EXPECT_THAT(answers[7], testing::EndsWith("earlier 6 missing missing"));
+}
+
+TEST_P(ClientHistoryTest, TracksGoOnAcrossRestarts) {
+  Serve();
+  const Model plain = *Must(models_.Find("row"));
+  models_.Replace({std::make_shared<Model>(WithOneTrackedCar(plain, *pipeline_->backends()[0]))});
+  for (const v1::StreamMode mode : {v1::STREAM_MODE_LOSSLESS, v1::STREAM_MODE_LIVE}) {
+    v1::StreamSettings settings;
+    settings.set_model("row");
+    settings.set_mode(mode);
+    for (const char* name : {"boxes", "tracks"}) settings.add_outputs()->set_name(name);
+    const auto stream = Patient().OpenStream(settings);
+    int64_t time_ns = 0;
+    // Each frame goes to a new server. One with no x fails, and asks for a reset.
+    const auto id_at = [&](std::optional<float> x) -> int64_t {
+      Replace();
+      v1::Frame frame = Message(x.value_or(NAN), 0);
+      frame.mutable_rig()->set_stationary(true);
+      frame.set_timestamp_ns(time_ns += 100'000'000);
+      frame.set_reset_history(!x);
+      const absl::StatusOr<v1::FrameResult> result = client::Exchange(*stream, frame);
+      if (!result.ok()) return -1;
+      const client::DetectedBox car = Must(client::ReadBoxes(*result)).at(0);
+      EXPECT_EQ(Transform(Must(client::GridToWorld(*result)), car).centre.x, x);
+      return car.track;
+    };
+    EXPECT_THAT(
+        (std::array{id_at(1), id_at(2), id_at(50), id_at(3), id_at({}), id_at(3), id_at(3)}),
+        testing::ElementsAre(0, 0, 1, 0, -1, 2, 2));
+  }
 }
 
 }  // namespace

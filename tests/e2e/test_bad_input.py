@@ -155,13 +155,15 @@ def test_bad_images(client, case):
 
 
 def test_images_must_pair_with_cameras(client):
-    good, missing, stranger, twice = (
-        pixel_frame(image("rear", "JPEG", JPEG), 128, 80) for _ in range(4)
+    good, missing, stranger, twice, mixed = (
+        pixel_frame(image("rear", "JPEG", JPEG), 128, 80) for _ in range(5)
     )
     missing.rig.cameras.append(missing.rig.cameras[0])
     missing.rig.cameras[1].name = "side"
     stranger.inputs[0].camera = "Rear"
     twice.inputs.append(twice.inputs[0])
+    mixed.inputs.add(name="features")
+    assert_fails_alone(client, "pixels", good, mixed, "images or tensors, not both")
     assert_fails_alone(client, "pixels", good, missing, "no image for cameras[1] (side)")
     assert_fails_alone(client, "pixels", good, stranger, '"Rear" is not in the rig, which has rear')
     assert_fails_alone(client, "pixels", good, twice, "inputs[1] (image of rear).camera")

@@ -56,7 +56,8 @@ PlacedOutput SetUpCounter(ProgramBuilder& program, std::span<const PlacedOutput>
     return step.stream.WriteAsync(step.memory.At(out + sizeof(float)),
                                   std::as_bytes(std::span(&count.state->frames, 1)));
   });
-  program.AddCommit([&count](FrameResult& /*result*/) { ++count.state->frames; });
+  program.AddCommit(
+      [&count](const FrameContext& /*done*/, FrameResult& /*result*/) { ++count.state->frames; });
   return {out};
 }
 

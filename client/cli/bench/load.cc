@@ -99,7 +99,7 @@ class Connection {
       settings.set_model(flags.frame.model);
       settings.mutable_outputs()->Add(request.outputs.begin(), request.outputs.end());
       connection.stream_ = connection.client_.OpenStream(settings);
-      if (request.model.has_history()) BEV_RETURN_IF_ERROR(connection.StartDrive());
+      if (request.is_sequence) BEV_RETURN_IF_ERROR(connection.StartDrive());
     }
     return connection;
   }
@@ -143,7 +143,7 @@ class Connection {
   client::Client client_;
   Request request_;
   std::unique_ptr<client::Stream> stream_;
-  std::unique_ptr<Drive> drive_;  // for a stream whose model has history
+  std::unique_ptr<Drive> drive_;  // for a stream that is a sequence
 };
 
 // The clock and the figures of one run, which starts as this is made. Thread-safe.

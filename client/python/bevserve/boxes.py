@@ -5,10 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from bevserve._arrays import Array, ArrayLike, to_matrix
+from bevserve._arrays import Array, ArrayLike, Matrix, to_matrix
 from bevserve.errors import InputError, within
 from bevserve.frame import Frame
 from bevserve.rig import to_rig
+
+
+def _grid_to_world(frame: Frame) -> Matrix | None:
+    rig, motion = to_rig(frame.rig), frame.ego_motion
+    if motion is None and not rig.stationary:
+        return None
+    to_world = np.eye(4) if motion is None else to_matrix(motion.reference_to_world, 4)
+    return to_world if rig.ego_to_grid is None else to_world @ np.linalg.inv(rig.ego_to_grid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +30,18 @@ class Boxes:
     score: Array
     label: Array  # an index into `classes`
     classes: tuple[str, ...]
+    track: Array | None = None  # each one's object's id, or -1; set with the output `tracks`
+    to_world: Matrix | None = None  # from the frame that they are in, if that is known
 
     @classmethod
-    def from_rows(cls, rows: Array, classes: tuple[str, ...]) -> "Boxes":
-        """From the output `boxes`, [n,11], as a result or a replay's file has it."""
+    def from_rows(
+        cls,
+        rows: Array,
+        classes: tuple[str, ...],
+        track: Array | None = None,
+        to_world: Matrix | None = None,
+    ) -> "Boxes":
+        """From the outputs `boxes`, [n,11], and `tracks`, as a result or a replay has them."""
         rows = np.asarray(rows, float)
         cos, sin, zero = np.cos(rows[:, 6]), np.sin(rows[:, 6]), np.zeros(len(rows))
         rotation = np.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], 1)
@@ -37,6 +53,8 @@ class Boxes:
             score=rows[:, 9],
             label=rows[:, 10].astype(int),
             classes=tuple(classes),
+            track=None if track is None else np.asarray(track),
+            to_world=to_world,
         )
 
     @property
@@ -62,20 +80,23 @@ class Boxes:
             size=self.size * stretch,
             rotation=axes / stretch[:, None] * handedness,
             velocity=self.velocity @ linear.T,
+            to_world=None if self.to_world is None else self.to_world @ np.linalg.pinv(matrix),
         )
 
-    def in_world(self, frame: Frame) -> "Boxes":
-        """From the grid's frame, by the `ego_motion` and `ego_to_grid` of `frame`."""
-        if frame.ego_motion is None:
-            raise InputError("the frame has no ego_motion; give a pose to transformed()")
-        to_world = to_matrix(frame.ego_motion.reference_to_world, 4)
-        to_grid = to_rig(frame.rig).ego_to_grid
-        return self.transformed(to_world if to_grid is None else to_world @ np.linalg.inv(to_grid))
+    def in_world(self, frame: Frame | None = None) -> "Boxes":
+        """By their result's pose, or from the grid's frame by the pose and the rig of `frame`."""
+        to_world = self.to_world if frame is None else _grid_to_world(frame)
+        if to_world is None:
+            raise InputError(
+                "the frame has no ego_motion, and its rig is not stationary; give a pose to "
+                "transformed()"
+            )
+        return replace(self.transformed(to_world), to_world=np.eye(4))
 
     def __len__(self) -> int:
         return len(self.score)
 
     def __getitem__(self, which: Any) -> "Boxes":
         rows = np.atleast_1d(np.arange(len(self))[which])
-        arrays = {key: value[rows] for key, value in vars(self).items() if key != "classes"}
-        return replace(self, **arrays)
+        by_box = {k: v for k, v in vars(self).items() if k not in ("classes", "to_world")}
+        return replace(self, **{k: v[rows] for k, v in by_box.items() if v is not None})

@@ -37,6 +37,7 @@ class Frame:
     key_frame: bool = False  # of a data set: earlier frames are counted back, as in training
     bit_depth: int | None = None  # how many of a 16-bit image's low bits the cameras use
     exif_orientation: ExifOrientation | None = None  # needed only for a file that has one
+    tracker_state: bytes = b""  # an earlier result's, to go on with its ids
 
 
 class FrameFields(TypedDict, total=False):
@@ -56,6 +57,7 @@ class FrameFields(TypedDict, total=False):
     key_frame: bool
     bit_depth: int
     exif_orientation: ExifOrientation
+    tracker_state: bytes
 
 
 # Each is a Tensor message without its data, and the data, which is empty if it is on the GPU.
@@ -77,6 +79,7 @@ def write_rig(rig: Rig, out: Any) -> None:
         if camera.distortion:
             entry.distortion.model = getattr(pb, "LENS_MODEL_" + camera.distortion.model.upper())
             entry.distortion.coefficients.extend(camera.distortion.coefficients)
+    out.stationary = rig.stationary
     if rig.ego_to_grid is not None:
         out.ego_to_grid.extend(np.ravel(rig.ego_to_grid).tolist())
 
@@ -200,6 +203,7 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
         timestamp_ns=frame.timestamp_ns,
         reset_history=bool(frame.reset_history),
         key_frame=bool(frame.key_frame),
+        tracker_state=frame.tracker_state,
     )
     write_rig(rig, message.rig)
     if frame.ego_motion:

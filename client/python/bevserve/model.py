@@ -43,6 +43,7 @@ class Model:
     depth_threshold: float | None = None
     depth_along: str = "axis"  # or "ray"
     code_base: str = ""  # that it was trained with, such as "bevdet", if that is known
+    stateful_outputs: tuple[str, ...] = ()  # that depend on earlier frames, as `tracks` does
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def _read_model(message: Any) -> Model:
         depth_threshold=message.depth_threshold if message.HasField("depth_threshold") else None,
         depth_along=word_for(message, "depth_along"),
         code_base=message.code_base,
+        stateful_outputs=tuple(message.stateful_outputs),
     )
 
 

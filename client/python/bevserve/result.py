@@ -146,7 +146,21 @@ class Result:
         """In the grid's frame."""
         if "boxes" not in self.outputs or "boxes" not in self.classes:
             raise InputError("this result has no boxes; ask for outputs=['boxes']")
-        return Boxes.from_rows(np.asarray(self.outputs["boxes"]), self.classes["boxes"])
+        # Without a tracker, `tracks` could only be one of the head's own outputs.
+        track = self.outputs["tracks"] if self.tracker_state else None
+        rows = np.asarray(self.outputs["boxes"])
+        return Boxes.from_rows(rows, self.classes["boxes"], track, self.grid_to_world)
+
+    @property
+    def grid_to_world(self) -> Matrix | None:
+        """None if the frame had no ego_motion, and its rig is not stationary."""
+        values = list(self._message.grid_to_world)
+        return to_matrix(values, 4) if values else None
+
+    @property
+    def tracker_state(self) -> bytes:
+        """With the output `tracks`: what a Frame of another stream needs to go on with the ids."""
+        return bytes(self._message.tracker_state)
 
     @property
     def points_in_grid(self) -> dict[str, int]:

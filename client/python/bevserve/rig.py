@@ -123,8 +123,17 @@ class Rig:
 
     cameras: list[Camera]
     ego_to_grid: Matrix | None
+    stationary: bool  # it never moves, so its frames need no ego_motion
 
-    def __init__(self, cameras: Sequence[Camera], ego_to_grid: ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        cameras: Sequence[Camera],
+        ego_to_grid: ArrayLike | None = None,
+        stationary: bool = False,
+    ) -> None:
+        if not isinstance(stationary, bool):
+            raise InputError(f"stationary: got {stationary!r:.60}; give true or false")
+        self.stationary = stationary
         self.cameras = list(cameras)
         with within("ego_to_grid"):
             self.ego_to_grid = _optional(ego_to_grid, 4)
@@ -140,7 +149,7 @@ class Rig:
 
     def select(self, names: Sequence[str]) -> "Rig":
         """With just these cameras, in this order."""
-        return Rig([self.camera(name) for name in names], self.ego_to_grid)
+        return Rig([self.camera(name) for name in names], self.ego_to_grid, self.stationary)
 
     def validate(self) -> None:
         """Raises InputError for whatever the server would refuse in this rig."""
@@ -162,11 +171,11 @@ class Rig:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Rig":
-        keys = _keys(content, ["cameras"], ["ego_to_grid"])
+        keys = _keys(content, ["cameras"], ["ego_to_grid", "stationary"])
         if not isinstance(keys["cameras"], list | tuple):
             raise InputError("cameras: give a list")
         cameras = [_camera(i, entry) for i, entry in enumerate(keys["cameras"])]
-        return cls(cameras, _flat(keys, "ego_to_grid", 4))
+        return cls(cameras, _flat(keys, "ego_to_grid", 4), keys.get("stationary", False))
 
     def to_json(self) -> str:
         """The content of rig.json, with a line for each key."""
@@ -178,7 +187,8 @@ class Rig:
             lines = (f'    "{key}": {_dumps(keys[key])}' for key in _CAMERA_KEYS if key in keys)
             entries.append("  {\n" + ",\n".join(lines) + "\n  }")
         grid = "" if self.ego_to_grid is None else f', "ego_to_grid": {_dumps(self.ego_to_grid)}'
-        return '{"cameras": [\n' + ",\n".join(entries) + "\n]" + grid + "}\n"
+        stationary = ', "stationary": true' if self.stationary else ""
+        return '{"cameras": [\n' + ",\n".join(entries) + "\n]" + grid + stationary + "}\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.to_json(), "utf-8")

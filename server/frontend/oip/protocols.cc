@@ -71,7 +71,7 @@ class Reply final : public Exchange {
     BEV_ASSIGN_OR_RETURN(const Parameters parameters, ReadParameters(received.message));
     BEV_ASSIGN_OR_RETURN(const std::vector<OutputChoice> outputs,
                          ReadOutputs(parameters.outputs, *model_));
-    if (!KeepsHistory(*model_, outputs)) turn.reset();
+    if (!IsSequence(*model_, outputs)) turn.reset();
     BEV_ASSIGN_OR_RETURN(Request request, ReadRequest(received, parameters, model_));
     request.stands_alone = !is_on_stream_ && place.id.empty() && !place.resets_history;
     return call.MakeJob(request, outputs, std::move(turn), frames[0]);

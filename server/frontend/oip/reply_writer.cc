@@ -42,6 +42,11 @@ absl::Cord WriteResponse(Response response, const Model& model, const FrameResul
     parameters["earlier_frames"].set_string_param(TimestampsText(*result.history));
     parameters["velocity_scale"].set_string_param(Json(result.history->velocity_scale).dump());
   }
+  if (result.grid_to_world) {
+    Json rows = result.grid_to_world->m;
+    rows.push_back({0, 0, 0, 1});
+    parameters["grid_to_world"].set_string_param(rows.dump());
+  }
   for (const OutputTensor& tensor : result.outputs) {
     const TensorSpec& spec = tensor.output.spec;
     inference::TensorMetadata& output = *response.add_outputs();

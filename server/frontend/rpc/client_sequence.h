@@ -12,11 +12,12 @@ namespace bevserve {
 // starts with no state, and its first frame warns of that. Not thread-safe.
 class ClientSequence {
  public:
-  std::unique_ptr<Turn> NextTurn(const ModelHandle& model, const Sender& sender, bool reset) {
+  std::unique_ptr<Turn> NextTurn(const ModelHandle& model, const Sender& sender, bool reset,
+                                 std::string saved = "") {
     if (!current_ || current_->model() != model)
-      current_ = std::make_shared<Sequence>(model, sender, frames_);
+      current_ = std::make_shared<Sequence>(model, sender, frames_, ids_);
     ++frames_;
-    return current_->NextTurn(reset);
+    return current_->NextTurn(reset, std::move(saved));
   }
 
   // For a frame whose model keeps no state, so that later frames have the right positions.
@@ -34,6 +35,7 @@ class ClientSequence {
  private:
   std::shared_ptr<Sequence> current_;
   int64_t frames_ = 0;
+  IdCounter ids_ = std::make_shared<std::atomic<int64_t>>();
 };
 
 }  // namespace bevserve

@@ -15,6 +15,14 @@
 namespace bevserve {
 namespace {
 
+// No tracker's state is this large. A longer one is cut, so that the tracker refuses it, and the
+// sequence need not hold it all meanwhile.
+constexpr size_t kMostSavedBytes = kMiB;
+
+std::string SavedStateOf(const v1::Frame& message) {
+  return message.tracker_state().substr(0, kMostSavedBytes);
+}
+
 // What a batch's or a stream's frames run on.
 struct Binding {
   ModelHandle model;
@@ -28,7 +36,7 @@ absl::StatusOr<Binding> Bind(const auto& settings, CallState& call) {
   BEV_ASSIGN_OR_RETURN(binding.model, call.FindModel(settings.model(), settings.model_hash()));
   const Model& model = *binding.model;
   BEV_ASSIGN_OR_RETURN(binding.outputs, ReadOutputs(ReadOutputRequests(settings.outputs()), model));
-  binding.is_sequence = KeepsHistory(model, binding.outputs);
+  binding.is_sequence = IsSequence(model, binding.outputs);
   return binding;
 }
 
@@ -48,11 +56,13 @@ class Replies final : public Exchange {
     IncomingFrame& frame = frames.emplace_back(received_, model_->name, result.id());
     std::unique_ptr<Turn> turn;
     if (binding.is_sequence) {
-      turn = sequence.NextTurn(model_, call.sender(), message.reset_history());
+      turn =
+          sequence.NextTurn(model_, call.sender(), message.reset_history(), SavedStateOf(message));
     } else {
       sequence.SkipTurn();
     }
     absl::StatusOr<Request> request = reader.Read(message, model_);
+    if (message.dropped()) request = absl::AbortedError("dropped by the client for a newer frame");
     if (request.ok()) request->stands_alone = is_alone && !message.reset_history();
     frame.job = request.ok() ? call.MakeJob(*request, binding.outputs, std::move(turn), frame)
                              : request.status();
@@ -108,7 +118,7 @@ class InferStreamProtocol final : public Protocol {
     ReleaseRetiredModels(call);
     if (!binding_.model) {
       BEV_ASSIGN_OR_RETURN(binding_, Within("settings.", Bind(settings_, call)));
-      keeps_history_ = binding_.is_sequence;
+      is_sequence_ = binding_.is_sequence;
     }
     if (!request.has_frame()) return nullptr;
     auto reply = std::make_unique<Replies<v1::InferStreamResponse>>(binding_.model, Clock::now());
@@ -120,7 +130,7 @@ class InferStreamProtocol final : public Protocol {
 
   bool is_live() const override { return settings_.mode() == v1::STREAM_MODE_LIVE; }
 
-  bool may_be_moved() const override { return !keeps_history_; }
+  bool may_be_moved() const override { return !is_sequence_; }
 
   void ReleaseRetiredModels(const CallState& call) override {
     if (call.parts().models.Offers(binding_.model)) return;
@@ -149,7 +159,7 @@ class InferStreamProtocol final : public Protocol {
   v1::StreamSettings settings_;
   Binding binding_;
   ClientSequence sequence_;
-  bool keeps_history_ = false;  // under its last binding
+  bool is_sequence_ = false;  // under its last binding
   RequestReader reader_;
   int64_t frames_ = 0;
 };

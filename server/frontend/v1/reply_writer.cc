@@ -108,6 +108,7 @@ void WriteTensorsOf(const Model& model, v1::Model& out) {
   }
   for (const OutputOffer* offer : OutputsOf(model)) {
     out.add_outputs(offer->spec.name);
+    if (offer->is_stateful) out.add_stateful_outputs(offer->spec.name);
     if (offer->origin != Origin::kHead) continue;
     v1::Tensor& tensor = *out.add_tensors();
     WriteSpec(offer->spec, tensor);
@@ -202,6 +203,11 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
   out.set_encoder_batch_frames(result->encoder_batch_frames);
   if (const std::optional<HistoryReport>& report = result->history)
     WriteHistory(*report, *out.mutable_history());
+  if (const std::optional<Affine3>& to_world = result->grid_to_world) {
+    for (const auto& row : to_world->m) out.mutable_grid_to_world()->Add(row.begin(), row.end());
+    for (const double value : {0, 0, 0, 1}) out.add_grid_to_world(value);
+  }
+  out.set_tracker_state(result->saved_state);
 }
 
 v1::Model DescribeModel(const Model& model) {

@@ -11,9 +11,7 @@ namespace bevserve {
 namespace {
 
 absl::StatusOr<float> ParseBetween(const YAML::Node& node, double low, double high) {
-  BEV_ASSIGN_OR_RETURN(const double value, ParseNumber(node));
-  if (value >= low && value <= high) return static_cast<float>(value);
-  return Invalid(value, " is not between ", low, " and ", high);
+  return ParseNumberBetween(node, low, high);
 }
 
 absl::StatusOr<float> ParseShare(const YAML::Node& node) { return ParseBetween(node, 0, 1); }

@@ -12,8 +12,6 @@
 namespace bevserve {
 namespace {
 
-constexpr const char* kBoxesName = "boxes";
-
 // `boxes` belongs to the model, which the frame keeps alive.
 PlacedOutput SetUpBoxes(ProgramBuilder& program, const BoxHead& boxes,
                         std::span<const PlacedOutput> offers, const Output* output) {

@@ -74,9 +74,7 @@ std::vector<PlacedOutput> SetUpNetwork(ProgramBuilder& program, const HeadNetwor
 // The reply has room for the most rows, and the client gets those that were filled.
 void CutToRows(ProgramBuilder& program, const OutputOffer& offer, Buffer rows) {
   program.AddReport([=, &offer](const FrameContext& done, FrameResult& result) {
-    OutputTensor& tensor = result.output(offer.spec.name);
-    tensor.output.spec.shape[0] = *done.memory.At<int32_t>(rows);
-    tensor.data = tensor.data.Subcord(0, tensor.output.bytes());
+    result.output(offer.spec.name).output.spec.shape[0] = *done.memory.At<int32_t>(rows);
     return absl::OkStatus();
   });
 }

@@ -52,7 +52,7 @@ class FrameHistory::Planners : public StepData {
 
 FrameHistory::FrameHistory(ProgramBuilder& program) : planned_(program.ReserveEvent()) {
   program.AwaitTurn([this](const TurnContext& turn) { return BeginTurn(turn); });
-  program.AddCommit([this](FrameResult& result) { Keep(result); });
+  program.AddCommit([this](const FrameContext& /*done*/, FrameResult& result) { Keep(result); });
 }
 
 Buffer FrameHistory::ReserveKept(ProgramBuilder& program, int64_t bytes, std::string_view format) {

@@ -38,7 +38,7 @@ int64_t FramesToReserve(const HistorySettings& settings, const FrameFacts& frame
 void History::Reset(std::string reason) {
   kept_.clear();
   last_.reset();
-  refused_ns_ = late_ns_ = std::nullopt;
+  pace_ = {};
   untold_reset_ = std::move(reason);
 }
 
@@ -46,7 +46,9 @@ absl::StatusOr<History::Choice> History::Choose(const FrameFacts& now, Budget& b
   std::string why_reset = untold_reset_;
   if (last_) {
     why_reset = WhyReset(settings_, *last_, now);
-    BEV_RETURN_IF_ERROR(CheckTime(last_->timestamp_ns, now));
+    BEV_RETURN_IF_ERROR(
+        pace_.Check(last_->timestamp_ns, now.timestamp_ns, LongestPauseOf(settings_, now),
+                    [&](int64_t then_ns) { return CheckTimestamp(settings_, then_ns, now); }));
   }
   Choice choice{.starts_afresh = !last_ || !why_reset.empty()};
   choice.places.resize(settings_.places());
@@ -58,10 +60,7 @@ absl::StatusOr<History::Choice> History::Choose(const FrameFacts& now, Budget& b
     budget_ = &budget;
     const int64_t bytes = FramesToReserve(settings_, now) * now.kept_bytes;
     if (TryReserve(bytes)) return choice;
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "there is no room for this sequence's ", bytes,
-        " bytes of history: the server's --history-mib, or this client's share of it, is full at ",
-        budget.used(), " bytes in all"));
+    return NoRoomForState(bytes, "history", budget);
   }
   if (GoesByTime(settings_, now)) {
     ChooseByTime(now, choice);
@@ -72,27 +71,6 @@ absl::StatusOr<History::Choice> History::Choose(const FrameFacts& now, Budget& b
   if (!now.key_frame || !choice.warnings.empty())
     choice.velocity_scale = VelocityScale(now, choice);
   return choice;
-}
-
-absl::Status History::CheckTime(int64_t last_ns, const FrameFacts& now) {
-  // Counted from the last frame that was added, stamps in the wrong unit would soon look right.
-  const int64_t previous_ns = std::exchange(refused_ns_, now.timestamp_ns).value_or(last_ns);
-  BEV_RETURN_IF_ERROR(CheckTimestamp(settings_, previous_ns, now));
-  refused_ns_.reset();
-
-  // One long pause starts a new scene. If each frame comes after one, none ever has a history.
-  const double longest = LongestPauseSeconds(settings_, now);
-  const auto is_long_after = [&](int64_t then_ns) {
-    return now.timestamp_ns > then_ns && SecondsBetween(then_ns, now.timestamp_ns) > longest;
-  };
-  const std::optional<int64_t> late_before = std::exchange(late_ns_, std::nullopt);
-  if (!is_long_after(last_ns)) return absl::OkStatus();
-  late_ns_ = now.timestamp_ns;
-  if (!late_before || !is_long_after(*late_before)) return absl::OkStatus();
-  return Invalid("timestamp_ns: frames are coming ", SecondsBetween(*late_before, now.timestamp_ns),
-                 " s apart, and this model's history lasts ", longest,
-                 " s; give nanoseconds and send frames more often, or set key_frame on a data "
-                 "set's key frames, or reset_history on frames that stand alone");
 }
 
 bool History::TryReserve(int64_t bytes) {

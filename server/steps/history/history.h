@@ -13,7 +13,7 @@
 #include "server/core/warning.h"
 #include "server/device/backend.h"
 #include "server/program/sequence_state.h"
-#include "server/steps/history/continuity.h"
+#include "server/steps/history/frame_facts.h"
 
 namespace bevserve {
 
@@ -58,7 +58,6 @@ class History final : public SequenceState {
     int64_t timestamp_ns() const { return frame->facts.timestamp_ns; }
   };
 
-  absl::Status CheckTime(int64_t last_ns, const FrameFacts& now);
   bool TryReserve(int64_t bytes);
   void ChooseByCount(const FrameFacts& now, Choice& choice) const;
   void ChooseByTime(const FrameFacts& now, Choice& choice) const;
@@ -72,9 +71,7 @@ class History final : public SequenceState {
   std::deque<Entry> kept_;  // oldest first
   int64_t added_ = 0;
   std::optional<FrameFacts> last_;  // to be added, since the last reset
-  // The latest frame's timestamp, if it was refused, or came too long after the one before.
-  std::optional<int64_t> refused_ns_;
-  std::optional<int64_t> late_ns_;
+  Pace pace_;
   std::string untold_reset_;  // its reason, until a frame has been added with that warning
 };
 

@@ -50,7 +50,7 @@ FramePlan::FramePlan(ProgramBuilder& program) : ready_(program.ReserveEvent()) {
                         [this](const SlotContext& context) { return FinishBuilding(context); });
   program.AddReport(
       [this](const FrameContext& done, FrameResult& result) { return Describe(done, result); });
-  program.AddCommit([this](FrameResult& /*result*/) {
+  program.AddCommit([this](const FrameContext& /*done*/, FrameResult& /*result*/) {
     if (built_) cache_->Offer(std::move(key_), plan_);
   });
 }

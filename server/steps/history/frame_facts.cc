@@ -1,4 +1,4 @@
-#include "server/steps/history/continuity.h"
+#include "server/steps/history/frame_facts.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,26 +11,16 @@
 namespace bevserve {
 namespace {
 
-// What no vehicle does between two frames of one scene.
 struct Implausible {
-  static constexpr double kPoseErrorMetres = 1;
-  static constexpr double kMetresPerSecond = 100;
-  static constexpr double kMetresWithoutTimestamps = 50;
   // A camera's pose has the ego motion during its exposure lag folded in, so it moves a little.
   static constexpr double kCameraMetres = 1;
   static constexpr double kCameraDegrees = 10;
-  // No rig runs at 500 Hz, and frames that are stamped in microseconds seem at least that fast.
-  static constexpr double kShortestSeconds = 0.002;
   // Of the interval in training. A model that took every second key frame sees about a half.
   static constexpr double kShortestKeyFrameShare = 0.55;
 };
 
 // At the model's own rate, this outlasts one lost frame and not two.
 constexpr double kLongestPauseInSpacings = 2.5;
-
-double MetresBetween(const Affine3& a, const Affine3& b) {
-  return std::hypot(a.m[0][3] - b.m[0][3], a.m[1][3] - b.m[1][3], a.m[2][3] - b.m[2][3]);
-}
 
 double DegreesBetween(const Affine3& a, const Affine3& b) {
   const auto turn = (Inverse(a).value_or(Affine3()) * b).m;
@@ -61,32 +51,18 @@ bool AreUntimed(const HistorySettings& settings, int64_t then_ns, const FrameFac
 
 }  // namespace
 
-double SecondsBetween(int64_t then_ns, int64_t now_ns) {
-  // The difference may not fit an int64_t.
-  return static_cast<double>(static_cast<uint64_t>(now_ns) - static_cast<uint64_t>(then_ns)) / 1e9;
-}
-
-double LongestPauseSeconds(const HistorySettings& settings, const FrameFacts& frame) {
-  if (frame.key_frame) return std::numeric_limits<double>::infinity();
-  return settings.spacing_seconds > 0 ? kLongestPauseInSpacings * settings.spacing_seconds
-                                      : settings.max_gap_seconds;
+LongestPause LongestPauseOf(const HistorySettings& settings, const FrameFacts& frame) {
+  if (frame.key_frame) return {std::numeric_limits<double>::infinity()};
+  if (settings.spacing_seconds == 0) return {settings.max_gap_seconds, "max_gap_seconds"};
+  return {kLongestPauseInSpacings * settings.spacing_seconds, "spacing_seconds"};
 }
 
 absl::Status CheckTimestamp(const HistorySettings& settings, int64_t then_ns,
                             const FrameFacts& now) {
   if (AreUntimed(settings, then_ns, now)) return absl::OkStatus();
-  if (now.timestamp_ns == 0 && then_ns >= 0) {
-    return Invalid(
-        "timestamp_ns: it is missing, and the model has history; give each frame's time "
-        "in nanoseconds, or set reset_history if a scene starts at 0");
-  }
+  BEV_RETURN_IF_ERROR(CheckTimeStep(then_ns, now.timestamp_ns));
   if (now.timestamp_ns < then_ns) return absl::OkStatus();  // a new scene
   const double seconds = SecondsBetween(then_ns, now.timestamp_ns);
-  if (seconds < Implausible::kShortestSeconds) {
-    return Invalid("timestamp_ns: it is only ", now.timestamp_ns - then_ns,
-                   " after the last frame's; give nanoseconds, not microseconds, milliseconds or "
-                   "seconds, and send each frame once");
-  }
   const double in_training = settings.spacing_seconds / settings.key_frame_step;
   if (now.key_frame && seconds < Implausible::kShortestKeyFrameShare * in_training) {
     return Invalid("key_frame: it is ", seconds,
@@ -99,21 +75,16 @@ absl::Status CheckTimestamp(const HistorySettings& settings, int64_t then_ns,
 
 std::string WhyReset(const HistorySettings& settings, const FrameFacts& then,
                      const FrameFacts& now) {
-  double most_metres = Implausible::kMetresWithoutTimestamps;
+  std::optional<double> seconds;
   if (!AreUntimed(settings, then.timestamp_ns, now)) {
-    if (now.timestamp_ns < then.timestamp_ns)
-      return absl::StrCat("timestamp_ns is ", now.timestamp_ns,
-                          ", which is not after the last frame's, ", then.timestamp_ns);
-    const double seconds = SecondsBetween(then.timestamp_ns, now.timestamp_ns);
-    if (const double longest = LongestPauseSeconds(settings, now); seconds > longest)
-      return absl::StrCat("the last frame was ", seconds, " s ago, and the model's ",
-                          settings.spacing_seconds > 0 ? "spacing_seconds" : "max_gap_seconds",
-                          " allows a pause of ", longest);
-    most_metres = Implausible::kPoseErrorMetres + Implausible::kMetresPerSecond * seconds;
+    if (std::string why =
+            WhyTimeBreaks(then.timestamp_ns, now.timestamp_ns, LongestPauseOf(settings, now));
+        !why.empty())
+      return why;
+    seconds = SecondsBetween(then.timestamp_ns, now.timestamp_ns);
   }
-  if (const double metres = MetresBetween(then.ego_to_world, now.ego_to_world);
-      metres > most_metres)
-    return absl::StrCat("the vehicle is ", metres, " m from where it was; is this a new scene?");
+  if (std::string why = WhyPoseBreaks(then.ego_to_world, now.ego_to_world, seconds); !why.empty())
+    return why;
   if (then.key_frame != now.key_frame) return "only one of this frame and the last is a key frame";
   if (std::string why = WhyAnotherRig(then.rig, now); !why.empty()) return why;
   return then.kept_format == now.kept_format

@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "kernels/geometry/rig.h"
 #include "server/core/history.h"
+#include "server/steps/continuity.h"
 
 namespace bevserve {
 
@@ -22,16 +23,12 @@ struct FrameFacts {
   int64_t kept_bytes = 1;  // on the device and on the host
 };
 
-// `then_ns` must not be after `now_ns`.
-double SecondsBetween(int64_t then_ns, int64_t now_ns);
-
 // Whether the frame's earlier frames are chosen by their timestamps, rather than counted back.
 inline bool GoesByTime(const HistorySettings& settings, const FrameFacts& frame) {
   return settings.spacing_seconds > 0 && !frame.key_frame;
 }
 
-// The longest that a history lasts without a frame.
-double LongestPauseSeconds(const HistorySettings& settings, const FrameFacts& frame);
+LongestPause LongestPauseOf(const HistorySettings& settings, const FrameFacts& frame);
 
 // Refuses a timestamp that is missing, repeated or in the wrong unit.
 absl::Status CheckTimestamp(const HistorySettings& settings, int64_t then_ns,
