@@ -27,6 +27,7 @@ target_link_libraries(bevserve_private_messages PUBLIC protobuf::libprotobuf)
 # ThreadSanitizer. docs/architecture.md has the order of the layers.
 bevserve_sources(sources core device runtime program model steps loading validation admission exec)
 list(FILTER sources EXCLUDE REGEX /runtime/plugins/)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/build_info.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(bevserve_pipeline ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_info.cc)
 target_link_libraries(bevserve_pipeline
     PUBLIC bevserve::kernels bevserve_codec bevserve_common absl::any_invocable absl::cord

@@ -91,8 +91,8 @@ absl::Status Pipeline::AddDevice(size_t index) {
   Backend& backend = *backends_[index];
   BEV_RETURN_IF_ERROR(backend.BindThread());
   Device& device = devices_.emplace_back();
-  device.resources =
-      DeviceResources::Create(backend, index, options_.steps, PlanCacheBytes(backend, options_));
+  device.resources = std::make_unique<DeviceResources>(backend, index, options_.steps,
+                                                       PlanCacheBytes(backend, options_));
   for (int i = 0; i < options_.lanes; ++i) {
     BEV_ASSIGN_OR_RETURN(device.lanes.emplace_back(),
                          Lane::Create(*device.resources, options_.slots_per_lane, threads_));

@@ -104,8 +104,7 @@ absl::Status SelfTest(const DeviceResources& device, cpu::ThreadPool& threads, L
                       bool with_jpeg) {
   // An executor, pool and caches of its own keep the test out of the server's budgets and counts.
   Backend& backend = device.backend;
-  DeviceResources resources{backend, device.index, device.runs_strips, device.jpeg_engines,
-                            PlanCache(0)};
+  DeviceResources resources(device, /*plan_cache_bytes=*/0);
   const auto outputs = std::make_shared<OutputPool>(backend, kMiB, [] {});
   BufferCache staging(backend);
   InFlight in_flight;

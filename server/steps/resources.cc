@@ -4,13 +4,20 @@
 
 namespace bevserve {
 
-std::unique_ptr<DeviceResources> DeviceResources::Create(Backend& backend, size_t index,
-                                                         const StepOptions& options,
-                                                         int64_t plan_cache_bytes) {
-  return std::unique_ptr<DeviceResources>(new DeviceResources{
-      backend, index, options.strips && backend.runs_cuda() && gpu::DeviceRunsStrips(),
-      options.open_jpeg_engines(backend), PlanCache(plan_cache_bytes)});
-}
+DeviceResources::DeviceResources(Backend& device, size_t place, const StepOptions& options,
+                                 int64_t plan_cache_bytes)
+    : backend(device),
+      index(place),
+      runs_strips(options.strips && device.runs_cuda() && gpu::DeviceRunsStrips()),
+      jpeg_engines(options.open_jpeg_engines(device)),
+      plans(plan_cache_bytes) {}
+
+DeviceResources::DeviceResources(const DeviceResources& shared, int64_t plan_cache_bytes)
+    : backend(shared.backend),
+      index(shared.index),
+      runs_strips(shared.runs_strips),
+      jpeg_engines(shared.jpeg_engines),
+      plans(plan_cache_bytes) {}
 
 absl::StatusOr<SlotResources> SlotResources::Create(const DeviceResources& device,
                                                     cpu::ThreadPool& threads) {

@@ -22,9 +22,10 @@ struct StepOptions {
 // Thread-safe.
 struct DeviceResources {
   // On a thread that is bound to the back end.
-  static std::unique_ptr<DeviceResources> Create(Backend& backend, size_t index,
-                                                 const StepOptions& options,
-                                                 int64_t plan_cache_bytes);
+  DeviceResources(Backend& device, size_t place, const StepOptions& options,
+                  int64_t plan_cache_bytes);
+  // The same as `shared`, but with a plan cache of its own.
+  DeviceResources(const DeviceResources& shared, int64_t plan_cache_bytes);
 
   Backend& backend;
   const size_t index;  // of the back end among the server's

@@ -116,12 +116,12 @@ absl::StatusOr<std::vector<OutputChoice>> ReadOutputs(std::span<const OutputRequ
   std::vector<OutputChoice> choices;
   for (const OutputRequest& request : requests) {
     const std::string label = absl::StrCat("outputs[", choices.size(), "].");
-    BEV_ASSIGN_OR_RETURN(OutputChoice choice,
+    BEV_ASSIGN_OR_RETURN(const OutputChoice choice,
                          Within(label, ReadOutput(request, offered, model.view.grid)));
     if (std::ranges::count(choices, choice.offer, &OutputChoice::offer) > 0) {
       return Invalid(label, "name: ", NameOf(choice.offer), " is asked for twice");
     }
-    choices.push_back(std::move(choice));
+    choices.push_back(choice);
   }
   BEV_RETURN_IF_ERROR(CheckSourcesAreInReply(choices, model));
   return choices;

@@ -97,8 +97,9 @@ class GatedBackend final : public Backend {
 }  // namespace
 
 StepOptions WithTrustingJpegEngines(Gate& gate) {
-  const JpegEngines engines = [&gate] { return std::make_unique<TrustingDecoder>(gate); };
-  return {.open_jpeg_engines = [engines](const Backend& /*backend*/) { return engines; }};
+  return {.open_jpeg_engines = [&gate](const Backend& /*backend*/) {
+    return JpegEngines([&gate] { return std::make_unique<TrustingDecoder>(gate); });
+  }};
 }
 
 std::unique_ptr<Backend> MakeGatedBackend(const std::string& name, Gate& gate) {

@@ -126,10 +126,10 @@ TEST_P(StepStateTest, TwoStatesAdvanceInFrameOrderWhenMemoryIsShort) {
   const std::array sequences{std::make_shared<Sequence>(model_, Sender()),
                              std::make_shared<Sequence>(model_, Sender())};
   constexpr int kFrames = 10;
-  std::vector<Answer> answers;
+  std::array<Answer, 2 * kFrames> answers;
   gate_.Shut();
   for (int i = 0; i < 2 * kFrames; ++i)
-    answers.push_back(Send(*sequences[i % 2], static_cast<float>(i + 1)));
+    answers[i] = Send(*sequences[i % 2], static_cast<float>(i + 1));
   gate_.Open();
   for (int i = 0; i < 2 * kFrames; ++i)
     EXPECT_THAT(ValuesOf(answers[i]), testing::ElementsAre(i + 1 + std::max(i - 1, 0), i / 2)) << i;

@@ -1,6 +1,7 @@
 #include "server/steps/tracks/matching.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -11,8 +12,6 @@ namespace {
 // The gates are for this step. Shorter ones keep them, since a position's error does not shrink
 // with the step. Longer ones widen them, as a velocity's error grows.
 constexpr double kGateSeconds = 0.5;
-
-std::pair<int32_t, double> PlaceOf(const Track& track) { return {track.label, track.x}; }
 
 // The boxes are in the client's reach if it shares the reply's memory, so nothing is taken on
 // trust.
@@ -33,21 +32,51 @@ std::optional<Track> TrackOf(const Box& box, const TrackRules& rules,
   return track;
 }
 
-// `tracks` are sorted by PlaceOf(), and those that are taken have an id of -1.
-Track* NearestFree(std::span<Track> tracks, int32_t label, Vec2 place, double gate) {
-  Track* nearest = nullptr;
-  double least = gate * gate;
-  for (auto track = std::ranges::lower_bound(tracks, std::pair(label, place.x - gate), {}, PlaceOf);
-       track != tracks.end() && track->label == label && track->x <= place.x + gate; ++track) {
-    const double dx = track->x - place.x;
-    const double dy = track->y - place.y;
-    if (const double squared = dx * dx + dy * dy; track->id >= 0 && squared <= least) {
-      least = squared;
-      nearest = &*track;
+// Finds tracks through a spatial hash, by their class and their band of x.
+class FreeTracks {
+ public:
+  explicit FreeTracks(std::span<Track> tracks) : tracks_(tracks), next_(tracks.size()) {
+    first_.fill(-1);
+    for (int i = 0; const Track& track : tracks) {
+      next_[i] = std::exchange(first_[BucketOf(track.label, BandOf(track.x))], i);
+      ++i;
     }
   }
-  return nearest;
-}
+
+  // Returns its id, and leaves -1 in its place. That is also the result if there is none.
+  int64_t TakeNearest(int32_t label, Vec2 place, double gate) {
+    Track* nearest = nullptr;
+    double least = gate * gate;
+    const int64_t low = BandOf(place.x - gate);
+    for (int64_t band = std::min(BandOf(place.x + gate), low + kBands - 1); band >= low; --band) {
+      for (int i = first_[BucketOf(label, band)]; i >= 0; i = next_[i]) {
+        Track& track = tracks_[i];
+        const double squared =
+            (track.x - place.x) * (track.x - place.x) + (track.y - place.y) * (track.y - place.y);
+        if (squared > least || track.id < 0 || track.label != label) continue;
+        least = squared;
+        nearest = &track;
+      }
+    }
+    return nearest == nullptr ? -1 : std::exchange(nearest->id, -1);
+  }
+
+ private:
+  static constexpr double kBandMetres = 2;
+  static constexpr int64_t kBands = 64;  // after which they wrap round
+  static constexpr int64_t kClasses = 16;
+
+  static int64_t BandOf(double x) {
+    return static_cast<int64_t>(std::clamp(x / kBandMetres, -1e15, 1e15));
+  }
+  static size_t BucketOf(int32_t label, int64_t band) {
+    return (label & (kClasses - 1)) * kBands + (band & (kBands - 1));
+  }
+
+  std::span<Track> tracks_;
+  std::array<int, kClasses * kBands> first_{};
+  std::vector<int> next_;
+};
 
 }  // namespace
 
@@ -58,7 +87,7 @@ void MatchTracks(const TrackRules& rules, std::span<const Box> boxes, const Affi
   std::erase_if(tracks, [&](const Track& track) {
     return track.unseen_seconds > static_cast<float>(rules.max_age_seconds);
   });
-  std::ranges::sort(tracks, {}, PlaceOf);
+  FreeTracks free_tracks(tracks);
 
   std::vector<Track> seen;
   seen.reserve(boxes.size());
@@ -68,15 +97,14 @@ void MatchTracks(const TrackRules& rules, std::span<const Box> boxes, const Affi
     if (!track) continue;
     const Vec2 then{track->x - track->vx * seconds, track->y - track->vy * seconds};
     const double gate = rules.gates[track->label] * std::max(seconds / kGateSeconds, 1.0);
-    Track* match = NearestFree(tracks, track->label, then, gate);
-    ids[i] = track->id = match == nullptr ? new_id() : std::exchange(match->id, -1);
+    const int64_t id = free_tracks.TakeNearest(track->label, then, gate);
+    ids[i] = track->id = id < 0 ? new_id() : id;
     seen.push_back(*track);
   }
 
   std::erase_if(tracks, [](const Track& track) { return track.id < 0; });
   if (std::ssize(tracks) > kMostUnseenTracks) {
-    std::ranges::stable_sort(tracks, {}, &Track::unseen_seconds);
-    tracks.resize(kMostUnseenTracks);
+    tracks.erase(tracks.begin(), tracks.end() - kMostUnseenTracks);
   }
   for (Track& track : tracks) {
     track.x += track.vx * seconds;

@@ -36,6 +36,7 @@ inline constexpr int kMostUnseenTracks = 2048;
 // Takes the tracks on by one frame, which is `seconds` after the last, and sets an id for each box.
 // Each box in turn is moved back by its velocity, and takes the nearest free track of its class
 // within its gate, or else starts a new one. A track with no box coasts at its own velocity.
+// `tracks` stay in the order in which they were last seen.
 void MatchTracks(const TrackRules& rules, std::span<const Box> boxes, const Affine3& grid_to_world,
                  double seconds, absl::FunctionRef<int64_t()> new_id, std::vector<Track>& tracks,
                  std::span<int64_t> ids);
