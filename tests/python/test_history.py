@@ -65,7 +65,7 @@ def answers(results):
     ]
 
 
-def across_kills(stream, flags, model, frames, cuts, later_flags=None, **options):
+def across_kills(stream, flags, model, frames, cuts, later_flags=None, read=answers, **options):
     """Replaces the server before each of the frames `cuts`, once all earlier ones are answered."""
     replaced = threading.Semaphore(0)
 
@@ -76,14 +76,14 @@ def across_kills(stream, flags, model, frames, cuts, later_flags=None, **options
 
     running, seen = Server(*flags), []
     try:
-        results = stream(running.target, model, source(), **JOINED, **options)
+        results = stream(running.target, model, source(), **JOINED | options)
         for cut in cuts:
-            seen += answers(itertools.islice(results, cut - len(seen)))
+            seen += read(itertools.islice(results, cut - len(seen)))
             running.process.kill()
             running.stop()
             running = Server(*later_flags or flags, listen=running.target)
             replaced.release()
-        return seen + answers(results)
+        return seen + read(results)
     finally:
         running.stop()
 

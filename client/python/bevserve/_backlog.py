@@ -9,6 +9,7 @@ import grpc
 from bevserve._calls import Request, stream_result
 from bevserve._connection import Retries, is_held_up
 from bevserve._kept_frames import KeptFrame, KeptFrames
+from bevserve._kept_tracker import KeptTracker
 from bevserve.errors import InputError, ServerError
 from bevserve.result import Result, warn_of_lost_history
 from bevserve.shared import Range, clear_abandoned, mark_abandoned
@@ -43,17 +44,19 @@ class _Rebuild:
 class Backlog:
     """Does no waiting and has no lock: its user supplies both.
 
-    Unless the stream is `live`, each call starts with the frames that rebuild its history.
+    With `keep_frames`, each call starts with the frames that rebuild the stream's history.
     """
 
-    def __init__(self, window: int, retries: Retries, live: bool) -> None:
+    def __init__(self, window: int, retries: Retries, keep_frames: bool = True) -> None:
         if window < 1:
             raise InputError(f"window: got {window}; give at least 1")
         self._window, self._retries = window, retries
         self._requests: deque[Request] = deque()
         self._sent = 0  # of those, on this call
         self._answered = 0  # frames, on all calls
-        self._kept = None if live else KeptFrames()
+        self._kept = KeptFrames() if keep_frames else None
+        self._tracker = KeptTracker()
+        self._is_first = True  # this call has sent none of the caller's frames
         self._rebuild = _Rebuild([], 0)
         self._history_call: int | None = None  # the last one that answered a frame with history
         self._lent: Range | None = None  # the reply_to of the result that the caller is reading
@@ -65,6 +68,10 @@ class Backlog:
     def has_room(self) -> bool:
         return self.closed or len(self._requests) < self._window
 
+    def rest_seconds(self) -> float:
+        """How long to leave the source alone after add()."""
+        return 0
+
     def add(self, request: Request) -> None:
         self._requests.append(request)
 
@@ -73,10 +80,16 @@ class Backlog:
             return True
         if self._sent == len(self._requests):
             return self.closed
-        # A frame waits rather than overwrite a result that the caller has yet to read.
-        wanted = self._requests[self._sent].reply_to
-        earlier = (request.reply_to for request in islice(self._requests, self._sent))
-        return wanted is None or not any(map(wanted.overlaps, (self._lent, *earlier)))
+        return self._may_send_next()
+
+    def _may_send_next(self) -> bool:
+        return not self._would_overwrite(self._sent)
+
+    def _would_overwrite(self, index: int) -> bool:
+        """A frame waits rather than overwrite a result that the caller has yet to read."""
+        wanted = self._requests[index].reply_to
+        earlier = (request.reply_to for request in islice(self._requests, index))
+        return wanted is not None and any(map(wanted.overlaps, (self._lent, *earlier)))
 
     def take(self, call: int) -> bytes | None:
         """Once can_take(): the next request for this call, or None if it gets no more."""
@@ -84,10 +97,14 @@ class Backlog:
             return None
         if self._rebuild.unsent:
             return self._rebuild.unsent.popleft().request()
-        if self._sent == len(self._requests):
-            return None
-        self._sent += 1
-        return self._requests[self._sent - 1].when_ready()
+        return None if self._sent == len(self._requests) else self._send_next()
+
+    def _send_next(self) -> bytes:
+        message = self._requests[self._sent].when_ready()
+        if self._is_first:
+            message = self._tracker.resume(message)
+        self._sent, self._is_first = self._sent + 1, False
+        return message
 
     @property
     def done(self) -> bool:
@@ -111,9 +128,9 @@ class Backlog:
             error.code == grpc.StatusCode.UNAVAILABLE or is_held_up(error, reply_to)
         ):
             raise error
-        request = self._requests.popleft()
-        if request.fault:
-            result.error = ServerError(grpc.StatusCode.INVALID_ARGUMENT, request.fault)
+        request = self._take_answered(result)
+        result.error = request.fault or error
+        self._tracker.add(request.message, result)
         if result.history:
             result.history = result.history.renumbered(self._rebuild.sequence_in_stream)
             if self._kept is None and self._history_call not in (None, self.call):
@@ -126,6 +143,9 @@ class Backlog:
         self._answered += 1
         self._retries.reset()
         return result
+
+    def _take_answered(self, result: Result) -> Request:
+        return self._requests.popleft()
 
     def release_result(self) -> None:
         """The caller has asked for the next result, so the last one's memory may be used again."""
@@ -152,6 +172,6 @@ class Backlog:
     def _leave_call(self) -> None:
         for request in islice(self._requests, self._sent):
             mark_abandoned(request.reply_to)
-        self.call, self._sent = self.call + 1, 0
+        self.call, self._sent, self._is_first = self.call + 1, 0, True
         kept = [] if self._kept is None else self._kept.oldest_first()
         self._rebuild = _Rebuild(kept, self._answered)

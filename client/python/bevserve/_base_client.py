@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from bevserve._backlog import Backlog
 from bevserve._connection import Connection, Headers, PathLike, Retries, Tls
+from bevserve._live_backlog import LiveBacklog
 
 
 class BaseClient:
@@ -37,4 +38,5 @@ class BaseClient:
         return Retries(self._connection.target, self._retries, self._timeout)
 
     def _new_backlog(self, window: int, live: bool) -> Backlog:
-        return Backlog(window, Retries(self._connection.target, self._retries), live)
+        kind = LiveBacklog if live else Backlog
+        return kind(window, Retries(self._connection.target, self._retries))

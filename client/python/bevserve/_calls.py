@@ -6,11 +6,13 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import grpc
 
-from bevserve._wire import as_field, pb, take_fields
+from bevserve._wire import Buffer, as_field, pb, take_fields
 from bevserve.errors import ImageError, ServerError, printable, unknown
 from bevserve.frame import EncodedFrame, Frame, FrameFields
 from bevserve.result import Result
 from bevserve.shared import Range, await_gpu_work
+
+_FRAME = pb.InferStreamRequest.FRAME_FIELD_NUMBER
 
 
 class OutputOptions(TypedDict, total=False):
@@ -74,7 +76,21 @@ class Request(NamedTuple):
     reply_to: Range | None = None
     headers: tuple[tuple[str, str], ...] = ()
     regions: frozenset[str] = frozenset()
-    fault: str = ""  # why the frame could not be read, if `message` only stands in for it
+    fault: ServerError | None = None  # why the frame cannot be sent, if `message` stands in for it
+    dropped: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.dropped or self.fault)
+
+    def as_dropped(self) -> "Request":
+        """Leaves what applies on receipt, and what the answer repeats. It uses no shared memory."""
+        frame, _ = split_frame(self.message)
+        frame.dropped = True
+        # No later frame needs the rig, since this client sends it with each.
+        for name in ("rig", "ego_motion", "reply_to"):
+            frame.ClearField(name)
+        return Request(frame_request([frame.SerializeToString()]), dropped=True)
 
     def when_ready(self) -> bytes:
         """The message, once the client's GPU work on the memory that it uses has ended."""
@@ -97,22 +113,31 @@ def stream_settings(model: str, live: bool, options: OutputOptions) -> bytes:
     return bytes(pb.InferStreamRequest(settings=settings).SerializeToString())
 
 
+def frame_request(pieces: Sequence[Buffer]) -> bytes:
+    """A stream's request, from the pieces of a Frame message."""
+    return b"".join(as_field(_FRAME, pieces))
+
+
+def frame_within(request: bytes) -> memoryview:
+    (frame,), _ = take_fields(memoryview(request), _FRAME)
+    return frame
+
+
+def split_frame(request: bytes) -> tuple[Any, list[memoryview]]:
+    """A stream's request as its Frame message without the inputs, and those, still encoded."""
+    tensors, rest = take_fields(frame_within(request), pb.Frame.INPUTS_FIELD_NUMBER)
+    return pb.Frame.FromString(rest), tensors
+
+
 def stream_request(frame: Frame | EncodedFrame, options: OutputOptions) -> Request:
-    fault = ""
     try:
         encoded = EncodedFrame.of(frame, options.get("dtype"))
     except (ImageError, OSError) as error:
-        # With no inputs it fails in the server, and so keeps its place among the stream's frames.
         assert isinstance(frame, Frame)
-        stand_in = Frame(
-            frame.rig,
-            id=frame.id,
-            timestamp_ns=frame.timestamp_ns,
-            reset_history=frame.reset_history,
-        )
-        encoded, fault = EncodedFrame.of(stand_in), printable(error)
-    message = b"".join(as_field(pb.InferStreamRequest.FRAME_FIELD_NUMBER, encoded.pieces))
-    return Request(message, encoded.reply_to, regions=encoded.regions, fault=fault)
+        fault = ServerError(grpc.StatusCode.INVALID_ARGUMENT, printable(error))
+        encoded = EncodedFrame.failing(frame, fault)
+    message = frame_request(encoded.pieces)
+    return Request(message, encoded.reply_to, regions=encoded.regions, fault=encoded.fault)
 
 
 def _only_result(reply: bytes, number: int) -> Result:

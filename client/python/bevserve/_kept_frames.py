@@ -2,16 +2,15 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from bevserve._calls import frame_request, split_frame
 from bevserve._wire import Buffer, as_field, pb, take_fields
 from bevserve.errors import InputError
 from bevserve.result import Result
 from bevserve.shared import array_at
-
-_FRAME = pb.InferStreamRequest.FRAME_FIELD_NUMBER
 
 
 class KeptFrame(NamedTuple):
@@ -20,14 +19,7 @@ class KeptFrame(NamedTuple):
     failed: bool = False
 
     def request(self) -> bytes:
-        return b"".join(as_field(_FRAME, self.pieces))
-
-
-def _split_frame(request: bytes) -> tuple[Any, list[memoryview]]:
-    """The request's Frame message without its inputs, and those, still encoded."""
-    (frame,), _ = take_fields(memoryview(request), _FRAME)
-    tensors, rest = take_fields(frame, pb.Frame.INPUTS_FIELD_NUMBER)
-    return pb.Frame.FromString(rest), tensors
+        return frame_request(self.pieces)
 
 
 def _with_own_data(tensor: memoryview) -> list[Buffer]:
@@ -45,7 +37,7 @@ def _with_own_data(tensor: memoryview) -> list[Buffer]:
 
 def _for_history_only(request: bytes) -> list[Buffer]:
     """The frame needs no other: this client sends the rig with each."""
-    frame, tensors = _split_frame(request)
+    frame, tensors = split_frame(request)
     frame.history_only = True
     frame.ClearField("reply_to")
     pieces: list[Buffer] = [frame.SerializeToString()]
@@ -72,7 +64,7 @@ class KeptFrames:
         if result.history:
             self._frames.append(KeptFrame(sequence, _for_history_only(request)))
             self._trim(result.history.frames_to_rebuild)
-        elif self._frames and _split_frame(request)[0].reset_history:
+        elif self._frames and split_frame(request)[0].reset_history:
             self._frames.clear()
         elif self._frames and not self._frames[-1].failed:
             empty = pb.Frame(history_only=True).SerializeToString()

@@ -154,6 +154,8 @@ class _Stream:
             async for request in requests:
                 self._backlog.add(request)
                 self._sendable.set()
+                if rest := self._backlog.rest_seconds():
+                    await asyncio.sleep(rest)
                 while not self._backlog.has_room():
                     self._answered.clear()
                     await self._answered.wait()
@@ -202,6 +204,7 @@ class _Stream:
                         if (result := backlog.answer(reply)) is None:
                             continue
                         self._answered.set()
+                        self._sendable.set()
                         yield result
                         backlog.release_result()
                         self._sendable.set()
@@ -211,6 +214,7 @@ class _Stream:
                     call.cancel()
                 pause = backlog.end_call(await self._unmasked(ending))
                 self._sendable.set()
+                self._answered.set()  # a live stream has dropped frames, which may make room
                 await asyncio.sleep(pause)
         finally:
             backlog.abandon()

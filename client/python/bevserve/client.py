@@ -106,8 +106,12 @@ class Client(BaseClient):
 
         Another thread draws from `frames`. A frame that fails, or that a `live` stream drops for a
         newer one, has `error` set. If the server goes away, the stream moves to another, where it
-        rebuilds a temporal model's history unless it is `live`. A frame that reuses a `reply_to` is
-        sent once you ask for the result after the one that is there.
+        goes on with its track ids, and rebuilds a temporal model's history unless it is `live`. A
+        frame that reuses a `reply_to` is sent once you ask for the result after the one that is
+        there.
+
+        A `live` stream keeps drawing, and drops what the link or the server cannot take at once. It
+        holds at most `window` frames whole. With a `window` of 1, it draws after each answer.
         """
         _calls.check_names(options)
         settings = _calls.stream_settings(model, live, options)
@@ -178,6 +182,8 @@ class _Stream:
             for request in requests:
                 with self._changed:
                     self._change(backlog.add, request)
+                    if rest := backlog.rest_seconds():
+                        self._changed.wait_for(lambda: backlog.closed, rest)
                     self._changed.wait_for(backlog.has_room)
                     if backlog.closed:
                         return

@@ -9,7 +9,7 @@ import numpy as np
 from bevserve._arrays import Array, ArrayLike, bytes_of, to_array, to_matrix, without_batch
 from bevserve._gpu_region import GpuArray
 from bevserve._wire import Buffer, as_field, pb
-from bevserve.errors import InputError, unknown, within
+from bevserve.errors import InputError, ServerError, unknown, within
 from bevserve.images import ExifOrientation, ImageLike, encode_image
 from bevserve.rig import EgoMotion, Rig, RigLike, to_rig
 from bevserve.shared import Range, find_on_gpu, gpu_range, input_range, reply_range
@@ -236,6 +236,7 @@ class EncodedFrame:
     pieces: list[Buffer]
     reply_to: Range | None = None  # as it is in `pieces`
     regions: frozenset[str] = frozenset()  # of shared memory that it uses
+    fault: ServerError | None = None  # its result's error, if it only stands in for a frame
 
     @classmethod
     def of(cls, frame: "Frame | EncodedFrame", dtype: str | None = None) -> "EncodedFrame":
@@ -245,6 +246,20 @@ class EncodedFrame:
         reply_to = None if frame.reply_to is None else ranges[0]
         return cls(pieces, reply_to, frozenset(shared.region for shared in ranges))
 
+    @classmethod
+    def failing(cls, frame: Frame, fault: ServerError) -> "EncodedFrame":
+        """Keeps the place in a stream of a frame that cannot be sent, whose result has `fault`."""
+        stand_in = Frame(
+            frame.rig,
+            id=frame.id,
+            timestamp_ns=frame.timestamp_ns,
+            reset_history=frame.reset_history,
+            tracker_state=frame.tracker_state,
+        )
+        # With no inputs it fails in the server.
+        return cls(cls.of(stand_in).pieces, fault=fault)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A memoryview cannot be pickled."""
-        return type(self), ([bytes(piece) for piece in self.pieces], self.reply_to, self.regions)
+        pieces = [bytes(piece) for piece in self.pieces]
+        return type(self), (pieces, self.reply_to, self.regions, self.fault)
