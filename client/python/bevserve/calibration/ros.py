@@ -14,7 +14,12 @@ from bevserve.errors import InputError
 from bevserve.rig import Camera
 
 _KIND = "a ROS camera_info file"
-_COUNTS = {"k": (9,), "d": (), "r": (9,), "p": (12,)}  # of the numbers in each matrix
+_COUNTS: dict[str, tuple[int, ...]] = {
+    "k": (9,),
+    "d": (),
+    "r": (9,),
+    "p": (12,),
+}  # of the numbers in each matrix
 _FILE_KEYS = {
     "image_width": "width",
     "image_height": "height",
@@ -42,6 +47,14 @@ def _crop_and_bin(info: Mapping[str, Any], camera: Camera) -> Camera:
     camera.width = (region["width"] or camera.width) // across
     camera.height = (region["height"] or camera.height) // down
     return camera
+
+
+def check_matrices(info: Mapping[str, Any], mend: str) -> None:
+    """Of a message, in which any may be empty."""
+    for key in "krp":
+        (size,) = _COUNTS[key]
+        if len(info[key]) not in (0, size) or not np.isfinite(info[key]).all():
+            raise InputError(f"its {key.upper()} is not {size} finite numbers; {mend}")
 
 
 def from_info(

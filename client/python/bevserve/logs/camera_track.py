@@ -20,7 +20,6 @@ from bevserve.rig import Camera
 
 T = TypeVar("T")
 
-_MATRIX_SIZES = {"k": 9, "r": 9, "p": 12}
 _TRIES = 16  # moments at which a fault must show before it is taken to be in all frames
 
 
@@ -117,9 +116,7 @@ class CameraTrack:
         if self._last and self._last[0] == info:
             return self._last[1]
         with within(self.source.info):
-            for key, size in _MATRIX_SIZES.items():
-                if len(info[key]) not in (0, size) or not np.isfinite(info[key]).all():
-                    raise InputError(f"its {key.upper()} is not {size} finite numbers; {GIVE_RIG}")
+            ros.check_matrices(info, GIVE_RIG)
             pose = self._first_camera.place(info) if self._first_camera else np.eye(4)
             camera = ros.from_info(self.source.name, info, pose, options.images, options.lens)
             camera.validate()

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from bevserve._arrays import Matrix
+from bevserve._stamps import TOLERANCE_MS
 from bevserve.images import ExifOrientation, YuvMatrix
 from bevserve.rig import Rig
 
@@ -33,7 +34,7 @@ class RecordingOptions:
     axes: str | None = None  # "body" if the images' frames have x forward, and are not optical
     images: str | None = None  # "raw" or "rectified"
     lens: str | None = None  # overrules what the camera info names
-    tolerance_ms: float = 50
+    tolerance_ms: float = TOLERANCE_MS
     clock_offsets: Mapping[str, float] = field(default_factory=dict)  # seconds ahead, by camera
     accept: Collection[str] = ()  # the causes that are no reason to refuse
     encodings: Mapping[str, str] = field(default_factory=dict)  # by camera

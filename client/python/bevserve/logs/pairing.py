@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from bevserve._stamps import frame_period, is_in_frame, shows_missing_frame
 from bevserve.logs import clocks
 from bevserve.logs.camera_track import CameraTrack
 from bevserve.logs.options import RecordingOptions
@@ -13,8 +14,6 @@ from bevserve.logs.transforms import Moment
 
 Moments = dict[str, Moment]  # of a frame's images, by camera
 
-_NEW_FRAME_PERIODS = 0.75  # an image this far from every frame shows that one is missing
-_MOST_RATE_RATIO = 3.5  # beyond this, the first camera is not slower by design, but failing
 # A recorder hears its cameras start and stop at slightly different times. That may take a few
 # periods, or a second of a long log, but beyond one frame never much of the log.
 _ONE_FRAME = 1.5  # periods, with the time between exposures
@@ -54,10 +53,7 @@ class Pairing:
     def _frame_period(self) -> float:
         """0 if no camera has two images."""
         first, *others = (clocks.period_of(self._recording, t.source.topic) for t in self._tracks)
-        shortest = min(filter(None, others), default=first or 0)
-        if first and (self._options.cameras or first <= _MOST_RATE_RATIO * shortest):
-            return first
-        return shortest
+        return frame_period(first, others, is_chosen=bool(self._options.cameras))
 
     def _running_times(self, track: CameraTrack) -> tuple[float, float]:
         """Between these the camera must have an image in every frame."""
@@ -72,19 +68,20 @@ class Pairing:
             last if end - last <= ragged else math.inf,
         )
 
-    def _is_nearest_frame(self, time: int, own: int, anchor: CameraTrack) -> bool:
-        """Each must be the other's nearest, so no image serves two frames."""
+    def _is_in_frame(self, time: int, own: int, anchor: CameraTrack) -> bool:
+        tolerance = self._options.tolerance_ns
         if anchor is self._tracks[0]:
-            return anchor.moment_near(own).stamp == time
-        return abs(own - time) < abs(own - self._frames.nearest("", own)[0])
+            return is_in_frame(own, time, [anchor.moment_near(own).stamp], tolerance)
+        # A frame that has been made already keeps an image that is as near to this one.
+        rival = self._frames.nearest("", own)[0]
+        return abs(own - rival) != abs(own - time) and is_in_frame(own, time, [rival], tolerance)
 
     def _add(self, at: Moment, anchor: CameraTrack, anchors_image: Moment) -> None:
         time, moments, is_ragged = at.stamp, Moments(), False
         for track in self._tracks:
             own = anchors_image if track is anchor else track.moment_near(time)
-            is_near = abs(own.stamp - time) <= self._options.tolerance_ns
             is_sure = track is anchor or own.stamp == time
-            if is_sure or (is_near and self._is_nearest_frame(time, own.stamp, anchor)):
+            if is_sure or self._is_in_frame(time, own.stamp, anchor):
                 moments[track.source.name] = own
                 self._paired[track] += 1
             else:
@@ -105,7 +102,7 @@ class Pairing:
         phase = phase if abs(phase) <= self._options.tolerance_ns else 0
         for own in self._moments_of(track):
             time = own.stamp - phase
-            if abs(self._frames.nearest("", time)[0] - time) > _NEW_FRAME_PERIODS * self._period:
+            if shows_missing_frame(time, [self._frames.nearest("", time)[0]], self._period):
                 self._add(Moment(time, own.log_time), track, own)
 
     def __iter__(self) -> Iterator[tuple[Moment, Moments]]:

@@ -1,6 +1,5 @@
 """The frames of a recording."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -9,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from bevserve._arrays import Matrix
+from bevserve._motion import jump_between
 from bevserve.errors import InputError, unknown, within
 from bevserve.frame import Frame
 from bevserve.images import RawImage
@@ -26,8 +26,6 @@ from bevserve.logs.world import World, find_world, unused_motion
 from bevserve.rig import Camera, EgoMotion, Rig
 
 _SAME_POSE = 1e-3  # in metres, and in radians
-# What no vehicle does between the exposures of one frame.
-_JUMP_METRES, _MOST_METRES_A_SECOND = 0.5, 100
 
 
 class RecordedLog:
@@ -219,8 +217,7 @@ class RecordedLog:
         each = {source.name: moments.get(source.name, at) for source in self.sources}
         by_moment = {moment: world.ego_to_world(moment) for moment in {at, *each.values()}}
         for moment, pose in by_moment.items():
-            metres = math.dist(pose[:3, 3], by_moment[at][:3, 3])
-            if metres > _JUMP_METRES + _MOST_METRES_A_SECOND * abs(moment.stamp - at.stamp) / 1e9:
+            if metres := jump_between(pose, by_moment[at], moment.stamp - at.stamp):
                 raise InputError(
                     f"the vehicle jumps {metres:.1f} m in {world.frame!r} between two cameras' "
                     "exposures; give a --world-frame that does not jump, such as odom"

@@ -10,13 +10,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from bevserve._arrays import Matrix
+from bevserve._motion import interpolate, is_dropout
 from bevserve.calibration.poses import invert, make_pose
 from bevserve.errors import InputError, unknown
 from bevserve.logs.timeline import Timeline
 
 _NORM_TOLERANCE = 0.02  # allows for a quaternion typed to two decimals
-# Over so long a gap and so far, a straight line no longer says where a vehicle was.
-_DROPOUT_NS, _DROPOUT_METRES = 2 * 10**9, 1
 _BEYOND_THE_ENDS = (
     "to this time; leave such frames out with --start and --end, give a --world-frame that tf has "
     "throughout, or give --clock-offset if the camera's clock is not tf's"
@@ -38,18 +37,6 @@ class Moment(NamedTuple):
 @lru_cache(256)
 def _pose(*numbers: float) -> Matrix:
     return make_pose(Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3])
-
-
-def _interpolate(before: Sequence[float], after: Sequence[float], share: float) -> Matrix:
-    """Along the shorter arc. SciPy's Slerp takes several times as long for one rotation."""
-    start, end = np.array(before), np.array(after)
-    first, second = start[3:] / math.hypot(*before[3:]), end[3:] / math.hypot(*after[3:])
-    cosine = float(first @ second)
-    angle = math.acos(min(abs(cosine), 1))
-    weights = [math.sin(part * angle) if angle else part for part in (1 - share, share)]
-    turn = weights[0] * first + math.copysign(weights[1], cosine) * second
-    position = (1 - share) * start[:3] + share * end[:3]
-    return make_pose(Rotation.from_quat(turn).as_matrix(), position)
 
 
 def _fault(child: str, link: Link) -> str | None:
@@ -116,11 +103,10 @@ class Edge:
         # Across a change of parent, tf2 holds the earlier link.
         if other_time == time or other_parent != parent:
             return _pose(*numbers)
-        is_far = math.dist(numbers[:3], other_numbers[:3]) > _DROPOUT_METRES
-        if is_far and abs(other_time - time) > _DROPOUT_NS:
+        if is_dropout(numbers, other_numbers, other_time - time):
             nearest = min(time, other_time, key=lambda each: abs(each - stamp))
             self._check_near(stamp, nearest, "to this time, and it moved meanwhile")
-        return _interpolate(numbers, other_numbers, (stamp - time) / (other_time - time))
+        return interpolate(numbers, other_numbers, (stamp - time) / (other_time - time))
 
 
 class Transforms:
