@@ -1,5 +1,7 @@
 """The client of bevserve: multi-camera frames in, bird's-eye-view grids out."""
 
+from typing import TYPE_CHECKING
+
 from bevserve._connection import Tls
 from bevserve._gpu_region import GpuArray
 from bevserve.aio import AsyncClient
@@ -17,6 +19,9 @@ from bevserve.result import FrameWarning, Result
 from bevserve.rig import Camera, Distortion, EgoMotion, Rig
 from bevserve.sample import load_sample
 from bevserve.shared import GpuMemory, SharedMemory
+
+if TYPE_CHECKING:
+    from bevserve.live.rig import LiveRig
 
 __version__ = "0.1.0"  # the server's, as in CMakeLists.txt; the wheel takes it from here
 
@@ -40,6 +45,7 @@ __all__ = [
     "HistoryReport",
     "InputError",
     "Limits",
+    "LiveRig",
     "Model",
     "Preprocessing",
     "RawImage",
@@ -52,3 +58,13 @@ __all__ = [
     "load_sample",
     "rig_from_bevdet",
 ]
+
+if not TYPE_CHECKING:  # where it would hide a misspelt name
+
+    def __getattr__(name: str) -> type:
+        """LiveRig needs SciPy, which is slow to import."""
+        if name != "LiveRig":
+            raise AttributeError(f"module 'bevserve' has no attribute {name!r}")
+        from bevserve.live.rig import LiveRig
+
+        return LiveRig

@@ -45,6 +45,10 @@ class Model:
     code_base: str = ""  # that it was trained with, such as "bevdet", if that is known
     stateful_outputs: tuple[str, ...] = ()  # that depend on earlier frames, as `tracks` does
 
+    @property
+    def allows_missing_cameras(self) -> bool:
+        return bool(self.cameras) and not self.strict_cameras
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -38,7 +38,8 @@ def _field(message: Any, *spellings: str) -> Any:
 def stamp_of(message: Any) -> int:
     """In nanoseconds."""
     stamp = message.header.stamp if hasattr(message, "header") else message.timestamp
-    seconds, rest = _field(stamp, "sec", "seconds"), _field(stamp, "nanosec", "nanos", "nsec")
+    seconds = _field(stamp, "sec", "seconds", "secs")
+    rest = _field(stamp, "nanosec", "nanos", "nsec", "nsecs")
     return int(seconds) * 10**9 + int(rest)
 
 

@@ -1,0 +1,1 @@
+"""Frames from images and poses that arrive one at a time."""
