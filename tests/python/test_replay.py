@@ -139,7 +139,7 @@ def test_no_sample_ends_the_replay(replay, grid_of, tmp_path):
     for n, (damage, _) in enumerate(BAD_SAMPLES):
         damage(log / f"f{n}")
     done = replay(log)
-    assert done.stdout == f"1 frames written, 0 already there, {count} failed\n"
+    assert done.stdout == f"1 frame written, 0 already there, {count} failed\n"
     assert done.returncode == 1
     errors = dict(line.split(": error: ") for line in done.stderr.splitlines())
     for n, (_, text) in enumerate(BAD_SAMPLES):
@@ -205,7 +205,7 @@ def test_another_log_of_the_same_name_is_refused(replay, grid_of, tmp_path, name
 def test_a_log_that_has_moved_resumes_but_replaces_nothing(replay, grid_of, tmp_path):
     assert replay(write_folder(tmp_path / "a/drive", 3), "--shard", "0/2").returncode == 0
     log = (tmp_path / "a").rename(tmp_path / "b") / "drive"
-    assert replay(log).stdout == "1 frames written, 2 already there, 0 failed\n"
+    assert replay(log).stdout == "1 frame written, 2 already there, 0 failed\n"
     (log / "f0/left.jpg").unlink()
     MOVED.save(log / "f2/rig.json")
     done = replay(log)
@@ -226,7 +226,7 @@ def test_a_corrected_input_is_replayed(replay, grid_of, tmp_path):
     for name in RIG.names:
         (log / f"f1/{name}.jpg").write_bytes(picture(7, name))
     write_rig(log / "f2", width=0)
-    assert replay(log).stdout.startswith("1 frames written, 1 already there, 1 failed\n")
+    assert replay(log).stdout.startswith("1 frame written, 1 already there, 1 failed\n")
     np.testing.assert_equal(grids(tmp_path), wanted | {"f1": grid_of(7, rig=MOVED)})
     (log / "f2/rig.json").unlink()
     assert replay(log).stdout == "0 frames written, 3 already there, 0 failed\n"
@@ -276,7 +276,7 @@ def test_a_full_disk_leaves_no_cut_file(replay, server, grid_of, tmp_path):
 def test_a_result_that_is_cut_is_made_again(replay, grid_of, tmp_path, size):
     assert replay(log := write_folder(tmp_path / "log", 2)).returncode == 0
     os.truncate(tmp_path / "out/grid/f1.npy", size)
-    assert replay(log).stdout == "1 frames written, 1 already there, 0 failed\n"
+    assert replay(log).stdout == "1 frame written, 1 already there, 0 failed\n"
     np.testing.assert_equal(grids(tmp_path)["f1"], grid_of(1))
 
 
@@ -398,8 +398,8 @@ def test_a_folder_of_format_1_is_resumed(replay, server, tmp_path):
     (tmp_path / "out/replay.json").write_text(json.dumps(manifest))
     np.save(tmp_path / "out/grid/f0.npy", 0)
     log = write_folder(tmp_path / "log", 2)
-    unchecked = "1 results are in format 1, and cannot be checked against this log\n"
-    assert replay(log).stdout == "1 frames written, 1 already there, 0 failed\n" + unchecked
+    unchecked = "1 result is in format 1, and cannot be checked against this log\n"
+    assert replay(log).stdout == "1 frame written, 1 already there, 0 failed\n" + unchecked
     assert replay(log).stdout == "0 frames written, 2 already there, 0 failed\n" + unchecked
     assert json.loads((tmp_path / "out/replay.json").read_text()) == manifest
     MOVED.save(log / "rig.json")

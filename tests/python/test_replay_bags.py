@@ -330,7 +330,7 @@ def test_an_mcap_log_is_read_as_far_as_damage_allows(replay, assert_frames, tmp_
     assert (done.returncode, cause in done.stderr) == (1, True)
     found = by_number(tmp_path)
     assert done.stdout.endswith(
-        f"{20 - len(found)} failed\n1 damaged parts of the log were left out\n"
+        f"{20 - len(found)} failed\n1 damaged part of the log was left out\n"
     )
     assert {0, 19} <= set(found)
     assert (len(found) < 20) == (length is None)

@@ -109,7 +109,7 @@ def test_a_camera_with_no_images_at_all_is_missed(replay, bag):
 def test_a_model_that_allows_it_goes_without_a_camera(replay, bag, grid_of, tmp_path, name):
     for _ in range(2):
         done = replay(losing(bag, name, [2]), model="named")
-        assert (done.returncode, "1 warnings of missing_camera" in done.stdout) == (0, True)
+        assert (done.returncode, "1 warning of missing_camera" in done.stdout) == (0, True)
     others = [each for each in RIG.names if each != name]
     poses = motion(2).ego_to_world | {name: motion(2).reference_to_world}
     wanted = grid_of(2, others, "named", ego_motion=EgoMotion(motion(2).reference_to_world, poses))

@@ -117,7 +117,7 @@ def test_bad_logs_stop_no_other_and_end_in_a_table(replay, tmp_path):
 def test_samples_that_have_lost_their_rig_are_not_passed_over(replay, tmp_path):
     write_folder(tmp_path / "day/a", 1)
     (write_folder(tmp_path / "day/b", 1) / "rig.json").unlink()
-    assert "1 logs done, 1 failed" in replay(tmp_path / "day").stdout
+    assert "1 log done, 1 failed" in replay(tmp_path / "day").stdout
 
 
 def test_a_full_disk_stops_them_all(replay, tmp_path):
@@ -174,7 +174,7 @@ def test_a_list_gives_one_log_flags_of_its_own(replay, tmp_path):
     day, mends = tmp_path / "a day", tmp_path / "mends.txt"
     write_log(day / "a.mcap")
     os.truncate(path := write_log(day / "b.mcap", range(4)), path.stat().st_size - 20)
-    assert "1 logs done, 1 failed" in replay(day, "--every", "2").stdout
+    assert "1 log done, 1 failed" in replay(day, "--every", "2").stdout
     mends.write_text(f"{path}  --accept 'cut_short' --every 1  # its recorder was killed\n")
     assert replay(day, mends, "--every", "2").stdout.endswith("2 logs done, 0 failed\n")
     assert counts(tmp_path / "out") == {"a.mcap": 1, "b.mcap": 4}

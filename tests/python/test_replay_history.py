@@ -164,7 +164,7 @@ def test_an_mcap_log_is_one_scene(command, tmp_path):
     wanted = unbroken(command, tmp_path, log, "--world-frame", "odom")
     bevtools(*command(log))
     (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
-    assert "1 frames written, 5 already" in bevtools(*command(log)).stdout
+    assert "1 frame written, 5 already" in bevtools(*command(log)).stdout
     assert files(tmp_path) == wanted
 
 
@@ -190,7 +190,7 @@ def test_chosen_frames_get_their_history(
     assert server.metrics()[counter] - before <= len(numbers) * (42 if model == "spaced" else 5)
     (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
     assert (
-        bevtools(*words).stdout == f"1 frames written, {len(numbers) - 1} already there, 0 failed\n"
+        bevtools(*words).stdout == f"1 frame written, {len(numbers) - 1} already there, 0 failed\n"
     )
     assert files(tmp_path) == wanted
 
@@ -199,7 +199,7 @@ def test_outputs_that_need_no_history_can_be_chosen_and_resumed(command, data_se
     words = command(data_set, "--outputs", "grid", "--every", "2")
     assert bevtools(*words).stdout == "8 frames written, 0 already there, 0 failed\n"
     (tmp_path / "out/grid/s4.npy").unlink()
-    assert bevtools(*words).stdout == "1 frames written, 7 already there, 0 failed\n"
+    assert bevtools(*words).stdout == "1 frame written, 7 already there, 0 failed\n"
 
 
 def test_a_log_whose_history_keeps_being_reset_is_not_passed(command, tmp_path):

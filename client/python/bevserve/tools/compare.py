@@ -58,10 +58,12 @@ class _Comparison:
             )
         self._files = cast(dict[str, Path], self._frame.images or {})
         ran_encoder = self._frame.images is not None
-        names = [name for name in theirs if ran_encoder or name not in dump.STAGES[:3]]
+        reasons = dict.fromkeys(model.stateful_outputs, "it depends on earlier frames")
+        reasons |= dict.fromkeys(() if ran_encoder else dump.STAGES[:3], "no encoder ran")
+        names = [name for name in theirs if name not in reasons]
         if not names:
             raise InputError("the dump has no grid, and no encoder runs to give an earlier stage")
-        self.unchecked = [name for name in theirs if name not in names]
+        self.unchecked = {name: reasons[name] for name in theirs if name in reasons}
         self._result = result = self._infer(self._frame, names)
         # Boxes and classes are made from the head's other outputs, so they come after those.
         names.sort(key=lambda name: self._is_boxes(name) or self._holds_classes(name))
@@ -113,7 +115,7 @@ class _Comparison:
             else value
             for name, value in self._frame.inputs.items()
         }
-        rig = Rig([*others, first], self._rig.ego_to_grid)
+        rig = Rig([*others, first], self._rig.ego_to_grid, self._rig.stationary)
         frame = replace(
             self._frame, rig=rig, images={**self._files, first.name: black}, inputs=inputs
         )
@@ -139,7 +141,9 @@ class _Comparison:
 
     def _pool_with(self, change: Matrix) -> Matrix:
         before = np.eye(4) if self._rig.ego_to_grid is None else self._rig.ego_to_grid
-        frame = replace(self._frame, rig=Rig(self._rig.cameras, change @ before))
+        frame = replace(
+            self._frame, rig=Rig(self._rig.cameras, change @ before, self._rig.stationary)
+        )
         return self._infer(frame, ["grid"]).array.astype(np.float64)
 
     def _explain_input(self) -> str:
@@ -199,8 +203,8 @@ def _run(args: argparse.Namespace) -> None:
         model = client.model(args.model)
         comparison = _Comparison(client, model, _load_frame(args, model), args.dump, args.tolerance)
         print(f"{'STAGE':<16}RELATIVE ERROR")
-        for stage in comparison.unchecked:
-            print(f"{stage:<16}{'':<10}not compared: no encoder ran")
+        for stage, why in comparison.unchecked.items():
+            print(f"{stage:<16}{'':<10}not compared: {why}")
         verdicts = {stage: comparison.judge(stage) for stage in comparison.served}
         for stage, verdict in verdicts.items():
             word = "agrees" if verdict.agrees else "differs"

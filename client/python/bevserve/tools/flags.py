@@ -44,6 +44,14 @@ def connect(args: argparse.Namespace) -> Client:
     )
 
 
+def add_stationary(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--stationary",
+        action="store_true",
+        help="the rig never moves, so history and tracks need no poses",
+    )
+
+
 def add_reference(parser: argparse._ActionsContainer) -> None:
     """choose_ego_frame() reads these flags."""
     parser.add_argument(

@@ -17,7 +17,7 @@ from bevserve.errors import InputError, ServerError, printable
 from bevserve.tools.error_text import describe
 from bevserve.tools.log_list import NamedLog
 from bevserve.tools.log_replay import Job, LogReplay
-from bevserve.tools.reporter import Reporter, print_table
+from bevserve.tools.reporter import Reporter, counted, print_table
 from bevserve.tools.results_folder import StoredResults
 from bevserve.tools.whole_files import WriteError, file_name, whole_file, writing
 
@@ -113,7 +113,7 @@ class Fleet:
 
     def print_table(self) -> None:
         failed, left = len(self.failures), len(self._names) - self._tried
-        counts = f"{self._tried - failed} logs done, {failed} failed"
+        counts = f"{counted(self._tried - failed, 'log')} done, {failed} failed"
         print(f"{counts}, {left} to do" if left else counts)
         if self.failures:
             print()

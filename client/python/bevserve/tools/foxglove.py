@@ -15,6 +15,7 @@ from bevserve.calibration.poses import is_rigid
 from bevserve.errors import InputError
 from bevserve.logs.log import Place
 from bevserve.tools.results_folder import Description
+from bevserve.tools.track_ids import track_ids
 
 # By name, since the package's type stubs need others that this one does not depend on.
 _MESSAGES: dict[str, Any] = {
@@ -25,6 +26,7 @@ _GRID_FRAME = "bev_grid"  # in tf
 _UNTIMED_PERIOD_NS = 100_000_000  # between the frames of a log that has no times
 _GOLDEN_RATIO = 0.618034  # as a step in hue, it keeps any number of classes apart
 _BOX_OPACITY = 0.5
+_FONT_PIXELS = 14
 _EMPTY_CLASSES = "free", "empty"  # the names that occupancy models give to air
 
 
@@ -57,10 +59,11 @@ def _transform(parent: str, pose: Matrix, stamp: dict[str, int]) -> Any:
 
 
 def _scene_update(boxes: Boxes, stamp: dict[str, int]) -> Any:
-    """An entity for each box, in place of all the earlier ones."""
+    """An entity for each box, in place of all the earlier ones. A track keeps its entity."""
     update = _MESSAGES["SceneUpdate"](deletions=[{"timestamp": stamp, "type": "ALL"}])
-    for i, name in enumerate(boxes.names):
-        entity = update.entities.add(timestamp=stamp, frame_id=_GRID_FRAME, id=str(i))
+    for i, (name, track) in enumerate(zip(boxes.names, track_ids(boxes), strict=True)):
+        entity_id = f"track {track}" if track >= 0 else str(i)
+        entity = update.entities.add(timestamp=stamp, frame_id=_GRID_FRAME, id=entity_id)
         entity.cubes.add(
             pose={
                 "position": _named("xyz", boxes.centre[i]),
@@ -72,6 +75,17 @@ def _scene_update(boxes: Boxes, stamp: dict[str, int]) -> Any:
         entity.metadata.add(key="class", value=name)
         entity.metadata.add(key="score", value=f"{boxes.score[i]:.3f}")
         entity.metadata.add(key="velocity", value="{:.2f}, {:.2f}".format(*boxes.velocity[i]))
+        if track >= 0:
+            entity.metadata.add(key="track", value=str(track))
+            top = boxes.centre[i] + [0, 0, boxes.size[i, 2] / 2]
+            entity.texts.add(
+                text=f"{name} {track}",
+                pose={"position": _named("xyz", top), "orientation": {"w": 1}},
+                billboard=True,
+                scale_invariant=True,
+                font_size=_FONT_PIXELS,
+                color=_named("rgba", (1, 1, 1, 1)),
+            )
     return update
 
 
@@ -131,7 +145,7 @@ def _grid(values: Array, description: Description, stamp: dict[str, int]) -> Any
 
 def write(
     file: IO[bytes],
-    frames: Iterable[tuple[Place | None, Mapping[str, Array]]],
+    frames: Iterable[tuple[Place | None, Mapping[str, Array | Boxes]]],
     descriptions: Mapping[str, Description],
 ) -> None:
     """Each output goes to /bevserve/NAME, and each frame's pose to /tf."""
@@ -143,9 +157,8 @@ def write(
                 link = _transform(place.world_frame, place.grid_to_world, stamp)
                 writer.write_message("/tf", link, time, time)
             for name, values in outputs.items():
-                description = descriptions[name]
-                if name == "boxes":
-                    message = _scene_update(Boxes.from_rows(values, description.classes), stamp)
+                if isinstance(values, Boxes):
+                    message = _scene_update(values, stamp)
                 else:
-                    message = _grid(values, description, stamp)
+                    message = _grid(values, descriptions[name], stamp)
                 writer.write_message(f"/bevserve/{name}", message, time, time)

@@ -105,6 +105,11 @@ def frame_reader_for(
     return FrameReader(message_bytes, check_rig, args.dtype, *images, inputs, shapes)
 
 
+def with_fields(frame: EncodedFrame, **fields: object) -> EncodedFrame:
+    """Sets fields of its message, such as `reset_history`."""
+    return EncodedFrame([*frame.pieces, pb.Frame(**fields).SerializeToString()])
+
+
 def digest_of(frame: EncodedFrame) -> str:
     """A hash of all that is sent: the calibration, and the images or tensors."""
     digest = hashlib.sha256()

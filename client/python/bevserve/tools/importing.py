@@ -164,6 +164,7 @@ def _run(args: argparse.Namespace) -> None:
     if not rig.cameras:
         raise InputError("there is no camera in it; is it another tool's?")
     rig = rig.select(args.cameras or rig.names)
+    rig.stationary |= args.stationary
     with within("the server would refuse this rig"):
         rig.validate()
     if args.lens and getattr(args, "images", None) == "rectified":
@@ -224,6 +225,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_argument("--out", type=Path, help="the default is standard output")
         flags.add_cameras(command)
         flags.add_lens(command)
+        flags.add_stationary(command)
         return command
 
     tables = add(

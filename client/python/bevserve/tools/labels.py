@@ -13,6 +13,7 @@ from bevserve.boxes import Boxes
 from bevserve.calibration.poses import is_rigid
 from bevserve.errors import printable
 from bevserve.logs.log import Place
+from bevserve.tools.track_ids import track_ids
 
 _GROUP_ROWS, _GROUP_FRAMES = 20_000, 2000  # a row group is written once it has either
 _OF_FRAME = {
@@ -26,11 +27,15 @@ _OF_FRAME = {
 }
 _MOTION = "x", "y", "z", "yaw", "vx", "vy"
 _NUMBERS = "score", "length", "width", "height", *_MOTION, *(f"world_{part}" for part in _MOTION)
-_SCHEMA = pa.schema(_OF_FRAME | {"class": pa.string()} | dict.fromkeys(_NUMBERS, pa.float64()))
+_OF_TRACK = {"scene": pa.string(), "track": pa.int64()}
+_SCHEMA = pa.schema(
+    _OF_FRAME | {"class": pa.string()} | dict.fromkeys(_NUMBERS, pa.float64()) | _OF_TRACK
+)
 
 
 class LabelledFrame(NamedTuple):
     log: str
+    scene: str  # empty unless it has tracks, and its log has scenes
     id: str
     place: Place | None
     warnings: list[str]  # their codes
@@ -78,6 +83,9 @@ def _table(frames: list[LabelledFrame], model_hash: str) -> Any:
     columns.append(pa.array([name for frame in frames for name in frame.boxes.names], pa.string()))
     numbers = np.concatenate([_numbers(frame) for frame in frames])
     columns += (pa.array(column, mask=np.isnan(column)) for column in numbers.T)
+    scenes = pa.array([printable(frame.scene) or None for frame in frames], pa.string())
+    ids = np.concatenate([track_ids(frame.boxes) for frame in frames])
+    columns += scenes.take(frame_of_row), pa.array(ids, mask=ids < 0)
     return pa.Table.from_arrays(columns, schema=_SCHEMA)
 
 

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from bevserve import Client, Model
 from bevserve.errors import InputError, within
 from bevserve.logs.discovery import FoundLog
-from bevserve.logs.log import Entry, Place
+from bevserve.logs.log import Entry
 from bevserve.logs.selection import ChosenFrames, Selection
 from bevserve.tools import frame_index, recording_flags, summaries
 from bevserve.tools.accepting import refusal
@@ -24,15 +24,18 @@ from bevserve.tools.frame_reader import FrameReader, frame_reader_for
 from bevserve.tools.open_log import OpenLog, corrections_of, open_log
 from bevserve.tools.replay_record import ReplayRecord
 from bevserve.tools.replayer import Replayer, Tally, TemporalReplayer
-from bevserve.tools.reporter import Reporter
+from bevserve.tools.reporter import Reporter, counted
 from bevserve.tools.results_folder import ResultsFolder, Stored, StoredResults
 from bevserve.tools.rig_diagnosis import RigCheck
+from bevserve.tools.track_ids import asks_for_tracks
+from bevserve.tools.tracking_replayer import ScenesUpToChosen, TrackingReplayer
 
 # The flags that the fingerprint leaves out.
 _IDLE_FLAGS = (
     *("run", "default_of", "logs", "out", "shard", "window", "labels", "foxglove"),
     *(
         "nuscenes_results",
+        "nuscenes_tracks",
         "accept",
         "target",
         "timeout",
@@ -41,6 +44,8 @@ _IDLE_FLAGS = (
         "cleartext_token",
     ),
 )
+_ONE = {"are": "is", "were": "was", "they": "it", "their": "its"}
+_MANY = {word: word for word in _ONE}
 
 
 @dataclass
@@ -56,16 +61,19 @@ class Outcome:
 
     def lines(self) -> Iterator[str]:
         written, found, failed = self.tally.written, self.tally.found, len(self.tally.failed)
-        yield f"{written.total()} frames written, {found.total()} already there, {failed} failed"
+        frames = counted(written.total(), "frame")
+        yield f"{frames} written, {found.total()} already there, {failed} failed"
         unchecked = found[Stored.UNCHECKED]
-        counts = {
-            "results were replaced, since their inputs had changed": written[Stored.STALE],
-            "results were removed, since they were made with other flags": self.removed,
-            "results are in format 1, and cannot be checked against this log": unchecked,
-            **{f"warnings of {code}": count for code, count in self.tally.warnings.items()},
-            "damaged parts of the log were left out": self.damage,
-        }
-        yield from (f"{count} {what}" for what, count in counts.items() if count)
+        counts = [
+            (written[Stored.STALE], "result", "{were} replaced, since {their} inputs had changed"),
+            (self.removed, "result", "{were} removed, since {they} {were} made with other flags"),
+            (unchecked, "result", "{are} in format 1, and cannot be checked against this log"),
+            *((count, "warning", f"of {code}") for code, count in self.tally.warnings.items()),
+            (self.damage, "damaged part", "of the log {were} left out"),
+        ]
+        for count, noun, rest in counts:
+            if count:
+                yield f"{counted(count, noun)} {rest.format_map(_ONE if count == 1 else _MANY)}"
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,16 @@ class Job:
     client: Client
     model: Model
     message_bytes: int  # the server's limit
+
+    @property
+    def is_tracked(self) -> bool:
+        return asks_for_tracks(self.model, self.args.outputs)
+
+    @property
+    def replayer_type(self) -> type[Replayer]:
+        if self.is_tracked:
+            return TrackingReplayer
+        return TemporalReplayer if self.model.history else Replayer
 
 
 @dataclass(frozen=True)
@@ -95,6 +113,8 @@ class LogReplay:
         files = [*recording_flags.files_of(found), recording_flags.rig_file(args, found)]
         stats = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f]
         given = {key: value for key, value in vars(args).items() if key not in _IDLE_FLAGS}
+        if not args.stationary:  # folders that were finished without that flag stay finished
+            del given["stationary"]
         text = json.dumps(
             [self.job.model.hash, self.job.model.code_base, given, stats], default=str
         )
@@ -120,7 +140,13 @@ class LogReplay:
         args, model = self.job.args, self.job.model
         selection = Selection(args.start, args.end, args.every)
         opened = open_log(
-            self.found, args, model, self.job.message_bytes, selection.needs_times, self.reporter
+            self.found,
+            args,
+            model,
+            self.job.message_bytes,
+            selection.needs_times,
+            self.reporter,
+            self.job.is_tracked,
         )
         rigs = RigCheck(
             self.job.client.check_rig, opened.code_base, args.accept, opened.mends, self.reporter
@@ -135,7 +161,11 @@ class LogReplay:
             rigs.check,
         )
         with within(self.found.path):
-            chosen = ChosenFrames(opened.log, selection, model.history)
+            chosen: Iterable[Entry] = (
+                ScenesUpToChosen(opened.log, selection)
+                if self.job.is_tracked
+                else ChosenFrames(opened.log, selection, model.history)
+            )
             if not any(chosen):
                 raise InputError("none of its frames is between --start and --end")
             rigs.check_log(chosen)
@@ -156,17 +186,17 @@ class LogReplay:
         return ResultsFolder(record, args.outputs, shard, opened.trusts_format_1)
 
     def _send(
-        self, opened: OpenLog, chosen: ChosenFrames, reader: FrameReader, folder: ResultsFolder
+        self, opened: OpenLog, chosen: Iterable[Entry], reader: FrameReader, folder: ResultsFolder
     ) -> Outcome:
         args, model, removed = self.job.args, self.job.model, 0
-        replayer_type = TemporalReplayer if model.history else Replayer
+        replayer_type = self.job.replayer_type
         entries = partial(replayer_type.shard, chosen, *self.shard)
         options = {key: getattr(args, key) for key in ("outputs", "dtype", "channels_last")}
         with tqdm(unit=" frames", leave=False, disable=None) as bar:
             if not bar.disable:
                 bar.reset(sum(entry.is_wanted for entry in entries()))
-            if model.history and not any(entries()):
-                self.reporter.notes(["temporal models are sharded by scene, and none is left"])
+            if replayer_type is not Replayer and not any(entries()):
+                self.reporter.notes(["history and tracks are sharded by scene, and none is left"])
             replayer = replayer_type(
                 folder, model, args.outputs, args.accept, reader.read, self.reporter, bar
             )
@@ -175,13 +205,13 @@ class LogReplay:
             if folder.record.is_corrected and not opened.damage:
                 kept = chosen if folder.record.is_surely_corrected else opened.log
                 removed = folder.correct(entry.id for entry in kept if entry.is_wanted)
-            frames = replayer.frames(entries())
-            results = self.job.client.stream(
-                model.name, frames, window=args.window, model_hash=model.hash, **options
-            )
-            with closing(results):
-                for result in results:
-                    replayer.record(result)
+            for frames in replayer.streams(entries()):
+                results = self.job.client.stream(
+                    model.name, frames, window=args.window, model_hash=model.hash, **options
+                )
+                with closing(results):
+                    for result in results:
+                        replayer.record(result)
         return Outcome(replayer.tally, opened.damage, removed)
 
     def _check_history(self, outcome: Outcome) -> None:
@@ -189,8 +219,9 @@ class LogReplay:
         tally = outcome.tally
         resets, total = tally.warnings["history_reset"], (tally.written + tally.found).total()
         if resets > max(1, total / 4) and "history" not in self.job.args.accept:
+            wrong = "ids" if self.job.is_tracked else "velocities"
             why = (
-                f"the history was reset at {resets} of its {total} frames, so their velocities are "
+                f"the history was reset at {resets} of its {total} frames, so their {wrong} are "
                 "wrong; their warnings say why"
             )
             self.reporter.error("", str(refusal(why, "history")))
@@ -203,11 +234,12 @@ class LogReplay:
         outcome: Outcome,
         fingerprint: str | None,
     ) -> None:
-        def frames() -> Iterator[tuple[str, Place | None]]:
+        def frames() -> Iterator[frame_index.Listed]:
             for entry in chosen:
                 if entry.is_wanted and entry.id not in outcome.tally.failed:
                     with within(entry.id):
-                        yield entry.id, entry.locate()
+                        scene = entry.scene if self.job.is_tracked else ""
+                        yield frame_index.Listed(entry.id, entry.locate(), scene)
 
         wanted = sum(entry.is_wanted for entry in chosen)
         heading = frame_index.Heading(

@@ -10,6 +10,7 @@ from bevserve import Model
 from bevserve._text import read_text
 from bevserve.calibration.code_bases import LIDAR, has_lidar_grid
 from bevserve.errors import InputError, within
+from bevserve.history import History
 from bevserve.logs.discovery import FoundLog
 from bevserve.logs.folder import MOTION_FILE, FolderLog
 from bevserve.logs.kinds import Kind
@@ -18,6 +19,10 @@ from bevserve.logs.nuscenes import NuscenesLog
 from bevserve.tools import flags, recording_flags
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.rig_diagnosis import BAG_MENDS
+from bevserve.tools.stationary import SamplesWithoutPoses, StationaryRecording
+
+# The logs give scenes, times and poses to a model with history. Tracks need just the same.
+_NO_EARLIER_FRAMES = History(frames=0, spacing_seconds=None)
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,13 @@ class _Flags:
         return self.settings + self.corrections + self.others
 
 
+_LACKS_MOTION = "the model has history"  # how a RecordedLog's fault begins if it has no poses
 _OF_IMAGES = "bit_depth", "exif_orientation", "inputs"
 _OF_RECORDINGS = _Flags(
     "a bag or video files",
     ("camera", "tolerance_ms", "ego_frame", "world_frame", "images", "lens"),
     (
-        *("rig", "axes", "clock_offset", "tf", "odometry", "grid_frame"),
+        *("rig", "axes", "clock_offset", "tf", "odometry", "grid_frame", "stationary"),
         *("encoding", "yuv_matrix", "full_range", *_OF_IMAGES),
     ),
 )
@@ -49,7 +55,7 @@ _FLAGS: dict[Kind, _Flags] = {
         "a nuScenes-schema data set",
         ("cameras", "reference", "lidar_grid", "lens"),
         ("time_unit", *_OF_IMAGES),
-        ("code_base", "scenes", "nuscenes_results"),
+        ("code_base", "scenes", "nuscenes_results", "nuscenes_tracks"),
     ),
     "bag": _OF_RECORDINGS,
     "videos": _OF_RECORDINGS,
@@ -97,7 +103,7 @@ class OpenLog:
 
 
 def _open_recording(
-    found: FoundLog, args: argparse.Namespace, model: Model, reporter: Reporter
+    found: FoundLog, args: argparse.Namespace, model: Model, state: str, reporter: Reporter
 ) -> OpenLog:
     from bevserve.logs.recorded import RecordedLog  # needs an extra
 
@@ -106,10 +112,12 @@ def _open_recording(
             f"{model.name} takes lidar points, which are not read from a bag or video files; give "
             "a nuScenes-schema data set, or samples with points.npy"
         )
+    options = recording_flags.options_from(args, found)
+    is_stationary = args.stationary or bool(options.rig and options.rig.stationary)
     options = replace(
-        recording_flags.options_from(args, found),
+        options,
         allow_missing=bool(model.cameras) and not model.strict_cameras,
-        temporal=model.history is not None,
+        temporal=model.history is not None and not is_stationary,
     )
     damage = 0
 
@@ -123,14 +131,20 @@ def _open_recording(
     if has_lidar_grid(model.code_base) and has_lidar and not options.rig:
         options = replace(options, grid_frame=options.grid_frame or LIDAR)
     log = RecordedLog(recording, options)
+    if is_stationary and model.history and log.world:
+        log = RecordedLog(recording, replace(options, temporal=True))
     reporter.notes(log.notes)
     for message in recording_flags.describe_cuts(recording, options):
         report_damage(message)
     if log.faults:
+        fault = log.faults[0]
+        if fault.startswith(_LACKS_MOTION):
+            fault = f"the model has {state}{fault.removeprefix(_LACKS_MOTION)}"
+            fault += ", or give --stationary if the rig never moves"
         with within(found.path):
-            raise InputError(log.faults[0])
+            raise InputError(fault)
     return OpenLog(
-        log,
+        StationaryRecording(log) if is_stationary and not log.world else log,
         model.code_base,
         # The order of a rig's cameras decides the frames' ids.
         corrections={"cameras": options.rig.names} if options.rig else {},
@@ -158,14 +172,20 @@ def _open_nuscenes(
     return OpenLog(log, settings={"reference": ego.reference, "lidar_grid": ego.lidar_grid})
 
 
-def _open_folder(found: FoundLog, model: Model, message_bytes: int, timed: bool) -> OpenLog:
-    log = FolderLog(found.path, model, message_bytes, timed or model.history is not None)
+def _open_folder(
+    found: FoundLog, model: Model, state: str, message_bytes: int, timed: bool
+) -> OpenLog:
+    is_sequence = model.history is not None
+    log = untimed = FolderLog(found.path, model, message_bytes)
+    if timed or is_sequence:
+        log = FolderLog(found.path, model, message_bytes, timed=True)
     if model.history and not any(found.path.glob(f"*/{MOTION_FILE}")):
         raise InputError(
-            f"{model.name} has history, and this folder has no ego motion; put a {MOTION_FILE} "
-            "with timestamp_ns and ego_to_world in each sample"
+            f"{model.name} has {state}, and this folder has no ego motion; put a {MOTION_FILE} "
+            "with timestamp_ns and ego_to_world in each sample, or only timestamp_ns if its rig is "
+            "stationary"
         )
-    return OpenLog(log, model.code_base)
+    return OpenLog(SamplesWithoutPoses(found.path, log, untimed, is_sequence), model.code_base)
 
 
 def open_log(
@@ -175,14 +195,18 @@ def open_log(
     message_bytes: int,
     timed: bool,
     reporter: Reporter,
+    is_tracked: bool = False,
 ) -> OpenLog:
     """`timed` says whether frames will be chosen by their times."""
+    state = "history" if model.history else "tracks"  # for messages
+    if is_tracked and not model.history:
+        model = replace(model, history=_NO_EARLIER_FRAMES)
     if found.kind == "nuscenes":
         opened = _open_nuscenes(found, args, model, timed, reporter)
     elif found.kind == "folder":
-        opened = _open_folder(found, model, message_bytes, timed)
+        opened = _open_folder(found, model, state, message_bytes, timed)
     else:
-        opened = _open_recording(found, args, model, reporter)
+        opened = _open_recording(found, args, model, state, reporter)
     if not len(opened.log):
         raise InputError(f"{str(found.path)!r} holds no frames; one sample goes to `bevctl infer`")
     given = {flag: getattr(args, flag) for flag in _FLAGS[found.kind].settings}

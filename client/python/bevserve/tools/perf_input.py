@@ -12,8 +12,7 @@ import numpy as np
 
 from bevserve._arrays import Array, to_array, without_batch
 from bevserve.frame import Frame
-from bevserve.model import Model
-from bevserve.rig import to_rig
+from bevserve.rig import Rig, to_rig
 from bevserve.sample import find_images, load_sample
 from bevserve.tools import flags
 
@@ -44,8 +43,7 @@ def _arrays(frame: Frame) -> Mapping[str, Array]:
     return {name: array.astype("<f4") for name, array in arrays.items()}
 
 
-def _inputs(sample: Path, model: Model) -> dict[str, Any]:
-    frame = load_sample(sample, model)
+def _inputs(sample: Path, frame: Frame) -> dict[str, Any]:
     rig = to_rig(frame.rig)
     inputs = {"rig": _of_elements([rig.to_json().encode()])}
     if frame.images:
@@ -55,10 +53,10 @@ def _inputs(sample: Path, model: Model) -> dict[str, Any]:
     return inputs | {name: _of_array(array) for name, array in _arrays(frame).items()}
 
 
-def _motion(step: int) -> dict[str, Any]:
-    """Straight ahead at 10 m/s."""
+def _motion(step: int, rig: Rig) -> dict[str, Any]:
+    """Straight ahead at 10 m/s, unless the rig is stationary."""
     pose = np.eye(4)
-    pose[0, 3] = step
+    pose[0, 3] = 0 if rig.stationary else step
     timestamp = np.array([(step + 1) * _PERIOD_NS], "<i8")
     return {"reference_to_world": _of_array(pose), "timestamp_ns": _of_array(timestamp)}
 
@@ -66,9 +64,11 @@ def _motion(step: int) -> dict[str, Any]:
 def _run(args: argparse.Namespace) -> None:
     with flags.connect(args) as client:
         model = client.model(args.model)
-    inputs = _inputs(args.sample, model)
+    frame = load_sample(args.sample, model)
+    inputs, rig = _inputs(args.sample, frame), to_rig(frame.rig)
+    steps = [inputs | _motion(step, rig) for step in range(args.frames)]
     # A list of steps inside the list is one sequence.
-    data = [[inputs | _motion(step) for step in range(args.frames)] if model.history else inputs]
+    data = [steps if model.history or model.stateful_outputs else inputs]
     args.out.write_text(json.dumps({"data": data}))
 
 
@@ -77,6 +77,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sample", type=Path, help="a folder, as for `bevctl infer`")
     parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
     parser.add_argument(
-        "--frames", type=int, default=20, help="in a temporal model's sequence; default %(default)s"
+        "--frames",
+        type=int,
+        default=20,
+        help="in a sequence, for history or tracks; default %(default)s",
     )
     flags.add_server(parser, retries=8)

@@ -16,14 +16,13 @@ import yaml
 
 from bevserve import Client, Model, Result
 from bevserve._text import read_text
-from bevserve._wire import pb
 from bevserve.calibration._files import reading
 from bevserve.errors import InputError, unknown, within
 from bevserve.frame import EncodedFrame
 from bevserve.logs.discovery import FoundLog
 from bevserve.logs.selection import ChosenFrames, Selection
 from bevserve.tools import flags, replay
-from bevserve.tools.frame_reader import frame_reader_for
+from bevserve.tools.frame_reader import frame_reader_for, with_fields
 from bevserve.tools.open_log import check_flags, open_log
 from bevserve.tools.own_server import serving
 from bevserve.tools.reporter import Reporter, counted, print_table
@@ -102,14 +101,14 @@ def _frames(args: argparse.Namespace, client: Client, model: Model) -> Iterator[
     for _, scene in groupby(chosen, attrgetter("scene")):
         for place, entry in enumerate(scene):
             with within(entry.id):
-                pieces = reader.read(entry).pieces
-            fields = pb.Frame(reset_history=not place, history_only=not entry.is_wanted)
-            yield EncodedFrame([*pieces, fields.SerializeToString()])
+                frame = reader.read(entry)
+            yield with_fields(frame, reset_history=not place, history_only=not entry.is_wanted)
 
 
 def _answers(client: Client, name: str, frames: list[EncodedFrame]) -> list[Result]:
     model = client.model(name)
-    outputs = [output for output in model.outputs if output not in _NOT_OF_THE_HEAD]
+    left_out = {*_NOT_OF_THE_HEAD, *model.stateful_outputs}
+    outputs = [output for output in model.outputs if output not in left_out]
     last_grid = "joined_grid" if "joined_grid" in model.outputs else "grid"
     results = list(client.stream(name, frames, outputs=outputs or [last_grid]))
     for result in results:

@@ -75,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rig", type=Path, metavar="FILE", help="use this calibration, and not camera info or tf")
     add("--ego-frame", default="base_link", help="in tf; default %(default)s")
     add("--world-frame", help=f"such as odom, or {NO_WORLD}; the default is the ego frame's root")
+    flags.add_stationary(group)
     add("--grid-frame", help="such as a lidar's, for a model whose grid is not in the ego frame")
     add_tf(group)
     add(

@@ -84,7 +84,7 @@ def _replay(args: argparse.Namespace, client: Client) -> bool:
     if only_log := _only_log(args, logs):
         logs = [only_log]
     check_flags(args, {log.kind for log in logs})
-    summaries.check_flags(args, logs)
+    summaries.check_flags(args, logs, model)
     job = Job(args, client, model, client.limits().message_bytes)
     return _replay_one(job, only_log) if only_log else _replay_many(job, named)
 
@@ -119,7 +119,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_shard,
         default=(0, 1),
         metavar="i/n",
-        help="every nth log, from i = 0; of one log, every nth frame or temporal scene",
+        help="every nth log, from i = 0; of one log, every nth frame, or for history and "
+        "tracks every nth scene",
     )
     add("--window", type=int, default=8, help="frames under way at once; default %(default)s")
     summaries.add_arguments(parser)

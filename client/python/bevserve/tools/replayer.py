@@ -11,21 +11,20 @@ from typing import Any, NamedTuple
 from grpc import StatusCode
 
 from bevserve import Model, Result
-from bevserve._wire import pb
 from bevserve.errors import InputError, ServerError
 from bevserve.frame import EncodedFrame
 from bevserve.logs.log import Entry
 from bevserve.result import FrameWarning
 from bevserve.tools.accepting import check_warnings
 from bevserve.tools.error_text import describe
-from bevserve.tools.frame_reader import digest_of, needs_history
+from bevserve.tools.frame_reader import digest_of, needs_history, with_fields
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.results_folder import ResultsFolder, Stored
 
 _OTHER_INPUTS = "its results are of other inputs; remove them, or change --out"
 
 
-class _Sent(NamedTuple):
+class Sent(NamedTuple):
     id: str
     digest: str  # of its own inputs
     is_wanted: bool = True
@@ -67,7 +66,7 @@ class Replayer:
     bar: Any
 
     def __post_init__(self) -> None:
-        self._under_way: deque[_Sent] = deque()
+        self._under_way: deque[Sent] = deque()
         self._unsent, self._answered = Tally(), Tally()
 
     @staticmethod
@@ -110,7 +109,7 @@ class Replayer:
         if self.folder.record.is_surely_corrected:  # its results were made with other flags
             self.folder.remove(frame)
 
-    def _readable(self, entries: Iterable[Entry]) -> Iterator[tuple[_Sent, EncodedFrame]]:
+    def _readable(self, entries: Iterable[Entry]) -> Iterator[tuple[Sent, EncodedFrame]]:
         for entry in entries:
             try:
                 frame = self.read(entry)
@@ -120,7 +119,7 @@ class Replayer:
                 self._fail(entry.id, describe(error), self._unsent)
                 self.bar.update(entry.is_wanted)
             else:
-                yield _Sent(entry.id, digest_of(frame), entry.is_wanted), frame
+                yield Sent(entry.id, digest_of(frame), entry.is_wanted), frame
 
     def _passes(self, frame: str, warnings: list[FrameWarning], tally: Tally) -> bool:
         """Fails the frame if a warning says that its result is wrong, and else counts them."""
@@ -142,6 +141,10 @@ class Replayer:
             return False
         return True
 
+    def streams(self, entries: Iterable[Entry]) -> Iterator[Iterator[EncodedFrame]]:
+        """The frames of each. Record all of one's results before taking the next."""
+        yield self.frames(entries)
+
     def frames(self, entries: Iterable[Entry]) -> Iterator[EncodedFrame]:
         for sent, frame in self._readable(entries):
             stored = self.folder.look_up(sent.id, sent.digest)
@@ -156,7 +159,7 @@ class Replayer:
         if self._succeeded(sent, result):
             self._write(sent.id, sent.digest, sent.stored, result)
 
-    def _succeeded(self, sent: _Sent, result: Result) -> bool:
+    def _succeeded(self, sent: Sent, result: Result) -> bool:
         self.bar.update(sent.is_wanted)
         if result.error:
             self._fail(sent.id, str(result.error), self._answered)
@@ -175,7 +178,7 @@ class Replayer:
                 self.reporter.say(f"{frame}: warning: {warning.message}")
 
 
-def _chained(earlier: str, digest: str) -> str:
+def chained(earlier: str, digest: str) -> str:
     """The digest of a scene up to a frame, from that up to the one before, which may be empty."""
     return hashlib.sha256((earlier + digest).encode()).hexdigest() if earlier else digest
 
@@ -201,7 +204,7 @@ class TemporalReplayer(Replayer):
             for entry in scene:
                 is_stored = entry.is_wanted and self.folder.has(entry.id)
                 if (is_stored or not entry.is_wanted) and (own := self._digest_if_readable(entry)):
-                    earlier = _chained(earlier, own)
+                    earlier = chained(earlier, own)
                     if is_stored:
                         yield entry.id, earlier
 
@@ -210,20 +213,20 @@ class TemporalReplayer(Replayer):
             for sent, frame in self._rest_of(self._readable(scene)):
                 self._under_way.append(sent)
                 # The server refuses history_only in a call whose outputs need no history.
-                flags = pb.Frame(
+                yield with_fields(
+                    frame,
                     reset_history=sent.scene_so_far is not None,
                     history_only=not sent.is_wanted and needs_history(self.outputs),
                 )
-                yield EncodedFrame([*frame.pieces, flags.SerializeToString()])
 
     def _rest_of(
-        self, scene: Iterator[tuple[_Sent, EncodedFrame]]
-    ) -> Iterator[tuple[_Sent, EncodedFrame]]:
+        self, scene: Iterator[tuple[Sent, EncodedFrame]]
+    ) -> Iterator[tuple[Sent, EncodedFrame]]:
         # Each frame that may have to be sent, with the digest of the scene before it.
-        waiting: deque[tuple[str, _Sent, EncodedFrame]] = deque()
+        waiting: deque[tuple[str, Sent, EncodedFrame]] = deque()
         digest = ""
         for sent, frame in scene:
-            earlier, digest = digest, _chained(digest, sent.digest)
+            earlier, digest = digest, chained(digest, sent.digest)
             if not sent.is_wanted:
                 waiting.append((earlier, sent, frame))
                 continue
@@ -251,8 +254,12 @@ class TemporalReplayer(Replayer):
             why = f"{sent.id} could not be sent again to rebuild the history"
             raise ServerError(result.error.code, f"{why}: {result.error.message}")
         if not result.error:
-            self._scene_digest = _chained(self._scene_digest, sent.digest)
+            self._advance(sent, result)
         if self._succeeded(sent, result) and sent.is_wanted:
             stored = self.folder.look_up(sent.id, self._scene_digest)
             if self._needs_writing(sent.id, stored, self._answered):
                 self._write(sent.id, self._scene_digest, stored, result)
+
+    def _advance(self, sent: Sent, result: Result) -> None:
+        """Takes a frame that succeeded into the scene's digest."""
+        self._scene_digest = chained(self._scene_digest, sent.digest)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -14,7 +15,9 @@ from bevserve.errors import InputError, within
 from bevserve.logs.discovery import FoundLog
 from bevserve.logs.log import Place
 from bevserve.tools import frame_index, nuscenes_results
+from bevserve.tools.reporter import counted
 from bevserve.tools.results_folder import Description, StoredResults
+from bevserve.tools.track_ids import TRACKS, asks_for_tracks
 from bevserve.tools.whole_files import whole_file, writing
 
 
@@ -22,11 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("files to make from all the results").add_argument
     add("--labels", type=Path, metavar="FILE", help="a Parquet table, with a row for each box")
     add("--nuscenes-results", type=Path, metavar="FILE", help="boxes, for nuscenes-devkit to score")
+    add("--nuscenes-tracks", type=Path, metavar="FILE", help="boxes with their ids, likewise")
     add("--foxglove", type=Path, metavar="FILE", help="boxes and maps, as an MCAP to view")
 
 
 def _wanted(args: argparse.Namespace) -> dict[str, Path]:
-    """By the name of the flag, which is also that of the module that writes the file."""
+    """By the name of the flag."""
     return {name: path for name in _WRITERS if (path := getattr(args, name))}
 
 
@@ -34,7 +38,7 @@ def is_wanted(args: argparse.Namespace) -> bool:
     return bool(_wanted(args))
 
 
-def check_flags(args: argparse.Namespace, logs: Sequence[FoundLog]) -> None:
+def check_flags(args: argparse.Namespace, logs: Sequence[FoundLog], model: Model) -> None:
     """Finds what it can before the replay, which may take hours."""
     for name, path in _wanted(args).items():
         flag = f"--{name.replace('_', '-')}"
@@ -49,20 +53,26 @@ def check_flags(args: argparse.Namespace, logs: Sequence[FoundLog]) -> None:
             raise InputError(f"{flag} is for one log, and there are {len(logs)}; give just one")
         if name != "foxglove" and "boxes" not in args.outputs:
             raise InputError(f"{flag} needs --outputs boxes")
-        import_module(f"bevserve.tools.{name}")  # fails now if its extra is missing
+        if name == "nuscenes_tracks" and not asks_for_tracks(model, args.outputs):
+            raise InputError(f"{flag} needs --outputs boxes,tracks, and a model with `tracks`")
+        if name in ("labels", "foxglove"):
+            import_module(f"bevserve.tools.{name}")  # fails now if its extra is missing
 
 
 class _StoredFrame(NamedTuple):
     log: str
     id: str
     place: Place | None
+    scene: str
     results: StoredResults
+    is_tracked: bool
 
     def get(self, outputs: Iterable[str]) -> dict[str, Array]:
         return self.results.get(self.id, outputs)
 
     def boxes(self, classes: tuple[str, ...]) -> Boxes:
-        return Boxes.from_rows(self.get(["boxes"])["boxes"], classes)
+        ids = self.get([TRACKS])[TRACKS] if self.is_tracked else None
+        return Boxes.from_rows(self.get(["boxes"])["boxes"], classes, ids)
 
 
 _Frames = Iterable[_StoredFrame]
@@ -82,17 +92,27 @@ def _write_labels(file: IO[bytes], frames: _Frames, described: _Descriptions, mo
 
     def labelled(frame: _StoredFrame) -> labels.LabelledFrame:
         codes = [warning.code for warning in frame.results.warnings_of(frame.id)]
-        return labels.LabelledFrame(frame.log, frame.id, frame.place, codes, frame.boxes(classes))
+        return labels.LabelledFrame(
+            frame.log, frame.scene, frame.id, frame.place, codes, frame.boxes(classes)
+        )
 
     labels.write(file, map(labelled, frames), model.hash)
 
 
 def _write_nuscenes(
-    file: IO[bytes], frames: _Frames, described: _Descriptions, model: Model
+    flag: str,
+    records_of: Callable[[str, Boxes], list[nuscenes_results.Record]],
+    file: IO[bytes],
+    frames: _Frames,
+    described: _Descriptions,
+    model: Model,
 ) -> None:
-    nuscenes_results.check_classes(classes := _box_classes(described))
+    nuscenes_results.check_classes(classes := _box_classes(described), flag)
     samples = (
-        (frame.id, frame.boxes(classes).transformed(frame.place.grid_to_world))
+        (
+            frame.id,
+            records_of(frame.id, frame.boxes(classes).transformed(frame.place.grid_to_world)),
+        )
         for frame in frames
         if frame.place
     )
@@ -105,33 +125,48 @@ def _write_foxglove(file: IO[bytes], frames: _Frames, described: _Descriptions, 
     shown = {name: d for name, d in described.items() if foxglove.can_show(name, d)}
     if not shown:
         raise InputError("no frame has boxes or a map; name some in --outputs")
-    foxglove.write(file, ((frame.place, frame.get(shown)) for frame in frames), shown)
+
+    def outputs(frame: _StoredFrame) -> dict[str, Array | Boxes]:
+        return {
+            name: frame.boxes(description.classes) if name == "boxes" else frame.get([name])[name]
+            for name, description in shown.items()
+        }
+
+    foxglove.write(file, ((frame.place, outputs(frame)) for frame in frames), shown)
 
 
 _WRITERS: dict[str, Callable[[IO[bytes], _Frames, _Descriptions, Model], None]] = {
     "labels": _write_labels,
-    "nuscenes_results": _write_nuscenes,
+    "nuscenes_results": partial(
+        _write_nuscenes, "--nuscenes-results", nuscenes_results.detection_records
+    ),
+    "nuscenes_tracks": partial(
+        _write_nuscenes, "--nuscenes-tracks", nuscenes_results.tracking_records
+    ),
     "foxglove": _write_foxglove,
 }
 
 
-def _frames_of(logs: Sequence[tuple[str, StoredResults]]) -> Iterator[_StoredFrame]:
+def _frames_of(
+    logs: Sequence[tuple[str, StoredResults]], is_tracked: bool
+) -> Iterator[_StoredFrame]:
     for log, results in logs:
-        for frame, place in frame_index.frames_of(results):
-            yield _StoredFrame(log, frame, place, results)
+        for frame in frame_index.frames_of(results):
+            yield _StoredFrame(log, *frame, results, is_tracked)
 
 
 def write(
     args: argparse.Namespace, logs: Sequence[tuple[str, StoredResults]], model: Model
 ) -> None:
     """Takes each log's name and results, which have a frame_index. It reads one frame at a time."""
+    stored = partial(_frames_of, logs, asks_for_tracks(model, args.outputs))
     for name, path in _wanted(args).items():
         described = next(filter(None, (results.descriptions() for _, results in logs)), {})
-        count = sum(1 for _ in _frames_of(logs))
+        count = sum(1 for _ in stored())
         total = sum(frame_index.heading_of(results).frames for _, results in logs)
-        frames = tqdm(_frames_of(logs), path.name, count, leave=False, unit=" frames", disable=None)
+        frames = tqdm(stored(), path.name, count, leave=False, unit=" frames", disable=None)
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         with within(path), whole_file(path) as file:
             _WRITERS[name](file, frames, described, model)
-        print(f"{count} of {total} frames are in {path}")
+        print(f"{count} of {counted(total, 'frame')} {'is' if count == 1 else 'are'} in {path}")
