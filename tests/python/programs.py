@@ -9,6 +9,7 @@ from unittest import mock
 
 from bevserve.tools.main import main
 from examples.local_server import BIN, ROOT
+from tests.e2e.stage import until
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "client/python")}
 BEVTOOLS = [sys.executable, "-m", "bevserve.tools"]
@@ -29,6 +30,20 @@ def bevtools(*arguments):
     if isinstance(code, str):
         code = 1 if err.write(code) else 0
     return SimpleNamespace(returncode=code, stdout=out.getvalue(), stderr=err.getvalue())
+
+
+def kill_while_reading(held, arguments, last_result):
+    """Runs bevtools until it has written `last_result`, and is waiting for the file `held`."""
+    content = held.read_bytes()
+    held.unlink()
+    os.mkfifo(held)  # a pipe with no writer
+    with subprocess.Popen([*BEVTOOLS, *arguments], env=ENVIRONMENT) as process:
+        try:
+            until(last_result.exists)
+        finally:
+            process.kill()
+    held.unlink()
+    held.write_bytes(content)
 
 
 def check(path, *flags):

@@ -484,12 +484,10 @@ def test_a_likely_clock_offset_is_refused(replay, bag, tmp_path, stamps, log_tim
 def test_a_corrected_clock_offset_leaves_no_wrong_result(replay, bag, grid_of, tmp_path):
     write_late_camera(bag, range(8, 48), range(40))
     assert "give --accept clock" in replay(bag, "--clock-offset", "left=-0.8").stderr
-    assert (
-        "frames written" in replay(bag, "--clock-offset", "front=-0.05", "--accept", "clock").stdout
-    )
+    assert " written, " in replay(bag, "--clock-offset", "front=-0.05", "--accept", "clock").stdout
     assert "begun with --clock-offset" in replay(bag, "--clock-offset", "left=0.8").stderr
     offsets = "--clock-offset", "front=0", "--clock-offset", "left=0.8"
-    assert "results were removed" in replay(bag, *offsets).stdout
+    assert "1 result was removed" in replay(bag, *offsets).stdout
     wanted = {
         str(START + n * PERIOD): grid_of(n, ["front", "left"], rig=Rig([FRONT, LEFT]))
         for n in range(40)

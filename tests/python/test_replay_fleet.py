@@ -212,5 +212,5 @@ def test_the_pods_of_the_example_job_share_the_logs_between_them(server, tmp_pat
         )
         done = bevtools(*words, *here)
         assert f"drive{index}.mcap: 2 frames written" in done.stdout
-        assert done.stdout.endswith(f"{1 + (index == 0)} logs done, 0 failed\n")
+        assert done.stdout.endswith(f"{'1 log' if index else '2 logs'} done, 0 failed\n")
     assert counts(tmp_path / "results") == {f"drive{n}.mcap": 2 for n in range(9)}

@@ -2,19 +2,17 @@
 
 import json
 import os
-import subprocess
 
 import numpy as np
 import pytest
 
 from bevserve import Client, EgoMotion, Frame
 from tests.e2e.conftest import serve
-from tests.e2e.stage import until
 from tests.e2e.vehicle import RIG, VIEW, ego_pose, picture
 from tests.python import drives, logs
 from tests.python.drives import pose_of
 from tests.python.logs import PERIOD, START
-from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
+from tests.python.programs import bevtools, kill_while_reading
 
 SCENES = "a" * 9 + "b" * 4 + "c" * 3
 HISTORIES = {"consecutive": {"frames": 2}, "spaced": {"frames": 2, "spacing_seconds": 1}}
@@ -107,17 +105,8 @@ def test_it_resumes_after_a_kill(server, command, data_set, tmp_path, model, mos
     def frames_answered():
         return server.metrics()[f'bevserve_frames_total{{code="OK",model="{model}"}}']
 
-    # A pipe with no writer holds the replay at this frame.
-    held = data_set / "FILES/s8-CAM_BACK.jpg"
-    held.unlink()
-    os.mkfifo(held)
-    with subprocess.Popen([*BEVTOOLS, *command(data_set, model=model)], env=ENVIRONMENT) as process:
-        try:
-            until((tmp_path / "out/joined_grid/s7.npy").exists)
-        finally:
-            process.kill()
-    held.unlink()
-    held.write_bytes(picture(8, "CAM_BACK"))
+    held, last = data_set / "FILES/s8-CAM_BACK.jpg", tmp_path / "out/joined_grid/s7.npy"
+    kill_while_reading(held, command(data_set, model=model), last)
     before, answered = inodes(tmp_path), frames_answered()
     done = bevtools(*command(data_set, model=model))
     assert done.stdout == "8 frames written, 8 already there, 0 failed\n"

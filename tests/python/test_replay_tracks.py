@@ -1,9 +1,7 @@
 """Replay with `tracks` gives the ids of one unbroken run, however it is cut up."""
 
 import json
-import os
 import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -18,11 +16,10 @@ from bevserve.frame import EncodedFrame
 from bevserve.tools import quantise, tracking_replayer
 from tests.e2e import networks
 from tests.e2e.conftest import serve
-from tests.e2e.stage import until
 from tests.e2e.vehicle import RIG, VIEW, ego_pose, picture
 from tests.python import drives, logs, videos
 from tests.python.logs import PERIOD, START
-from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
+from tests.python.programs import bevtools, kill_while_reading
 from tests.python.test_replay_labels import write_bag, write_samples
 from tests.python.test_whole_models import BOX_MAPS, GRID, read_topics
 
@@ -116,15 +113,7 @@ def test_the_ids_are_those_of_one_stream(server, ids, log, model, answered):
 @either_model
 def test_it_resumes_from_a_checkpoint_after_a_kill(command, ids, log, tmp_path, model, answered):
     wanted = ids(log, out="unbroken")
-    (held := log / "f36/CAM_BACK.jpg").unlink()
-    os.mkfifo(held)  # a pipe with no writer holds the replay at this frame
-    with subprocess.Popen([*BEVTOOLS, *command(log)], env=ENVIRONMENT) as process:
-        try:
-            until((tmp_path / "out/tracks/f35.npy").exists)
-        finally:
-            process.kill()
-    held.unlink()
-    held.write_bytes(picture(36, "CAM_BACK"))
+    kill_while_reading(log / "f36/CAM_BACK.jpg", command(log), tmp_path / "out/tracks/f35.npy")
     before = answered()
     assert bevtools(*command(log)).stdout == "4 frames written, 36 already there, 0 failed\n"
     as_history = answered() - before - 8
@@ -213,7 +202,8 @@ def test_one_scene_is_never_split_and_logs_do_not_share_ids(command, ids, tmp_pa
 def test_a_log_that_has_moved_is_told_from_another(command, ids, log, tmp_path):
     wanted = ids(log, "--start", "1")
     (tmp_path / "moved").mkdir()
-    assert ids(log := log.rename(tmp_path / "moved/log"), "--start", "1") == wanted
+    log = log.rename(tmp_path / "moved/log")
+    assert ids(log, "--start", "1") == wanted
     (log / "f2/CAM_BACK.jpg").write_bytes(picture(99, "CAM_BACK"))
     assert "frames differ" in bevtools(*command(log, "--start", "1")).stderr
 

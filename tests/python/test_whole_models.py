@@ -183,7 +183,7 @@ def test_nuscenes_results_of_some_scenes_and_of_a_failed_frame(replay, tmp_path)
     (tmp_path / "val.txt").write_text("scene-a\n")
     (tmp_path / "set/FILES/s0-CAM_BACK.jpg").unlink()
     done = replay("--scenes", tmp_path / "val.txt", "--nuscenes-results", tmp_path / "r.json")
-    assert (done.returncode, "1 of 2 frames are in" in done.stdout) == (1, True)
+    assert (done.returncode, "1 of 2 frames is in" in done.stdout) == (1, True)
     assert list(json.loads((tmp_path / "r.json").read_text())["results"]) == ["s1"]
 
 
@@ -201,7 +201,10 @@ def test_the_best_500_boxes_get_their_attributes(tmp_path):
     rows = np.ones((608, 11))
     rows[:, 7:9], rows[:, 9], rows[:, 10] = 0.14, np.linspace(0, 1, 608), np.arange(608) % 4
     rows[-4:, 7:9] = 0.15
-    samples = [("a", Boxes.from_rows(rows, classes)), ("b", Boxes.from_rows(rows[:0], classes))]
+    samples = [
+        (token, nuscenes_results.detection_records(token, Boxes.from_rows(some, classes)))
+        for token, some in (("a", rows), ("b", rows[:0]))
+    ]
     with (tmp_path / "r.json").open("wb") as file:
         nuscenes_results.write(file, samples, use_lidar=False)
     found, none = json.loads((tmp_path / "r.json").read_text())["results"].values()
@@ -211,7 +214,7 @@ def test_the_best_500_boxes_get_their_attributes(tmp_path):
         *("vehicle.moving", "pedestrian.moving", "cycle.with_rider", ""),
     ]
     with pytest.raises(InputError, match="did you mean 'traffic_cone'"):
-        nuscenes_results.check_classes(["car", "traffic cone"])
+        nuscenes_results.check_classes(["car", "traffic cone"], "--nuscenes-results")
 
 
 def read_topics(path):
