@@ -47,9 +47,18 @@ def write_config(folder, **changes):
             "test_cfg": {"nms_type": "circle", "min_radius": 1, "score_threshold": 0.51},
         },
     }
+    alone = networks.write(
+        folder,
+        "alone",
+        "pt",
+        lambda _, grid: head(_, torch.cat([grid, grid.flip(3)], 1)),
+        {"grid": torch.zeros(1, 4, 24, 32)},
+    )
+    tracker = {"head": temporal["head"] | alone, "boxes": temporal["boxes"], "tracks": {}}
     models = [
         {"name": "bevdet-r50", "preset": "bevdet-r50"},
         {"name": "colour", **COLOUR, "cameras": vehicle.RIG.names, "strict_cameras": False},
+        {"name": "tracker", **COLOUR, **tracker},
         {"name": "temporal", **COLOUR, **temporal, **changes},
     ]
     (folder / "models.yaml").write_text(json.dumps({"models": models}))
@@ -195,6 +204,20 @@ def test_every_route_gives_a_temporal_models_boxes(server, drives_boxes, sequenc
     until(lambda: server.metrics()["bevserve_sequences"] == 0)
 
 
+def test_every_route_gives_tracks_and_the_grids_pose(server, ours):
+    names = ["boxes", "tracks"]
+    wanted = [r["tracks"] for r in ours.stream("tracker", map(frame, range(3)), outputs=names)]
+    assert set(wanted[1]) & set(wanted[2])
+    outputs = {"outputs": list(map(triton.InferRequestedOutput, names))}
+    requests = [{"inputs": drive(n), **in_sequence(n, 7), **outputs} for n in range(3)]
+    for results in by_each_route(server, "tracker", requests):
+        for n, (result, ids) in enumerate(zip(results, wanted, strict=True)):
+            assert result.get_output("tracks").datatype == "INT64"
+            np.testing.assert_array_equal(result.as_numpy("tracks"), ids, strict=True)
+            pose = parameter(result, "grid_to_world")
+            np.testing.assert_allclose(pose, vehicle.ego_pose(n / 2), rtol=0, atol=1e-9)
+
+
 def test_a_stream_keeps_its_sequences_apart_and_survives_errors(client, drives_boxes):
     with streaming(client) as take:
         client.async_stream_infer("absent", drive(0), request_id="lost")
@@ -281,7 +304,8 @@ def test_a_sequence_does_not_expire_while_its_frame_is_in_the_head(backend, tmp_
     (tmp_path / "head.onnx").touch()
     config = write_config(tmp_path, head={"path": "head.onnx", "provider": "cpu"})
     models = json.loads(config.read_text())
-    del models["models"][-1]["boxes"]
+    models["models"] = models["models"][-1:]
+    del models["models"][0]["boxes"]
     config.write_text(json.dumps(models))
     flags = "--backend", backend, "--config", config, "--plugin-dir", BIN.parent / "lib/scripted"
     with (
@@ -464,7 +488,7 @@ def test_health_metadata_and_statistics(server, client):
     assert [client.is_model_ready(name) for name in ("colour", "absent")] == [True, False]
     assert client.get_server_metadata().name == "bevserve"
     index = client.get_model_repository_index().models
-    assert [model.name for model in index] == ["bevdet-r50", "colour", "temporal"]
+    assert [model.name for model in index] == ["bevdet-r50", "colour", "tracker", "temporal"]
 
     metadata = client.get_model_metadata("temporal")
     shapes = {tensor.name: list(tensor.shape) for tensor in (*metadata.inputs, *metadata.outputs)}
@@ -508,7 +532,7 @@ def test_all_but_health_needs_the_token(tmp_path):
             assert call("surround", headers={"authorization": "Bearer secret"})
 
 
-@pytest.mark.parametrize("model", ["colour", "temporal"])
+@pytest.mark.parametrize("model", ["colour", "temporal", "tracker"])
 @pytest.mark.parametrize(
     "mode", [["--sync"], ["--async"], ["--async", "--streaming"]], ids=" ".join
 )
