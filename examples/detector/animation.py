@@ -45,7 +45,8 @@ def animate_drive(path: Path, count: int, backend: str, config: Path) -> float:
         Server("--backend", backend, "--config", config) as server,
         Client(server.target) as client,
     ):
-        results = client.stream(trained.MODEL_NAME, requests(), window=2, outputs=["boxes"])
+        outputs = ["boxes", "tracks"]
+        results = client.stream(trained.MODEL_NAME, requests(), window=2, outputs=outputs)
         for index, result in enumerate(tqdm(results, total=count, unit=" frames", disable=None)):
             if result.error:
                 raise result.error

@@ -35,6 +35,7 @@ class Recording:
     exposures_to_world: Floats  # [N,4,4]: the ego pose as each camera fired
     jpegs: list[bytes]
     labels: Floats  # [n,11], in the ego frame: each car, truck and pedestrian that a probe hit
+    bodies: tuple[int, ...] = ()  # each label's number in its drive; a data set does not store them
 
     def cameras_in(self, frame: "Recording") -> Floats:
         """Where this frame's cameras were, in the ego frame of `frame`: [N,4,4]."""
@@ -79,6 +80,7 @@ def record(drive: Drive, seconds: float) -> tuple[Recording, Floats]:
         centres = drive.bodies_at(seconds + delay)[0] + drive.sizes * [0, 0, 0.5]
         centre_depths = (centres - pose[:3, 3]) @ pose[:3, 2]
         depths.append(np.where(hits == NOTHING, np.inf, centre_depths[hits]))
-    labels = _labels(drive, seconds)[np.unique(np.concatenate(probes))]
-    frame = Recording(seconds, drive.ego_to_world(seconds), np.array(exposures), jpegs, labels)
+    bodies, pose = np.unique(np.concatenate(probes)), drive.ego_to_world(seconds)
+    labels = _labels(drive, seconds)[bodies]
+    frame = Recording(seconds, pose, np.array(exposures), jpegs, labels, tuple(bodies.tolist()))
     return frame, np.array(depths)

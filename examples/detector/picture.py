@@ -1,4 +1,4 @@
-"""Draws a frame's cameras and its view from above, with the detector's boxes and velocities."""
+"""Draws a frame's cameras and its view from above, with boxes, their ids and velocities."""
 
 import io
 from itertools import product
@@ -24,6 +24,7 @@ _TILE, _GAP = (WIDTH * 3 // 5, HEIGHT * 3 // 5), 4
 _MAP_SIDE = len(_LAYOUT) * (_TILE[1] + _GAP) - _GAP
 _MAP_REACH = 42.0  # metres from the vehicle to each edge of the view from above
 _SUPERSAMPLING = 2
+_ID_FONT = 11  # pixels
 _NEAR_PLANE = 0.3  # metres
 _ARROW_SECONDS = 0.5  # an arrow ends where its box will be after this long
 _LEAST_ARROW_SPEED = 0.7  # metres a second
@@ -53,8 +54,10 @@ def _arrow(boxes: Boxes, index: int) -> Floats:
     return np.array([[tip, end] for end in ends])
 
 
-def _write(image: Image.Image, place: tuple[float, float], text: str, colour: Colour) -> None:
-    font = ImageFont.load_default(14)
+def _write(
+    image: Image.Image, place: tuple[float, float], text: str, colour: Colour, size: int = 14
+) -> None:
+    font = ImageFont.load_default(size)
     ImageDraw.Draw(image).text(place, text, colour, font, stroke_width=2, stroke_fill=_BACKGROUND)
 
 
@@ -99,7 +102,12 @@ def _top_view(frame: Recording, ground: Mesh, boxes: Boxes) -> Image.Image:
             draw.line(line, _COLOURS[name], 4, "curve")
 
     image = image.reduce(_SUPERSAMPLING)
-    legend = [*_COLOURS.items(), ("the renderer's label", _LABEL)]
+    if boxes.track is not None:
+        corners = np.reshape(outlines, (-1, len(_FLOOR) + 2, 2)) / _SUPERSAMPLING
+        for track, name, outline in zip(boxes.track, boxes.names, corners, strict=True):
+            place = outline[:, 0].max() + 3, outline[:, 1].mean() - _ID_FONT / 2
+            _write(image, place, str(track), _COLOURS[name], _ID_FONT)
+    legend = [*_COLOURS.items(), ("the renderer's label", _LABEL), ("numbers are track ids", _TEXT)]
     for row, (text, colour) in enumerate(legend):
         _write(image, (10, 6 + 19 * row), text, colour)
     note = f"{frame.seconds:.1f} s. Rings are 20 m apart; arrows show {_ARROW_SECONDS} s of travel."

@@ -4,6 +4,7 @@ Run from the top folder: python3 -m examples.detector.score DATA_SET RESULTS_JSO
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,13 +58,13 @@ def _from_rows(frames: dict[str, Recording], rows: dict[str, Floats]) -> Any:
     return boxes
 
 
-def _drop_far_boxes(frames: dict[str, Recording], boxes: Any) -> None:
+def drop_far_boxes(
+    frames: dict[str, Recording], boxes: Any, range_of: Callable[[Any], float]
+) -> None:
     for token, frame in frames.items():
         for box in boxes[token]:
             box.ego_translation = tuple(box.translation - frame.ego_to_world[:3, 3])
-        boxes.boxes[token] = [
-            box for box in boxes[token] if box.ego_dist < _RULES.class_range[box.detection_name]
-        ]
+        boxes.boxes[token] = [box for box in boxes[token] if box.ego_dist < range_of(box)]
 
 
 def _score(frames: dict[str, Recording], predictions: Any) -> Score:
@@ -71,7 +72,7 @@ def _score(frames: dict[str, Recording], predictions: Any) -> Score:
         raise ValueError(f"{min(odd)} is in only one of the data set and the results")
     labels = _from_rows(frames, {token: frame.labels for token, frame in frames.items()})
     for boxes in (labels, predictions):
-        _drop_far_boxes(frames, boxes)
+        drop_far_boxes(frames, boxes, lambda box: _RULES.class_range[box.detection_name])
     aps, errors = [], []
     for name in CLASSES:
         curves = {

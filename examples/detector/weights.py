@@ -68,6 +68,7 @@ def _write_config(detector: Detector, folder: Path, extension: str, **network: s
                 "post_max_size": MAX_BOXES,
             },
         },
+        "tracks": {},
     }
     text = yaml.safe_dump({"models": [entry]}, sort_keys=False, default_flow_style=None)
     config = folder / "models.yaml"

@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from bevserve import Client
-from examples.detector import dataset, rates, trained, weights
+from examples.detector import amota, dataset, rates, trained, weights
 from examples.detector.clips import padded_labels
 from examples.detector.decode import decode
 from examples.detector.frames import CLASS, SCORE, VELOCITY
@@ -111,6 +112,16 @@ def test_boxes_that_are_off_by_a_known_amount_get_the_score_that_the_rules_give(
     assert score.class_aps == pytest.approx([1, 0, 1])
     # The devkit gives an error of 1 to a class that has no matches.
     assert score.velocity_error == pytest.approx((0.5 + 1 + 0.5) / 3, abs=1e-3)
+
+
+def test_the_served_ids_score_well_and_shuffled_ones_do_not(scenes, server):
+    drive = {"drive-1": scenes["drive-1"]}
+    with Client(server.target) as client:
+        boxes = amota.served_tracks(client, "drive-1", scenes["drive-1"], step=1)
+    assert amota.score_tracks(drive, boxes).amota > 0.7
+    shuffle = np.random.default_rng(0).permutation
+    shuffled = {token: replace(b, track=shuffle(b.track)) for token, b in boxes.items()}
+    assert amota.score_tracks(drive, shuffled).amota < 0.4
 
 
 def test_results_that_lack_a_frame_are_refused(scenes, labels):

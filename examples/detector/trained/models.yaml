@@ -35,3 +35,4 @@ models:
       nms_type: circle
       min_radius: [4.0, 0.7]
       post_max_size: 250
+  tracks: {}
