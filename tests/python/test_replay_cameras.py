@@ -109,7 +109,7 @@ def test_a_camera_with_no_images_at_all_is_missed(replay, bag):
 def test_a_model_that_allows_it_goes_without_a_camera(replay, bag, grid_of, tmp_path, name):
     for _ in range(2):
         done = replay(losing(bag, name, [2]), model="named")
-        assert (done.returncode, "1 warnings of missing_camera" in done.stdout) == (0, True)
+        assert (done.returncode, "1 warning of missing_camera" in done.stdout) == (0, True)
     others = [each for each in RIG.names if each != name]
     poses = motion(2).ego_to_world | {name: motion(2).reference_to_world}
     wanted = grid_of(2, others, "named", ego_motion=EgoMotion(motion(2).reference_to_world, poses))
@@ -484,12 +484,10 @@ def test_a_likely_clock_offset_is_refused(replay, bag, tmp_path, stamps, log_tim
 def test_a_corrected_clock_offset_leaves_no_wrong_result(replay, bag, grid_of, tmp_path):
     write_late_camera(bag, range(8, 48), range(40))
     assert "give --accept clock" in replay(bag, "--clock-offset", "left=-0.8").stderr
-    assert (
-        "frames written" in replay(bag, "--clock-offset", "front=-0.05", "--accept", "clock").stdout
-    )
+    assert " written, " in replay(bag, "--clock-offset", "front=-0.05", "--accept", "clock").stdout
     assert "begun with --clock-offset" in replay(bag, "--clock-offset", "left=0.8").stderr
     offsets = "--clock-offset", "front=0", "--clock-offset", "left=0.8"
-    assert "results were removed" in replay(bag, *offsets).stdout
+    assert "1 result was removed" in replay(bag, *offsets).stdout
     wanted = {
         str(START + n * PERIOD): grid_of(n, ["front", "left"], rig=Rig([FRONT, LEFT]))
         for n in range(40)

@@ -2,19 +2,17 @@
 
 import json
 import os
-import subprocess
 
 import numpy as np
 import pytest
 
 from bevserve import Client, EgoMotion, Frame
 from tests.e2e.conftest import serve
-from tests.e2e.stage import until
 from tests.e2e.vehicle import RIG, VIEW, ego_pose, picture
 from tests.python import drives, logs
 from tests.python.drives import pose_of
 from tests.python.logs import PERIOD, START
-from tests.python.programs import BEVTOOLS, ENVIRONMENT, bevtools
+from tests.python.programs import bevtools, kill_while_reading
 
 SCENES = "a" * 9 + "b" * 4 + "c" * 3
 HISTORIES = {"consecutive": {"frames": 2}, "spaced": {"frames": 2, "spacing_seconds": 1}}
@@ -107,17 +105,8 @@ def test_it_resumes_after_a_kill(server, command, data_set, tmp_path, model, mos
     def frames_answered():
         return server.metrics()[f'bevserve_frames_total{{code="OK",model="{model}"}}']
 
-    # A pipe with no writer holds the replay at this frame.
-    held = data_set / "FILES/s8-CAM_BACK.jpg"
-    held.unlink()
-    os.mkfifo(held)
-    with subprocess.Popen([*BEVTOOLS, *command(data_set, model=model)], env=ENVIRONMENT) as process:
-        try:
-            until((tmp_path / "out/joined_grid/s7.npy").exists)
-        finally:
-            process.kill()
-    held.unlink()
-    held.write_bytes(picture(8, "CAM_BACK"))
+    held, last = data_set / "FILES/s8-CAM_BACK.jpg", tmp_path / "out/joined_grid/s7.npy"
+    kill_while_reading(held, command(data_set, model=model), last)
     before, answered = inodes(tmp_path), frames_answered()
     done = bevtools(*command(data_set, model=model))
     assert done.stdout == "8 frames written, 8 already there, 0 failed\n"
@@ -164,7 +153,7 @@ def test_an_mcap_log_is_one_scene(command, tmp_path):
     wanted = unbroken(command, tmp_path, log, "--world-frame", "odom")
     bevtools(*command(log))
     (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
-    assert "1 frames written, 5 already" in bevtools(*command(log)).stdout
+    assert "1 frame written, 5 already" in bevtools(*command(log)).stdout
     assert files(tmp_path) == wanted
 
 
@@ -190,7 +179,7 @@ def test_chosen_frames_get_their_history(
     assert server.metrics()[counter] - before <= len(numbers) * (42 if model == "spaced" else 5)
     (tmp_path / f"out/joined_grid/{max(wanted)}.npy").unlink()
     assert (
-        bevtools(*words).stdout == f"1 frames written, {len(numbers) - 1} already there, 0 failed\n"
+        bevtools(*words).stdout == f"1 frame written, {len(numbers) - 1} already there, 0 failed\n"
     )
     assert files(tmp_path) == wanted
 
@@ -199,7 +188,7 @@ def test_outputs_that_need_no_history_can_be_chosen_and_resumed(command, data_se
     words = command(data_set, "--outputs", "grid", "--every", "2")
     assert bevtools(*words).stdout == "8 frames written, 0 already there, 0 failed\n"
     (tmp_path / "out/grid/s4.npy").unlink()
-    assert bevtools(*words).stdout == "1 frames written, 7 already there, 0 failed\n"
+    assert bevtools(*words).stdout == "1 frame written, 7 already there, 0 failed\n"
 
 
 def test_a_log_whose_history_keeps_being_reset_is_not_passed(command, tmp_path):
