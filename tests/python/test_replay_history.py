@@ -148,7 +148,7 @@ def test_an_mcap_log_is_one_scene(command, tmp_path):
     log = tmp_path / "a.mcap"
     logs.write_bag(log, RIG, picture, 6)
     assert (
-        "has the motion of 'base_link'" in bevtools(*command(log, "--world-frame", "none")).stderr
+        "need the motion of 'base_link'" in bevtools(*command(log, "--world-frame", "none")).stderr
     )
     wanted = unbroken(command, tmp_path, log, "--world-frame", "odom")
     bevtools(*command(log))

@@ -232,7 +232,7 @@ def test_a_recording_without_poses_must_be_stationary(command, ids, tmp_path, mo
     bag, labels = write_bag(tmp_path / "a.mcap", posed=()), tmp_path / "l.parquet"
     refusal = bevtools(*command(bag)).stderr
     assert "give --stationary" in refusal
-    assert ("has tracks" if model == "plain" else "has history") in refusal
+    assert "history and tracks need" in refusal
     wanted = ids(bag, "--stationary", "--labels", labels)
     assert set(pandas.read_parquet(labels)["world_frame"]) == {"base_link"}
     assert bevtools("import", "log", bag, "--stationary", "--out", tmp_path / "r").returncode == 0

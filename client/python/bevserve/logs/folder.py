@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from bevserve._arrays import Matrix, load_npy, to_matrix
 from bevserve._text import read_json
 from bevserve.calibration._files import reading
@@ -41,8 +43,8 @@ def _is_sample(entry: os.DirEntry[str]) -> bool:
         return True
 
 
-def _read_motion(sample: Path) -> tuple[int, Matrix]:
-    """The sample's time, and the vehicle's pose in the world."""
+def _read_motion(sample: Path, shared: Rig | None) -> tuple[int, Matrix | None]:
+    """The sample's time, and its pose in the world, which a stationary rig may leave out."""
     with reading(path := sample / MOTION_FILE, "an object of timestamp_ns and ego_to_world"):
         content = read_json(path)
         time = content["timestamp_ns"]
@@ -51,6 +53,8 @@ def _read_motion(sample: Path) -> tuple[int, Matrix]:
             time = int(time)
         if type(time) is not int or not 0 < time <= END_OF_TIME:
             raise InputError(f"timestamp_ns: got {time!r:.60}; give a whole number of nanoseconds")
+        if "ego_to_world" not in content and rig_of(sample, shared).stationary:
+            return time, None
         with within("ego_to_world"):
             pose = to_matrix(content["ego_to_world"], 4)
             if not is_rigid(pose):
@@ -94,7 +98,7 @@ class FolderLog:
             sample, time = self._folder / os.fsdecode(encoded), None
             if self._timed:
                 with suppress(InputError, OSError):  # load() says why
-                    time = _read_motion(sample)[0]
+                    time = _read_motion(sample, self._rig)[0]
             load, locate = partial(self._load, sample), partial(self._locate, sample)
             yield Entry(sample.name, load, locate, time)
 
@@ -102,15 +106,16 @@ class FolderLog:
         frame = read_sample(sample, self._model, self._rig, self._load_array)
         if not self._timed:
             return frame
-        time, pose = _read_motion(sample)
+        time, pose = _read_motion(sample, self._rig)
         if self._model and self._model.history:
             frame.timestamp_ns = time
-            frame.ego_motion = EgoMotion(pose, dict.fromkeys(to_rig(frame.rig).names, pose))
+            if pose is not None:
+                frame.ego_motion = EgoMotion(pose, dict.fromkeys(to_rig(frame.rig).names, pose))
         return frame
 
     def _locate(self, sample: Path) -> Place | None:
         if not (sample / MOTION_FILE).exists():
             return None
-        time, pose = _read_motion(sample)
-        rig = rig_of(sample, self._rig)
-        return Place(time, "world", pose_of_grid(pose, rig.ego_to_grid))
+        time, pose = _read_motion(sample, self._rig)
+        ego_to_grid = rig_of(sample, self._rig).ego_to_grid
+        return Place(time, "world", pose_of_grid(np.eye(4) if pose is None else pose, ego_to_grid))

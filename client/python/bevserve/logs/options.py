@@ -28,6 +28,7 @@ class RecordingOptions:
     poses: Mapping[str, Matrix] = field(default_factory=dict)  # by camera; they stand in for tf
     ego_frame: str = "base_link"
     world_frame: str | None = None  # a fixed frame, or NO_WORLD; by default the ego frame's root
+    stationary: bool = False  # with no odometry, the ego frame is then the world
     grid_frame: str | None = None  # by default the ego frame
     tf: Collection[str] = ()  # the topics to take transforms from; empty to choose them
     odometry: str | None = None  # the topic to take the vehicle's motion from, in place of tf

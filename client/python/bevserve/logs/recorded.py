@@ -89,11 +89,11 @@ class RecordedLog:
     def _find_world(self) -> None:
         options = self._options
         self.world = find_world(self._recording, options, self._first_moment(), self._other_tf)
-        if options.temporal and not self.world:
+        if options.temporal and not self.world and not options.stationary:
             raise InputError(
-                f"the model has history, and neither tf nor an Odometry topic has the motion of "
-                f"{options.ego_frame!r}; record it, or name the frames with --ego-frame and "
-                "--world-frame"
+                f"history and tracks need the motion of {options.ego_frame!r}, and neither tf nor "
+                "an Odometry topic has it; record it, name the frames with --ego-frame and "
+                "--world-frame, or give --stationary if the rig never moves"
             )
         if options.world_frame or options.temporal:
             self._check_motion()
@@ -203,7 +203,7 @@ class RecordedLog:
         ego_to_grid = self._ego_to_grid(at)
         if not self.world:
             pose = pose_of_grid(np.eye(4), ego_to_grid)
-            return Place(at.stamp, self._options.ego_frame, pose, is_in_world=False)
+            return Place(at.stamp, self._options.ego_frame, pose, self._options.stationary)
         with suppress(InputError):  # a frame that does not need the pose has a result without it
             pose = pose_of_grid(self.world.ego_to_world(at), ego_to_grid)
             return Place(at.stamp, self.world.frame, pose)
@@ -244,6 +244,7 @@ class RecordedLog:
             cameras.append(track.camera_at(moments.get(name, at)))
             if name in moments:
                 images[name] = self._image(track, moments[name], cameras[-1])
-        frame = Frame(Rig(cameras, self._ego_to_grid(at)), images, id=str(at.stamp))
+        rig = Rig(cameras, self._ego_to_grid(at), self._options.stationary and not self.world)
+        frame = Frame(rig, images, id=str(at.stamp))
         frame.timestamp_ns, frame.ego_motion = at.stamp, self._ego_motion(at, moments)
         return frame

@@ -19,7 +19,6 @@ from bevserve.logs.nuscenes import NuscenesLog
 from bevserve.tools import flags, recording_flags
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.rig_diagnosis import BAG_MENDS
-from bevserve.tools.stationary import SamplesWithoutPoses, StationaryRecording
 
 # The logs give scenes, times and poses to a model with history. Tracks need just the same.
 _NO_EARLIER_FRAMES = History(frames=0, spacing_seconds=None)
@@ -39,7 +38,6 @@ class _Flags:
         return self.settings + self.corrections + self.others
 
 
-_LACKS_MOTION = "the model has history"  # how a RecordedLog's fault begins if it has no poses
 _OF_IMAGES = "bit_depth", "exif_orientation", "inputs"
 _OF_RECORDINGS = _Flags(
     "a bag or video files",
@@ -103,7 +101,7 @@ class OpenLog:
 
 
 def _open_recording(
-    found: FoundLog, args: argparse.Namespace, model: Model, state: str, reporter: Reporter
+    found: FoundLog, args: argparse.Namespace, model: Model, reporter: Reporter
 ) -> OpenLog:
     from bevserve.logs.recorded import RecordedLog  # needs an extra
 
@@ -112,12 +110,10 @@ def _open_recording(
             f"{model.name} takes lidar points, which are not read from a bag or video files; give "
             "a nuScenes-schema data set, or samples with points.npy"
         )
-    options = recording_flags.options_from(args, found)
-    is_stationary = args.stationary or bool(options.rig and options.rig.stationary)
     options = replace(
-        options,
-        allow_missing=bool(model.cameras) and not model.strict_cameras,
-        temporal=model.history is not None and not is_stationary,
+        recording_flags.options_from(args, found),
+        allow_missing=model.allows_missing_cameras,
+        temporal=model.history is not None,
     )
     damage = 0
 
@@ -131,20 +127,14 @@ def _open_recording(
     if has_lidar_grid(model.code_base) and has_lidar and not options.rig:
         options = replace(options, grid_frame=options.grid_frame or LIDAR)
     log = RecordedLog(recording, options)
-    if is_stationary and model.history and log.world:
-        log = RecordedLog(recording, replace(options, temporal=True))
     reporter.notes(log.notes)
     for message in recording_flags.describe_cuts(recording, options):
         report_damage(message)
     if log.faults:
-        fault = log.faults[0]
-        if fault.startswith(_LACKS_MOTION):
-            fault = f"the model has {state}{fault.removeprefix(_LACKS_MOTION)}"
-            fault += ", or give --stationary if the rig never moves"
         with within(found.path):
-            raise InputError(fault)
+            raise InputError(log.faults[0])
     return OpenLog(
-        StationaryRecording(log) if is_stationary and not log.world else log,
+        log,
         model.code_base,
         # The order of a rig's cameras decides the frames' ids.
         corrections={"cameras": options.rig.names} if options.rig else {},
@@ -172,20 +162,15 @@ def _open_nuscenes(
     return OpenLog(log, settings={"reference": ego.reference, "lidar_grid": ego.lidar_grid})
 
 
-def _open_folder(
-    found: FoundLog, model: Model, state: str, message_bytes: int, timed: bool
-) -> OpenLog:
-    is_sequence = model.history is not None
-    log = untimed = FolderLog(found.path, model, message_bytes)
-    if timed or is_sequence:
-        log = FolderLog(found.path, model, message_bytes, timed=True)
+def _open_folder(found: FoundLog, model: Model, message_bytes: int, timed: bool) -> OpenLog:
+    log = FolderLog(found.path, model, message_bytes, timed or model.history is not None)
     if model.history and not any(found.path.glob(f"*/{MOTION_FILE}")):
         raise InputError(
-            f"{model.name} has {state}, and this folder has no ego motion; put a {MOTION_FILE} "
-            "with timestamp_ns and ego_to_world in each sample, or only timestamp_ns if its rig is "
-            "stationary"
+            f"history and tracks need poses, and this folder has no ego motion; put a "
+            f"{MOTION_FILE} with timestamp_ns and ego_to_world in each sample, or only "
+            "timestamp_ns if its rig is stationary"
         )
-    return OpenLog(SamplesWithoutPoses(found.path, log, untimed, is_sequence), model.code_base)
+    return OpenLog(log, model.code_base)
 
 
 def open_log(
@@ -198,15 +183,14 @@ def open_log(
     is_tracked: bool = False,
 ) -> OpenLog:
     """`timed` says whether frames will be chosen by their times."""
-    state = "history" if model.history else "tracks"  # for messages
     if is_tracked and not model.history:
         model = replace(model, history=_NO_EARLIER_FRAMES)
     if found.kind == "nuscenes":
         opened = _open_nuscenes(found, args, model, timed, reporter)
     elif found.kind == "folder":
-        opened = _open_folder(found, model, state, message_bytes, timed)
+        opened = _open_folder(found, model, message_bytes, timed)
     else:
-        opened = _open_recording(found, args, model, state, reporter)
+        opened = _open_recording(found, args, model, reporter)
     if not len(opened.log):
         raise InputError(f"{str(found.path)!r} holds no frames; one sample goes to `bevctl infer`")
     given = {flag: getattr(args, flag) for flag in _FLAGS[found.kind].settings}

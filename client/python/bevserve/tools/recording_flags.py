@@ -139,11 +139,13 @@ def _rig(args: argparse.Namespace, log: FoundLog) -> Rig | None:
 
 
 def options_from(args: argparse.Namespace, log: FoundLog) -> RecordingOptions:
+    rig = _rig(args, log)
     return RecordingOptions(
         cameras=flags.by_name(args.camera, "NAME=TOPIC"),
-        rig=_rig(args, log),
+        rig=rig,
         ego_frame=args.ego_frame.lstrip("/"),
         world_frame=args.world_frame and args.world_frame.lstrip("/"),
+        stationary=args.stationary or bool(rig and rig.stationary),
         grid_frame=args.grid_frame and args.grid_frame.lstrip("/"),
         tf=args.tf,
         odometry=args.odometry,
