@@ -106,15 +106,17 @@ std::string Tracker::Save(const Frame& frame) const {
   state.set_next_id(*ids_);
   state.set_timestamp_ns(frame.timestamp_ns);
   for (const auto& row : frame.ego_to_world.m) state.add_ego_position(row[3]);
-  for (const Track& track : tracks_) {
-    state.add_id(track.id);
-    state.add_label(track.label);
-    state.add_x(track.x);
-    state.add_y(track.y);
-    state.add_vx(track.vx);
-    state.add_vy(track.vy);
-    state.add_unseen_seconds(track.unseen_seconds);
-  }
+  const auto fill = [&](auto* column, auto member) {
+    column->Resize(static_cast<int>(tracks_.size()), 0);
+    std::ranges::transform(tracks_, column->begin(), member);
+  };
+  fill(state.mutable_id(), &Track::id);
+  fill(state.mutable_label(), &Track::label);
+  fill(state.mutable_x(), &Track::x);
+  fill(state.mutable_y(), &Track::y);
+  fill(state.mutable_vx(), &Track::vx);
+  fill(state.mutable_vy(), &Track::vy);
+  fill(state.mutable_unseen_seconds(), &Track::unseen_seconds);
   return state.SerializeAsString();
 }
 
