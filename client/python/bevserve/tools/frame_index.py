@@ -24,7 +24,7 @@ class Heading(NamedTuple):
 class Listed(NamedTuple):
     id: str
     place: Place | None
-    scene: str = ""  # in which its tracks' ids hold, if the log has scenes
+    scene: str  # in which its tracks' ids hold, if the log has scenes
 
 
 def write(folder: ResultsFolder, heading: Heading, frames: Iterable[Listed]) -> None:
@@ -40,11 +40,11 @@ def heading_of(results: StoredResults) -> Heading:
 
 def frames_of(results: StoredResults) -> Iterator[Listed]:
     with results.index_file.open() as file:
-        for frame, fields, *scene in map(json.loads, islice(file, 1, None)):
+        for frame, fields, scene in map(json.loads, islice(file, 1, None)):
             place = fields and Place(*fields)
             if place and place.grid_to_world is not None:
                 place = place._replace(grid_to_world=np.array(place.grid_to_world))
-            yield Listed(frame, place, *scene)
+            yield Listed(frame, place, scene)
 
 
 def finished_frames(results: StoredResults, fingerprint: str, accepted: list[str]) -> int:

@@ -113,8 +113,6 @@ class LogReplay:
         files = [*recording_flags.files_of(found), recording_flags.rig_file(args, found)]
         stats = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f]
         given = {key: value for key, value in vars(args).items() if key not in _IDLE_FLAGS}
-        if not args.stationary:  # folders that were finished without that flag stay finished
-            del given["stationary"]
         text = json.dumps(
             [self.job.model.hash, self.job.model.code_base, given, stats], default=str
         )
