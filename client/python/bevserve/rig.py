@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -149,7 +149,7 @@ class Rig:
 
     def select(self, names: Sequence[str]) -> "Rig":
         """With just these cameras, in this order."""
-        return Rig([self.camera(name) for name in names], self.ego_to_grid, self.stationary)
+        return replace(self, cameras=[self.camera(name) for name in names])
 
     def validate(self) -> None:
         """Raises InputError for whatever the server would refuse in this rig."""

@@ -64,7 +64,7 @@ class _Search:
             replace(camera, camera_to_ego=_pose(move) @ camera.camera_to_ego)
             for camera, move in zip(self._rig.cameras, moves, strict=True)
         ]
-        grid = self._pool(Rig(cameras, self._rig.ego_to_grid, self._rig.stationary), self._features)
+        grid = self._pool(replace(self._rig, cameras=cameras), self._features)
         return np.asarray(grid.reshape(-1, len(moves), _CHANNELS, *grid.shape[1:]).sum(0))
 
     def error(self, grids: Matrix | None = None, step: float = 0) -> float:

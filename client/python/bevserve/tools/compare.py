@@ -115,7 +115,7 @@ class _Comparison:
             else value
             for name, value in self._frame.inputs.items()
         }
-        rig = Rig([*others, first], self._rig.ego_to_grid, self._rig.stationary)
+        rig = replace(self._rig, cameras=[*others, first])
         frame = replace(
             self._frame, rig=rig, images={**self._files, first.name: black}, inputs=inputs
         )
@@ -141,9 +141,7 @@ class _Comparison:
 
     def _pool_with(self, change: Matrix) -> Matrix:
         before = np.eye(4) if self._rig.ego_to_grid is None else self._rig.ego_to_grid
-        frame = replace(
-            self._frame, rig=Rig(self._rig.cameras, change @ before, self._rig.stationary)
-        )
+        frame = replace(self._frame, rig=replace(self._rig, ego_to_grid=change @ before))
         return self._infer(frame, ["grid"]).array.astype(np.float64)
 
     def _explain_input(self) -> str:
