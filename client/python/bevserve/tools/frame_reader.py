@@ -31,10 +31,14 @@ def needs_history(outputs: Collection[str]) -> bool:
     return not set(outputs) <= _BEFORE_HISTORY
 
 
+def runs_head(outputs: Collection[str]) -> bool:
+    return needs_history(set(outputs) - {"joined_grid"})
+
+
 def needed_inputs(model: Model, outputs: Collection[str]) -> list[str]:
     """Those of the encoder, and those of the head if it runs."""
-    runs_head = needs_history(set(outputs) - {"joined_grid"})
-    return [name for name, shape in model.extra_inputs.items() if shape[0] == -1 or runs_head]
+    with_head = runs_head(outputs)
+    return [name for name, shape in model.extra_inputs.items() if shape[0] == -1 or with_head]
 
 
 @dataclass(frozen=True)

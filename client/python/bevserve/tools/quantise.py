@@ -22,7 +22,7 @@ from bevserve.frame import EncodedFrame
 from bevserve.logs.discovery import FoundLog
 from bevserve.logs.selection import ChosenFrames, Selection
 from bevserve.tools import flags, replay
-from bevserve.tools.frame_reader import frame_reader_for, with_fields
+from bevserve.tools.frame_reader import frame_reader_for, runs_head, with_fields
 from bevserve.tools.open_log import check_flags, open_log
 from bevserve.tools.own_server import serving
 from bevserve.tools.reporter import Reporter, counted, print_table
@@ -34,7 +34,6 @@ _ROLES = "encoder", "grid_network", "head"
 _INT8_KEYS = "precision", "scales", "record_ranges"
 # The shares of the layers that are left in floating point, worst first, in each try.
 _SHARES_SPARED = 0, 0.1, 0.25, 0.5, 0.75
-_NOT_OF_THE_HEAD = {"input", "depth", "features", "grid", "joined_grid", "boxes"}
 
 Entry = dict[str, Any]
 
@@ -107,8 +106,8 @@ def _frames(args: argparse.Namespace, client: Client, model: Model) -> Iterator[
 
 def _answers(client: Client, name: str, frames: list[EncodedFrame]) -> list[Result]:
     model = client.model(name)
-    left_out = {*_NOT_OF_THE_HEAD, *model.stateful_outputs}
-    outputs = [output for output in model.outputs if output not in left_out]
+    left_out = {"boxes", *model.stateful_outputs}
+    outputs = [output for output in model.outputs if runs_head([output]) and output not in left_out]
     last_grid = "joined_grid" if "joined_grid" in model.outputs else "grid"
     results = list(client.stream(name, frames, outputs=outputs or [last_grid]))
     for result in results:
