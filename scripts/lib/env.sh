@@ -15,9 +15,9 @@ MICROMAMBA_RELEASE=2.9.0-0
 MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
 # These are installed without their dependencies, so environment.yml cannot list them. conda-forge
 # has no build of OpenTelemetry for our gRPC; this one is for our protobuf and Abseil, and the parts
-# that we link do not use gRPC. Of cuDNN, only the headers are needed.
+# that we link do not use gRPC. Of cuDNN and NVDEC, only the headers are needed.
 BARE_PACKAGES=(libopentelemetry-cpp=1.27.0=h9692893_0 libopentelemetry-cpp-headers=1.27.0=ha770c72_0
-  libcudnn-dev=9.20.0.48=h7bcfba5_0)
+  libcudnn-dev=9.20.0.48=h7bcfba5_0 ffnvcodec-headers=13.0.19.0=ha770c72_0)
 
 die() {
   echo "error: $*" >&2
