@@ -25,9 +25,11 @@ target_link_libraries(bevserve_private_messages PUBLIC protobuf::libprotobuf)
 
 # Every layer below telemetry. It is free of gRPC, so that it can be tested alone and under
 # ThreadSanitizer. docs/architecture.md has the order of the layers.
-bevserve_sources(sources core device runtime program model steps loading validation admission exec)
-list(FILTER sources EXCLUDE REGEX /runtime/plugins/)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/build_info.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+bevserve_sources(sources core device video runtime program model steps loading validation admission exec)
+list(FILTER sources EXCLUDE REGEX "/runtime/plugins/|/video/libavcodec/")
+# NVDEC's headers declare their own copy of the driver's types, which clashes with cuda.h.
+set_source_files_properties(video/nvdec.cc ${CMAKE_CURRENT_BINARY_DIR}/build_info.cc
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(bevserve_pipeline ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_info.cc)
 target_link_libraries(bevserve_pipeline
     PUBLIC bevserve::kernels bevserve_codec bevserve_common absl::any_invocable absl::cord
@@ -55,6 +57,7 @@ add_executable(bevserve ${sources})
 target_link_libraries(bevserve PRIVATE bevserve_frontend CLI11::CLI11 OpenSSL::Crypto)
 
 add_subdirectory(runtime/plugins)
+add_subdirectory(video/libavcodec)
 
 install(TARGETS bevserve RUNTIME DESTINATION bin COMPONENT runtime)
 install(FILES model/models.yaml DESTINATION share/bevserve COMPONENT runtime)

@@ -110,7 +110,11 @@ if [[ ${BEVSERVE_ENVIRONMENT:=full} == any ]]; then
 fi
 case $BEVSERVE_ENVIRONMENT in
   small) PREFIX=$(environment_for "${environment_files[0]}") ;;
-  full) PREFIX=$(environment_for "${environment_files[@]}") && add_python_packages "$ROOT/tests/requirements.txt" ;;
+  full)
+    PREFIX=$(environment_for "${environment_files[@]}") && add_python_packages "$ROOT/tests/requirements.txt" &&
+      BEVSERVE_FFMPEG=$(environment_for "$ROOT/server/video/libavcodec/environment.yml") &&
+      export BEVSERVE_FFMPEG
+    ;;
   *) die "BEVSERVE_ENVIRONMENT is '$BEVSERVE_ENVIRONMENT'; give full, small or any" ;;
 esac || exit 1
 grep -qsxF "${BARE_PACKAGES[*]}" "$PREFIX/.bare-packages" || add_bare_packages || exit 1

@@ -9,6 +9,7 @@
 #include "server/admission/memory_budget.h"
 #include "server/admission/output_pool.h"
 #include "server/admission/sequence.h"
+#include "server/core/load_turn.h"
 #include "server/core/result.h"
 #include "server/program/program.h"
 
@@ -33,6 +34,8 @@ struct Job {
   Done done;
   // Set if the frame is part of a sequence, until it has finished.
   std::unique_ptr<Turn> turn;
+  // Set if it must be loaded after the earlier frames of its stream, until it has been.
+  std::shared_ptr<LoadTurn> load_turn;
 
   // Pipeline::Prepare() sets these.
   std::optional<Program> program;  // for the first device

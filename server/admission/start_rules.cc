@@ -39,6 +39,7 @@ StartRules::Verdict StartRules::TryStart(AdmittedJob& admitted, uint64_t ticket,
     }
     if (slot.is_express && running >= ExpressLane::kFewFrames && several_models_in_use())
       return Verdict::kMustWait;
+    if (job.load_turn && !job.load_turn->TryBegin(slot.device)) return Verdict::kMustWait;
     if (!TryCharge(admitted, ticket, slot.device)) return Verdict::kNeedsMemory;
   }
   Withdraw(ticket);

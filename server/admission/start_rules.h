@@ -22,6 +22,7 @@ struct SlotKind {
 // - Its model must have fewer than JobNeeds::most_running frames under way. The rest wait in the
 //   queue, where senders take turns, rather than at a network.
 // - A sequence's frames all run on the device that its first did.
+// - A frame with a LoadTurn waits until that can begin.
 // - While several models are in use, each device's last lane is an express lane. It takes only
 //   frames of a model that has hardly any under way, so one model's backlog cannot fill every lane.
 class StartRules {

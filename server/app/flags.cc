@@ -54,6 +54,9 @@ void AddPipelineFlags(CLI::App& app, PipelineOptions& pipeline, BackendOptions& 
          "The cap on GPU memory for frames and plans", 32);
   AddMiB(app, "--history-mib", pipeline.history_bytes,
          "Memory on each device for temporal models' earlier frames");
+  AddMiB(app, "--video-mib", pipeline.video.decoder_bytes,
+         "Memory on each device for video decoders; 0 is a quarter of a GPU's, and 2048 on the CPU",
+         0);
   AddMiB(app, "--plan-cache-mib", pipeline.plan_cache_bytes,
          "Memory for cached plans; 0 is no cache", 0);
   app.add_option(
@@ -152,7 +155,7 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
       ->delimiter(',')
       ->default_str("0");
   app.add_option("--plugin-dir", flags.plugin_dir,
-                 "Where the network runtimes' plug-ins are; default ../lib from the program");
+                 "Where the plug-ins are; default ../lib from the program");
   app.add_option_function<std::string>(
          "--jpeg-decoder",
          [&](const std::string& word) {
@@ -162,6 +165,12 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
            };
          },
          "auto uses the GPU's JPEG engines where it has them; cpu gives Pillow's pixels")
+      ->check(CLI::IsMember({"auto", "cpu"}))
+      ->default_str("auto");
+  app.add_option_function<std::string>(
+         "--video-decoder",
+         [&](const std::string& word) { flags.pipeline.video.use_hardware = word == "auto"; },
+         "auto uses the GPU's NVDEC units where it has them; cpu uses the libavcodec plug-in")
       ->check(CLI::IsMember({"auto", "cpu"}))
       ->default_str("auto");
   app.add_option_function<std::string>(

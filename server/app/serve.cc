@@ -92,6 +92,7 @@ absl::Status Serve(const Flags& flags) {
   for (Model& model : models)
     BEV_RETURN_IF_ERROR(LoadNetworks(model, backends, PluginFolder(flags)));
   PipelineOptions options = flags.pipeline;
+  options.video.plugin_folder = PluginFolder(flags);
   options.warm_jpeg =
       std::ranges::any_of(models, [](const Model& m) { return m.encoder != nullptr; });
   ModelRegistry registry(std::move(models));
@@ -100,8 +101,10 @@ absl::Status Serve(const Flags& flags) {
   std::unique_ptr<Metrics> metrics;
   std::unique_ptr<Tracer> tracer;
   BEV_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(std::move(backends), options));
-  for (size_t i = 0; i < pipeline->backends().size(); ++i)
+  for (size_t i = 0; i < pipeline->backends().size(); ++i) {
     LogJpegDecoder(pipeline->resources(i).jpeg_engines.status());
+    spdlog::info("{}", pipeline->video()->Describe(i));
+  }
   spdlog::info("self-test passed on {} lanes of {} slots", pipeline->stats().lanes.size(),
                options.slots_per_lane);
   metrics = std::make_unique<Metrics>(

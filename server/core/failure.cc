@@ -24,6 +24,8 @@ const FailureType& TypeOf(Failure failure) {
   return kTypes[static_cast<size_t>(failure)];
 }
 
+std::string KeyFrameUrl(size_t place) { return absl::StrCat("bevserve/key-frame/", place); }
+
 }  // namespace
 
 absl::Status Fail(Failure failure, std::string_view message) {
@@ -38,6 +40,17 @@ bool Is(Failure failure, const absl::Status& status) {
 
 absl::Status Busy(std::string_view reason) {
   return Fail(Failure::kBusy, absl::StrCat("the server is busy: ", reason, "; try again later"));
+}
+
+void AskForKeyFrame(std::string_view camera, absl::Status& error) {
+  error.SetPayload(KeyFrameUrl(KeyFramesAskedFor(error).size()), absl::Cord(camera));
+}
+
+std::vector<std::string> KeyFramesAskedFor(const absl::Status& status) {
+  std::vector<std::string> cameras;
+  while (const std::optional<absl::Cord> name = status.GetPayload(KeyFrameUrl(cameras.size())))
+    cameras.emplace_back(*name);
+  return cameras;
 }
 
 absl::Status CatchOutOfMemory(absl::FunctionRef<absl::Status()> work) {

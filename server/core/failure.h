@@ -4,7 +4,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -23,6 +25,10 @@ absl::Status Fail(Failure failure, std::string_view message);
 bool Is(Failure failure, const absl::Status& status);
 
 absl::Status Busy(std::string_view reason);
+
+// Lists a camera in an error, as one whose video cannot go on until its next key frame.
+void AskForKeyFrame(std::string_view camera, absl::Status& error);
+std::vector<std::string> KeyFramesAskedFor(const absl::Status& status);
 
 // Runs `work`, and turns std::bad_alloc into RESOURCE_EXHAUSTED.
 absl::Status CatchOutOfMemory(absl::FunctionRef<absl::Status()> work);

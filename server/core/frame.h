@@ -29,7 +29,7 @@ inline constexpr std::string_view kJoinedGridName = "joined_grid";
 // The most that a frame's inputs may take once decoded. Eight 4K cameras take 190 MiB.
 inline constexpr int64_t kMaxFrameBytes = 512 * kMiB;
 
-enum class ImageEncoding : uint8_t { kRaw, kJpeg, kPng };
+enum class ImageEncoding : uint8_t { kRaw, kJpeg, kPng, kVideo };
 
 struct ImageInput {
   ImageEncoding encoding = ImageEncoding::kRaw;
@@ -99,7 +99,8 @@ struct Frame {
   int missing_cameras = 0;  // that the model lists
   Projection projection;
   std::variant<TensorInputs, ImageInputs> inputs;
-  int channels = 0;  // of the features
+  std::shared_ptr<VideoTurn> video;  // set on a stream that has had video
+  int channels = 0;                  // of the features
   std::vector<Output> outputs;
   std::vector<Warning> warnings;  // from validation
   std::optional<SharedBytes> shared_reply;

@@ -16,6 +16,7 @@
 namespace bevserve {
 
 struct Model;
+class VideoTurn;
 
 // A loaded model, which never changes. Each frame holds one, and so keeps its model alive.
 using ModelHandle = std::shared_ptr<const Model>;
@@ -34,12 +35,18 @@ enum class Encoding : int32_t {
   kNv12,
   kYuyv,
   kSparse,
-  kUyvy
+  kUyvy,
+  kH264,
+  kH265
 };
 enum class RequestedYuvMatrix : int32_t { kUnspecified, kBt601, kBt709 };
 enum class RequestedType : int32_t { kUnspecified, kFloat32, kFloat16, kInt8 = 7 };
 enum class RequestedLayout : int32_t { kUnspecified, kChannelsFirst, kChannelsLast };
 // NOLINTEND(performance-enum-size)
+
+inline bool IsVideo(Encoding encoding) {
+  return encoding == Encoding::kH264 || encoding == Encoding::kH265;
+}
 
 // An input's bytes, wherever they are.
 struct Payload {
@@ -61,6 +68,7 @@ struct InputTensor {
   RequestedYuvMatrix yuv_matrix = RequestedYuvMatrix::kUnspecified;
   bool full_range = false;
   FileOptions file;
+  int64_t packet_index = 0;
   absl::Cord data;
   std::optional<SharedBytes> shared;  // in place of `data`
 
@@ -103,6 +111,7 @@ struct Request {
   std::optional<EgoMotion> ego_motion;
   std::vector<InputTensor> inputs;
   std::optional<SharedBytes> reply_to;
+  std::shared_ptr<VideoTurn> video;  // set on a stream that has had video
   int64_t timestamp_ns = 0;
   bool history_only = false;
   bool key_frame = false;

@@ -96,6 +96,7 @@ void Executor::Run(Slot& slot, AdmittedJob job) {
   RunningFrame& running = *one.emplace_back(std::make_unique<RunningFrame>(std::move(job), slot));
   running.status = context_.in_flight.Begin(&running.heartbeat, running.admitted.job.done);
   RunUnlessFailed(running, [&] { return Start(running); });
+  if (const auto turn = std::exchange(running.admitted.job.load_turn, nullptr)) turn->End();
   Dispatch(std::move(one));
   // The frame may have gone on while the device was loading it, and the next frame needs the slot's
   // resources. If this wait fails, so does that frame.

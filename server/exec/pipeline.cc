@@ -49,6 +49,8 @@ std::vector<int64_t> DeviceBudgets(const Backends& backends, const PipelineOptio
 Pipeline::Pipeline(Backends backends, PipelineOptions options)
     : backends_(std::move(backends)),
       options_(std::move(options)),
+      video_(
+          std::make_shared<VideoDecoders>(backends_, options_.video, options_.queue.input_bytes)),
       threads_(options_.threads > 0 ? options_.threads : cpu::AvailableCores()),
       staging_buffers_(*backends_[0]),
       queue_(std::make_shared<FrameQueue>(
@@ -202,6 +204,7 @@ void Pipeline::WatchForHangs() {
 void Pipeline::GiveBackMemory() {
   for (BufferCache* buffers : {&staging_buffers_, &outputs_->buffers()})
     buffers->Trim(kKeptBytes, Clock::now() - kKeptFor);
+  video_->Trim();
   // Small kept frames are on the heap of their model's thread, where no other model would use them.
   int64_t history_bytes = 0;
   for (const Device& device : devices_) history_bytes += device.executor->state_bytes();

@@ -13,6 +13,7 @@
 #include "server/admission/frame_queue.h"
 #include "server/core/ticker.h"
 #include "server/exec/executor.h"
+#include "server/video/decoders.h"
 
 namespace bevserve {
 
@@ -25,6 +26,7 @@ struct PipelineOptions {
   int64_t plan_cache_bytes = 256 * kMiB;
   int64_t history_bytes = 2048 * kMiB;  // on each device
   StepOptions steps;
+  VideoOptions video;
   bool warm_jpeg = false;  // start the JPEG decoders now, rather than on first use
   // A frame that makes no progress for longer has hung. 0 is 30 s on a GPU, and 600 s on the
   // CPU.
@@ -82,6 +84,7 @@ class Pipeline {
 
   const Backends& backends() const { return backends_; }
   const DeviceResources& resources(size_t device) const { return *devices_[device].resources; }
+  const std::shared_ptr<VideoDecoders>& video() const { return video_; }
   const PipelineOptions& options() const { return options_; }
   // The most that the outputs of one submission may take.
   int64_t max_reply_bytes() const;
@@ -105,6 +108,7 @@ class Pipeline {
 
   const Backends backends_;
   const PipelineOptions options_;
+  const std::shared_ptr<VideoDecoders> video_;
   cpu::ThreadPool threads_;
   BufferCache staging_buffers_;
   const std::shared_ptr<FrameQueue> queue_;

@@ -36,6 +36,17 @@ MetricFamily Family(std::string_view name, const char* help, std::vector<ClientM
           name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, std::move(samples)};
 }
 
+// One sample for the GPUs together, and one for the CPU.
+MetricFamily VideoFamily(std::string_view name, const char* help, const Pipeline& pipeline,
+                         int64_t DecoderPool::Stats::* figure) {
+  int64_t hardware = 0;
+  int64_t cpu = 0;
+  for (const DecoderPool::Stats& pool : pipeline.video()->stats())
+    (pool.is_on_device ? hardware : cpu) += pool.*figure;
+  return Family(name, help,
+                {Sample(hardware, {{"decoder", "hardware"}}), Sample(cpu, {{"decoder", "cpu"}})});
+}
+
 }  // namespace
 
 std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
@@ -88,6 +99,16 @@ std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
              {Sample(stats.history_bytes)}),
       Family("history_limit_bytes", "The budget for earlier frames.",
              {Sample(options.history_bytes * std::ssize(pipeline.backends()))}),
+      VideoFamily("video_decoders", "Video decoders that cameras are using.", pipeline,
+                  &DecoderPool::Stats::in_use),
+      VideoFamily("video_idle_decoders", "Video decoders that wait for another camera.", pipeline,
+                  &DecoderPool::Stats::idle),
+      VideoFamily("video_decoders_opened_total", "Video decoders ever made.", pipeline,
+                  &DecoderPool::Stats::opened),
+      VideoFamily("video_bytes", "Memory charged to the video decoders in use.", pipeline,
+                  &DecoderPool::Stats::bytes),
+      VideoFamily("video_limit_bytes", "The budget for video decoders.", pipeline,
+                  &DecoderPool::Stats::limit_bytes),
       Family("resident_bytes", "The process's host memory.", {Sample(ResidentBytes())}),
       Family("pinned_bytes", "Host buffers allocated; pinned under the cuda back end.",
              {Sample(stats.input_bytes, {{"use", "input"}}),

@@ -5,6 +5,7 @@
 #include "common/codec/decode.h"
 #include "kernels/status_macros.h"
 #include "server/core/dense.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
@@ -27,9 +28,12 @@ absl::StatusOr<std::pair<ImageEncoding, PixelFormat>> ReadImageEncoding(Encoding
       return std::pair(ImageEncoding::kRaw, PixelFormat::kYuyv);
     case Encoding::kUyvy:
       return std::pair(ImageEncoding::kRaw, PixelFormat::kUyvy);
+    case Encoding::kH264:
+    case Encoding::kH265:
+      return std::pair(ImageEncoding::kVideo, PixelFormat::kNv12);
     default:
       return Invalid("encoding: got ", encoding,
-                     "; give JPEG, PNG, RGB8, BGR8, GREY8, NV12, YUYV or UYVY");
+                     "; give JPEG, PNG, RGB8, BGR8, GREY8, NV12, YUYV, UYVY, H264 or H265");
   }
 }
 
@@ -39,7 +43,7 @@ absl::StatusOr<YuvCoding> ReadYuvCoding(const InputTensor& tensor, PixelFormat f
     return Invalid("yuv_matrix: got ", tensor.yuv_matrix, "; give BT601 or BT709");
   if (!IsRawYuv(format) && (tensor.full_range || tensor.yuv_matrix != kUnspecified)) {
     return Invalid(tensor.full_range ? "full_range" : "yuv_matrix",
-                   ": it is only for NV12, YUYV and UYVY; leave it out");
+                   ": it is only for NV12, YUYV, UYVY and video; leave it out");
   }
   return YuvCoding{.is_bt709 = tensor.yuv_matrix == kBt709, .is_full_range = tensor.full_range};
 }
@@ -90,9 +94,22 @@ absl::StatusOr<int64_t> CheckRawBytes(const InputTensor& tensor, const ImageView
   return stride;
 }
 
+// What a video's headers say of its colours overrides what the request does.
+absl::Status ApplyVideoFormat(const InputTensor& tensor, const VideoTurn* video, ImageView& view) {
+  if (video == nullptr)
+    return Invalid("encoding: a video packet builds on earlier ones, so send it on a stream");
+  const VideoFormat& format = video->format(tensor.camera);
+  if (format.size != view.size)
+    return Within("data: ", WrongImageSize(format.size.width, format.size.height, view.size));
+  view.yuv = {format.is_bt709.value_or(view.yuv.is_bt709),
+              format.is_full_range.value_or(view.yuv.is_full_range)};
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocessing& steps) {
+absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocessing& steps,
+                                     const VideoTurn* video) {
   BEV_ASSIGN_OR_RETURN(const auto kind, ReadImageEncoding(tensor.encoding));
   const auto [encoding, format] = kind;
   const bool raw = encoding == ImageEncoding::kRaw;
@@ -109,6 +126,7 @@ absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocess
   if (raw) {
     BEV_ASSIGN_OR_RETURN(view.row_stride, CheckRawBytes(tensor, view));
   }
+  if (encoding == ImageEncoding::kVideo) BEV_RETURN_IF_ERROR(ApplyVideoFormat(tensor, video, view));
   return ImageInput{encoding, {view, steps.crop}, tensor.payload(), tensor.file};
 }
 

@@ -7,7 +7,9 @@
 
 namespace bevserve {
 
-// Checks one camera's image, without decoding it. An error names the field.
-absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocessing& steps);
+// Checks one camera's image, without decoding it. An error names the field. `video` is null unless
+// the frame is on a stream that has had video.
+absl::StatusOr<ImageInput> ReadImage(const InputTensor& tensor, const Preprocessing& steps,
+                                     const VideoTurn* video);
 
 }  // namespace bevserve

@@ -75,21 +75,22 @@ absl::StatusOr<TensorInputs> ReadTensors(std::span<const InputTensor> inputs,
   return out;
 }
 
-absl::Status AddImage(const InputTensor& tensor, const Model& model, const Rig& rig,
-                      ImageInputs& out) {
-  BEV_ASSIGN_OR_RETURN(const size_t index, FindCamera(rig, tensor.camera));
-  if (!out.images[index].payload.empty()) return Invalid("camera: it has an image already");
-  BEV_ASSIGN_OR_RETURN(out.images[index],
-                       ReadImage(tensor, PreprocessingFor(model.view, rig.cameras[index])));
+absl::Status AddImage(const InputTensor& tensor, const Frame& frame, ImageInputs& out) {
+  BEV_ASSIGN_OR_RETURN(const size_t index, FindCamera(frame.rig, tensor.camera));
+  ImageInput& image = out.images[index];
+  const bool follows_packet = image.encoding == ImageEncoding::kVideo && IsVideo(tensor.encoding);
+  if (!image.payload.empty() && !follows_packet) return Invalid("camera: it has an image already");
+  const Preprocessing steps = PreprocessingFor(frame.model->view, frame.rig.cameras[index]);
+  BEV_ASSIGN_OR_RETURN(image, ReadImage(tensor, steps, frame.video.get()));
   return absl::OkStatus();
 }
 
-absl::StatusOr<ImageInputs> ReadImages(std::span<const InputTensor> inputs, const Model& model,
-                                       const Rig& rig) {
+absl::StatusOr<ImageInputs> ReadImages(std::span<const InputTensor> inputs, const Frame& frame) {
+  const Rig& rig = frame.rig;
   ImageInputs out{std::vector<ImageInput>(rig.cameras.size())};
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (inputs[i].name != kImageName) continue;
-    if (const absl::Status status = AddImage(inputs[i], model, rig, out); !status.ok())
+    if (const absl::Status status = AddImage(inputs[i], frame, out); !status.ok())
       return Within(InputLabel(i, inputs[i]), status);
   }
   for (size_t i = 0; i < out.images.size(); ++i) {
@@ -136,7 +137,7 @@ absl::Status ReadInputs(std::span<const InputTensor> inputs, Frame& frame) {
       BEV_RETURN_IF_ERROR(Within(InputLabel(i, tensor), AddExtra(tensor, offer, frame)));
   }
   if (!has_tensors.value_or(model.settings.encoder == Encoder::kNone)) {
-    BEV_ASSIGN_OR_RETURN(frame.inputs, ReadImages(inputs, model, frame.rig));
+    BEV_ASSIGN_OR_RETURN(frame.inputs, ReadImages(inputs, frame));
     frame.channels = model.channels();
     return absl::OkStatus();
   }

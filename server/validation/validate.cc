@@ -8,13 +8,15 @@
 #include "server/validation/cameras.h"
 #include "server/validation/extras.h"
 #include "server/validation/inputs.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
 
-// Files and extras are copied out of shared memory, but the rest are not.
+// Files, video and extras are copied out of shared memory, but the rest are not.
 bool IsReadInPlace(const InputTensor& tensor) {
   return tensor.encoding != Encoding::kJpeg && tensor.encoding != Encoding::kPng &&
+         !IsVideo(tensor.encoding) &&
          std::ranges::count(std::array{kImageName, kDepthName, kLogitsName, kFeaturesName},
                             tensor.name) > 0;
 }
@@ -94,7 +96,9 @@ absl::Status ReadPlaceInSequence(const Request& request, bool is_sequence, Frame
 }  // namespace
 
 absl::StatusOr<Frame> Validate(const Request& request, const std::vector<OutputChoice>& outputs) {
+  if (request.video) BEV_RETURN_IF_ERROR(request.video->status());
   Frame frame{.model = request.model,
+              .video = request.video,
               .shared_reply = request.reply_to,
               .joins_grids = JoinsGrids(outputs),
               .keeps_history = KeepsHistory(*request.model, outputs)};

@@ -7,6 +7,7 @@
 #include "server/frontend/rpc/messages.h"
 #include "server/frontend/shared_memory/regions.h"
 #include "server/validation/validate.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
@@ -53,7 +54,8 @@ absl::StatusOr<Job> CallState::MakeJob(const Request& request,
   Job job{.received = frame.received,
           .deadline = deadline_,
           .cancelled = cancelled_,
-          .turn = std::move(turn)};
+          .turn = std::move(turn),
+          .load_turn = request.video};
   BEV_ASSIGN_OR_RETURN(job.frame, Validate(request, outputs));
   BEV_RETURN_IF_ERROR(parts_.pipeline.Prepare(job));
   if (parts_.regions != nullptr) {

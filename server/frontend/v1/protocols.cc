@@ -11,6 +11,7 @@
 #include "server/frontend/rpc/messages.h"
 #include "server/frontend/v1/reply_writer.h"
 #include "server/frontend/v1/request_reader.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
@@ -130,7 +131,7 @@ class InferStreamProtocol final : public Protocol {
 
   bool is_live() const override { return settings_.mode() == v1::STREAM_MODE_LIVE; }
 
-  bool may_be_moved() const override { return !is_sequence_; }
+  bool may_be_moved() const override { return !is_sequence_ && !reader_.has_had_video(); }
 
   void ReleaseRetiredModels(const CallState& call) override {
     if (call.parts().models.Offers(binding_.model)) return;
@@ -151,7 +152,9 @@ class InferStreamProtocol final : public Protocol {
     if (!v1::StreamMode_IsValid(sent.mode()))
       return Invalid("settings.mode: got ", sent.mode(), "; give LOSSLESS or LIVE");
     settings_ = sent;
-    reader_ = RequestReader(call.parts().regions);
+    reader_ =
+        RequestReader(call.parts().regions,
+                      std::make_shared<VideoStream>(call.parts().pipeline.video(), call.sender()));
     return absl::OkStatus();
   }
 

@@ -2,7 +2,9 @@
 
 #include "kernels/limits.h"
 #include "server/core/build_info.h"
+#include "server/core/failure.h"
 #include "server/model/interface.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
@@ -163,6 +165,8 @@ void WriteResult(const Model& model, const absl::StatusOr<FrameResult>& result,
                  v1::FrameResult& out) {
   out.mutable_status()->set_code(result.status().raw_code());
   out.mutable_status()->set_message(result.status().message());
+  for (std::string& camera : KeyFramesAskedFor(result.status()))
+    out.mutable_status()->add_needs_key_frame(std::move(camera));
   if (!result.ok()) return out.clear_outputs();
   const Grid& grid = model.view.grid;
   WriteGrid(grid, result->channels,
@@ -230,6 +234,10 @@ v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
         v1::ENCODING_GREY8, v1::ENCODING_NV12, v1::ENCODING_YUYV, v1::ENCODING_UYVY}) {
     capabilities.add_image_encodings(encoding);
   }
+  if (pipeline.video()->CheckAvailable().ok()) {
+    capabilities.add_image_encodings(v1::ENCODING_H264);
+    capabilities.add_image_encodings(v1::ENCODING_H265);
+  }
   capabilities.add_output_encodings(v1::ENCODING_DENSE);
   capabilities.add_output_encodings(v1::ENCODING_SPARSE);
   capabilities.set_shared_memory_socket(options.shared_memory_socket);
@@ -245,6 +253,8 @@ v1::ListModelsResponse DescribeServer(const std::vector<ModelHandle>& models,
   limits.set_frustum_points(kMaxFrustumPoints);
   limits.set_frame_bytes(kMaxFrameBytes);
   limits.set_output_bytes(pipeline.max_reply_bytes());
+  limits.set_video_packets(VideoLimits::kPackets);
+  limits.set_video_bytes(VideoLimits::kBytes);
   return out;
 }
 

@@ -3,11 +3,12 @@
 #include "common/rig_reader.h"
 #include "kernels/status_macros.h"
 #include "server/frontend/shared_memory/regions.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
 
-static_assert(static_cast<int>(Encoding::kUyvy) == v1::ENCODING_UYVY &&
+static_assert(static_cast<int>(Encoding::kH265) == v1::ENCODING_H265 &&
               static_cast<int>(RequestedYuvMatrix::kBt709) == v1::YUV_MATRIX_BT709 &&
               static_cast<int>(OrientationChoice::kIgnore) == v1::EXIF_ORIENTATION_IGNORE &&
               static_cast<int>(RequestedType::kInt8) == v1::DATA_TYPE_INT8 &&
@@ -56,6 +57,7 @@ absl::StatusOr<InputTensor> RequestReader::ReadInput(const v1::Tensor& message) 
       .yuv_matrix = static_cast<RequestedYuvMatrix>(message.yuv_matrix()),
       .full_range = message.full_range(),
       .file = {message.bit_depth(), static_cast<OrientationChoice>(message.exif_orientation())},
+      .packet_index = message.packet_index(),
       .data = message.data()};
   if (message.has_shared()) {
     BEV_ASSIGN_OR_RETURN(tensor.shared, Within("shared.", Find(message.shared())));
@@ -63,7 +65,22 @@ absl::StatusOr<InputTensor> RequestReader::ReadInput(const v1::Tensor& message) 
   return tensor;
 }
 
+// Every frame after the first packet has a turn, so that all run on the decoders' device.
+std::shared_ptr<VideoTurn> RequestReader::ReceiveVideo(const v1::Frame& message) {
+  if (!video_) return nullptr;
+  std::vector<InputTensor> packets;
+  for (const v1::Tensor& input : message.inputs()) {
+    if (!IsVideo(static_cast<Encoding>(input.encoding()))) continue;
+    // One that cannot be read fails its frame, and leaves a gap in its camera's packets.
+    if (absl::StatusOr<InputTensor> packet = ReadInput(input); packet.ok())
+      packets.push_back(*std::move(packet));
+  }
+  has_had_video_ |= !packets.empty();
+  return has_had_video_ ? video_->Receive(packets) : nullptr;
+}
+
 absl::StatusOr<Request> RequestReader::Read(const v1::Frame& message, ModelHandle model) {
+  std::shared_ptr<VideoTurn> video = ReceiveVideo(message);
   if (message.has_rig()) {
     rig_ = Within("rig.", ReadRig(message.rig()));
     if (absl::Status invalid = rig_.status(); !invalid.ok()) {
@@ -75,6 +92,7 @@ absl::StatusOr<Request> RequestReader::Read(const v1::Frame& message, ModelHandl
   BEV_RETURN_IF_ERROR(rig_.status());
   Request request{.model = std::move(model),
                   .rig = *rig_,
+                  .video = std::move(video),
                   .timestamp_ns = message.timestamp_ns(),
                   .history_only = message.history_only(),
                   .key_frame = message.key_frame()};

@@ -12,6 +12,7 @@
 #include "server/steps/load/jpeg_checks.h"
 #include "server/steps/load/staging.h"
 #include "server/steps/resources.h"
+#include "server/video/stream.h"
 
 namespace bevserve {
 namespace {
@@ -33,6 +34,10 @@ struct LoadedImages : StepData {
   int jpegs_on_host = 0;
 };
 
+bool IsFile(const ImageInput& image) {
+  return image.encoding == ImageEncoding::kJpeg || image.encoding == ImageEncoding::kPng;
+}
+
 bool IsReadInPlace(const ImageInput& image) {
   return image.encoding == ImageEncoding::kRaw && image.payload.is_shared;
 }
@@ -44,12 +49,15 @@ class ImageLoading {
       : places_(places),
         context_(context),
         inputs_(std::get<ImageInputs>(context.frame.inputs)),
-        decoder_(context.is_second_run ? nullptr : context.slot.jpeg_decoder.get()),
+        video_(context.frame.video.get()),
+        decoder_(context.is_second_run || video_ != nullptr ? nullptr
+                                                            : context.slot.jpeg_decoder.get()),
         loaded_(loaded),
         cameras_(inputs_.images.size()) {}
 
   absl::StatusOr<Loaded> Run() {
     loaded_.files.resize(cameras_.size());
+    if (video_ != nullptr) video_->OpenDecoders(context_.stream);
     for (size_t i = 0; i < cameras_.size(); ++i) BEV_RETURN_IF_ERROR(Blame(i, Inspect(i)));
     if (!DecodeOnDevice()) {
       // The host's decoder either reads the files after all, or says which one is bad and why.
@@ -58,6 +66,7 @@ class ImageLoading {
       for (Camera& camera : cameras_) camera.on_device = false;
     }
     BEV_RETURN_IF_ERROR(StageOnHost());
+    if (video_ != nullptr) BEV_RETURN_IF_ERROR(DecodeVideo());
     BEV_RETURN_IF_ERROR(context_.note_progress());
     BEV_RETURN_IF_ERROR(context_.stream.Record(context_.events.StartOf(Stage::kUpload)));
     BEV_RETURN_IF_ERROR(UploadAll());
@@ -72,9 +81,13 @@ class ImageLoading {
     bool is_turned = false;  // by its EXIF orientation, which only the host applies
   };
 
+  const std::string& name(size_t camera) const { return context_.frame.rig.cameras[camera].name; }
+  bool is_video(size_t camera) const {
+    return inputs_.images[camera].encoding == ImageEncoding::kVideo;
+  }
+
   std::string Label(size_t camera) const {
-    return absl::StrCat("image of ", CameraLabel(camera, context_.frame.rig.cameras[camera].name),
-                        ": ");
+    return absl::StrCat("image of ", CameraLabel(camera, name(camera)), ": ");
   }
 
   absl::Status Blame(size_t camera, const absl::Status& status) const {
@@ -87,7 +100,8 @@ class ImageLoading {
     Camera& camera = cameras_[index];
     loaded_.images.push_back(image.decoded);
     camera.host_layout = image.decoded.view;
-    if (image.encoding == ImageEncoding::kRaw) return absl::OkStatus();
+    camera.on_device = is_video(index) && video_->is_on_device(name(index));
+    if (!IsFile(image)) return absl::OkStatus();
     // A file is checked and then decoded, so its client must not be able to change it in between.
     absl::Cord& file = loaded_.files[index];
     file =
@@ -112,6 +126,7 @@ class ImageLoading {
 
   // Returns false if the device refused its files.
   bool DecodeOnDevice() {
+    if (decoder_ == nullptr) return true;
     const bool planar = std::ranges::none_of(cameras_, [](const Camera& camera) {
       return camera.on_device && camera.host_layout.format == PixelFormat::kRgb;
     });
@@ -152,6 +167,7 @@ class ImageLoading {
 
   // Writes at least the rows that the resize will read.
   absl::Status StageImage(size_t index) const {
+    if (is_video(index)) return absl::OkStatus();
     const ImageInput& input = inputs_.images[index];
     const SourceImage& image = loaded_.images[index];
     const Camera& camera = cameras_[index];
@@ -166,6 +182,16 @@ class ImageLoading {
     for (const auto [offset, size] : BytesRead(image, input_size()))
       CopyToArray(input.payload.data.Subcord(offset, size), context_.memory.At(room + offset));
     return absl::OkStatus();
+  }
+
+  absl::Status DecodeVideo() const {
+    std::vector<VideoTurn::Target> targets;
+    for (size_t i = 0; i < cameras_.size(); ++i) {
+      const InputPlace& place = places_.images[i];
+      const Buffer room = cameras_[i].on_device ? place.device : place.host;
+      if (is_video(i)) targets.push_back({name(i), context_.memory.At<uint8_t>(room)});
+    }
+    return video_->Decode(targets, context_.stream, context_.threads, context_.note_progress);
   }
 
   absl::Status UploadAll() {
@@ -186,14 +212,16 @@ class ImageLoading {
   const Places& places_;
   const LoadContext& context_;
   const ImageInputs& inputs_;
-  JpegDecoder* const decoder_;  // null if the host must decode
+  VideoTurn* const video_;
+  // Null if the host must decode JPEG. Video cannot be loaded again, as the device's check may ask.
+  JpegDecoder* const decoder_;
   LoadedImages& loaded_;
   std::vector<Camera> cameras_;
 };
 
 // Beside the pixels. Any JPEG may turn out to be progressive, and to need the host.
 int64_t MostScratchBytes(const ImageInput& image) {
-  if (image.encoding == ImageEncoding::kRaw) return 0;
+  if (!IsFile(image)) return 0;
   // It is made contiguous, or copied out of shared memory.
   const int64_t file = image.payload.size();
   const ImageSize size = image.decoded.view.size;

@@ -1,0 +1,39 @@
+#include "server/video/camera_decoder.h"
+
+#include "kernels/status_macros.h"
+
+namespace bevserve {
+
+void CameraDecoder::Open(const PendingPicture& first, const VideoDecoders& decoders, size_t device,
+                         const Sender& sender, Stream& stream) {
+  if (!must_open_for(first.coded)) return;
+  lease_.reset();
+  next_serial_.reset();
+  failure_ = AtPacket(first.index, [&]() -> absl::Status {
+    BEV_ASSIGN_OR_RETURN(DecoderPool * pool, decoders.PoolFor(device, first.coded.format.decoder));
+    BEV_ASSIGN_OR_RETURN(lease_, pool->Take(first.coded, sender, stream));
+    return absl::OkStatus();
+  }());
+}
+
+absl::Status CameraDecoder::Decode(const PendingPictures& pictures, Nv12Target target,
+                                   absl::FunctionRef<absl::Status()> note_progress) {
+  for (const PendingPicture& picture : pictures) {
+    BEV_RETURN_IF_ERROR(note_progress());
+    if (std::exchange(next_serial_, std::nullopt) != picture.coded.serial) {
+      if (!lease_ || !picture.coded.is_key) {
+        return failure_.ok() ? absl::FailedPreconditionError("an earlier packet was not decoded")
+                             : failure_;
+      }
+      lease_->decoder().Restart();
+    }
+    uint8_t* pixels = &picture == &pictures.back() ? target.pixels : nullptr;
+    failure_ =
+        AtPacket(picture.index, lease_->decoder().Decode(picture.coded, {pixels, target.stream}));
+    BEV_RETURN_IF_ERROR(failure_);
+    next_serial_ = picture.coded.serial + 1;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bevserve
