@@ -1,113 +1,85 @@
-"""The few calls of the CUDA driver that mapping a server's GPU memory takes."""
+"""Maps a server's GPU memory, through NVIDIA's bindings of the CUDA driver."""
 
-import ctypes
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
 
 from bevserve.errors import InputError
-
-_POSIX_FILE_DESCRIPTOR, _READ_AND_WRITE = 1, 3
-
-
-class _Location(ctypes.Structure):
-    _fields_ = (("type", c_int), ("id", c_int))
-
-
-class _AllocationProp(ctypes.Structure):
-    _fields_ = (
-        ("type", c_int),
-        ("handle_types", c_int),
-        ("location", _Location),
-        ("rest", c_uint64 * 2),
-    )
-
-
-class _AccessDesc(ctypes.Structure):
-    _fields_ = (("location", _Location), ("flags", c_int))
-
-
-@functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _call(name: str, *arguments: object) -> None:
-    if code := getattr(_driver(), name)(*arguments):
-        text = ctypes.c_char_p(b"an unknown error")
-        _driver().cuGetErrorString(code, byref(text))
-        cause = (text.value or b"an unknown error").decode()
-        raise InputError(f"can this process use the server's GPU? {name}: {cause}")
 
 
 class Mapping:
     """An exported allocation, in the primary context of its GPU, which PyTorch and CuPy use too."""
 
     def __init__(self, descriptor: int, size: int) -> None:
-        handle, kind, page = c_uint64(), _AllocationProp(), c_size_t()
-        self._context, address, zero = c_void_p(), c_uint64(), c_uint64()
-        _call("cuInit", 0)
-        _call(
-            "cuMemImportFromShareableHandle",
-            byref(handle),
-            c_void_p(descriptor),
-            _POSIX_FILE_DESCRIPTOR,
-        )
         try:
-            _call("cuMemGetAllocationPropertiesFromHandle", byref(kind), handle)
-            _call("cuMemGetAllocationGranularity", byref(page), byref(kind), 0)
+            from cuda.bindings import driver
+        except ImportError as error:
+            raise InputError("GPU memory needs cuda-bindings; install bevserve[gpu]") from error
+        self._driver = driver
+        self._call("cuInit", 0)
+        as_descriptor = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        handle = self._call("cuMemImportFromShareableHandle", descriptor, as_descriptor)
+        try:
+            kind = self._call("cuMemGetAllocationPropertiesFromHandle", handle)
+            least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+            page = self._call("cuMemGetAllocationGranularity", kind, least)
             self.device: int = kind.location.id
-            self._size = c_size_t(-(-size // page.value) * page.value)
-            _call("cuDevicePrimaryCtxRetain", byref(self._context), self.device)
+            self._size = -(-size // page) * page
+            self._context = self._call("cuDevicePrimaryCtxRetain", self.device)
+            access = driver.CUmemAccessDesc()
+            access.location = kind.location
+            access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
             with self._current():
-                _call("cuMemAddressReserve", byref(address), self._size, zero, zero, zero)
-                _call("cuMemMap", address, self._size, zero, handle, zero)
-                access = _AccessDesc(kind.location, _READ_AND_WRITE)
-                _call("cuMemSetAccess", address, self._size, byref(access), c_size_t(1))
+                self.address = int(self._call("cuMemAddressReserve", self._size, 0, 0, 0))
+                self._call("cuMemMap", self.address, self._size, 0, handle, 0)
+                self._call("cuMemSetAccess", self.address, self._size, [access], 1)
         finally:
-            _call("cuMemRelease", handle)  # the mapping holds it from now on
-        self.address: int = address.value
+            self._call("cuMemRelease", handle)  # the mapping holds it from now on
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        """Returns the function's result, if it has one beside its status."""
+        status, *results = getattr(self._driver, name)(*arguments)
+        if status:
+            raise InputError(f"can this process use the server's GPU? {name}: {status.name}")
+        return results[0] if results else None
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        _call("cuCtxPushCurrent_v2", self._context)
+        self._call("cuCtxPushCurrent", self._context)
         try:
             yield
         finally:
-            _call("cuCtxPopCurrent_v2", None)
+            self._call("cuCtxPopCurrent")
 
     def synchronise(self, stream: int | None) -> None:
         """With None, it waits for all of this process's streams."""
         with self._current():
             if stream is None:
-                _call("cuCtxSynchronize")
+                self._call("cuCtxSynchronize")
             else:
-                _call("cuStreamSynchronize", c_void_p(stream))
+                self._call("cuStreamSynchronize", stream)
 
     def download(self, address: int, size: int) -> bytearray:
         data = bytearray(size)
         with self._current():
-            buffer = (ctypes.c_char * size).from_buffer(data)
-            _call("cuMemcpyDtoH_v2", buffer, c_uint64(address), c_size_t(size))
+            self._call("cuMemcpyDtoH", data, address, size)
         return data
 
     def duplicate(self, address: int, size: int) -> int:
         """The address of a finished copy in new memory, which the caller must free()."""
-        copy = c_uint64()
         with self._current():
-            _call("cuMemAlloc_v2", byref(copy), c_size_t(max(size, 1)))
-            _call("cuMemcpyDtoD_v2", copy, c_uint64(address), c_size_t(size))
-            _call("cuStreamSynchronize", None)  # a copy within the device does not wait by itself
-        return copy.value
+            copy = int(self._call("cuMemAlloc", max(size, 1)))
+            self._call("cuMemcpyDtoD", copy, address, size)
+            self._call("cuStreamSynchronize", 0)  # a copy within the device does not wait by itself
+        return copy
 
     def free(self, address: int) -> None:
         self.synchronise(None)  # kernels may still be using it
         with self._current():
-            _call("cuMemFree_v2", c_uint64(address))
+            self._call("cuMemFree", address)
 
     def close(self) -> None:
         self.synchronise(None)  # kernels may still be using it
         with self._current():
-            _call("cuMemUnmap", c_uint64(self.address), self._size)
-            _call("cuMemAddressFree", c_uint64(self.address), self._size)
+            self._call("cuMemUnmap", self.address, self._size)
+            self._call("cuMemAddressFree", self.address, self._size)

@@ -6,11 +6,13 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/Event.h>
 #include <c10/cuda/CUDAStream.h>
+#include <c10/util/ScopeExit.h>
 #include <cudnn_frontend.h>
 
 #include <algorithm>
 #include <array>
-#include <future>
+#include <semaphore>
+#include <thread>
 #include <vector>
 
 namespace bevserve::runtime {
@@ -23,7 +25,7 @@ using GraphTensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 struct EngineSearch {
   // cuDNN lists the engines that it expects to be fastest first.
   static constexpr int kMostEngines = 16;
-  // Each takes 0.6 s to compile, once for all shapes. The later ones take 2.5 s, and are slower.
+  // Each takes 0.6 s to compile, and 0.04 s for another shape. The later ones are slower in both.
   static constexpr int kMostCompiled = 5;
   // Engines that sum in different orders round a few values in ten thousand differently. Among
   // fewer values than this they could agree by chance, so the first is taken untimed.
@@ -137,12 +139,14 @@ class Engine final : public CudnnConvolution {
   int64_t workspace_bytes_;
 };
 
-CudnnTensors RandomTensors(const CudnnProblem& problem) {
+// On the meta device they have only shapes and types.
+CudnnTensors RandomTensors(const CudnnProblem& problem, at::DeviceType device) {
   const at::Generator generator = at::cuda::detail::createCUDAGenerator();
   const auto random = [&](const Shape& shape, at::ScalarType dtype, bool is_wanted = true) {
     if (!is_wanted) return at::Tensor();
     at::Tensor values =
-        at::empty(shape, at::dtype(dtype).device(at::kCUDA), at::MemoryFormat::ChannelsLast);
+        at::empty(shape, at::dtype(dtype).device(device), at::MemoryFormat::ChannelsLast);
+    if (values.is_meta()) return values;
     return dtype == at::kChar ? values.random_(-2, 3, generator)
                               : values.uniform_(-1, 1, generator);
   };
@@ -157,26 +161,20 @@ CudnnTensors RandomTensors(const CudnnProblem& problem) {
           .rescale = random({1, 1, 1, 1}, at::kFloat, problem.has_rescale)};
 }
 
+bool BuildOnAnyCore(CudnnGraph& graph, int64_t index, c10::DeviceIndex device) {
+  static std::counting_semaphore cores(std::max(1U, std::thread::hardware_concurrency()));
+  cores.acquire();
+  const auto release = c10::make_scope_exit([] { cores.release(); });
+  c10::cuda::set_device(device, /*force=*/true);
+  return graph.build_plan_at_index(index).is_good();
+}
+
 // The first of cuDNN's list that can run the problem.
-std::vector<Engine> BuildEngines(const std::shared_ptr<CudnnGraph>& graph,
-                                 const CudnnProblem& problem) {
-  const bool compiles = problem.dtype == at::kChar;
-  const int64_t most = compiles ? EngineSearch::kMostCompiled : EngineSearch::kMostEngines;
-  const int64_t listed = graph->get_execution_plan_count();
+std::vector<Engine> BuildEngines(const std::shared_ptr<CudnnGraph>& graph, int64_t most,
+                                 c10::DeviceIndex device) {
   std::vector<Engine> engines;
-  for (int64_t next = 0; next < listed && std::ssize(engines) < most;) {
-    std::vector<std::pair<int64_t, std::future<bool>>> builds;
-    for (; next < listed && std::ssize(engines) + std::ssize(builds) < most; ++next) {
-      const auto build = [&graph, next, device = c10::cuda::current_device()] {
-        c10::cuda::set_device(device, /*force=*/true);
-        return graph->build_plan_at_index(next).is_good();
-      };
-      builds.emplace_back(next,
-                          std::async(compiles ? std::launch::async : std::launch::deferred, build));
-    }
-    for (auto& [index, built] : builds) {
-      if (built.get()) engines.emplace_back(graph, index);
-    }
+  for (int64_t i = 0; i < graph->get_execution_plan_count() && std::ssize(engines) < most; ++i) {
+    if (BuildOnAnyCore(*graph, i, device)) engines.emplace_back(graph, i);
   }
   return engines;
 }
@@ -187,14 +185,11 @@ struct Family {
   std::vector<Engine> engines;
 };
 
-}  // namespace
-
-std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem) {
-  const CudnnTensors tensors = RandomTensors(problem);
-  const std::shared_ptr<CudnnGraph> graph = MakeGraph(problem, tensors);
-  if (!graph) return nullptr;
+std::unique_ptr<CudnnConvolution> ChooseEngine(const std::vector<Engine>& built,
+                                               const CudnnProblem& problem) {
+  const CudnnTensors tensors = RandomTensors(problem, at::kCUDA);
   std::vector<Family> families;
-  for (const Engine& engine : BuildEngines(graph, problem)) {
+  for (const Engine& engine : built) {
     if (tensors.output.numel() < EngineSearch::kLeastValues)
       return std::make_unique<Engine>(engine);
     engine.Run(tensors);
@@ -210,6 +205,21 @@ std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem) {
   std::ranges::transform(engines, times.begin(),
                          [&](const Engine& engine) { return engine.Time(tensors); });
   return std::make_unique<Engine>(engines[std::ranges::min_element(times) - times.begin()]);
+}
+
+}  // namespace
+
+CudnnPlan PlanConvolution(const CudnnProblem& problem) {
+  const bool compiles = problem.dtype == at::kChar;
+  const auto build = [graph = MakeGraph(problem, RandomTensors(problem, at::kMeta)), compiles,
+                      device = c10::cuda::current_device()] {
+    const int64_t most = compiles ? EngineSearch::kMostCompiled : EngineSearch::kMostEngines;
+    return graph ? BuildEngines(graph, most, device) : std::vector<Engine>();
+  };
+  auto built = std::async(compiles ? std::launch::async : std::launch::deferred, build);
+  return std::async(std::launch::deferred, [problem, built = std::move(built)]() mutable {
+    return ChooseEngine(built.get(), problem);
+  });
 }
 
 }  // namespace bevserve::runtime

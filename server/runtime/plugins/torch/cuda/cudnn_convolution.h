@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <memory>
 
 #include "server/runtime/plugins/torch/kernels.h"
@@ -42,9 +43,12 @@ class CudnnConvolution {
   virtual void Run(const CudnnTensors& tensors) const = 0;
 };
 
-// Tries cuDNN's engines on the current stream, finds the largest family of them that give the same
-// bytes, and keeps the fastest of that. So the timing, which varies from one start to the next,
-// changes no result. Null if cuDNN has no engine for the problem.
-std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem);
+// Null if cuDNN has no engine for the problem.
+using CudnnPlan = std::shared_future<std::unique_ptr<CudnnConvolution>>;
+
+// Engines that must be compiled start compiling on other threads. The plan's first get() tries them
+// on the current stream, finds the largest family that give the same bytes, and keeps the fastest
+// of that. So the timing, which varies from one start to the next, changes no result.
+CudnnPlan PlanConvolution(const CudnnProblem& problem);
 
 }  // namespace bevserve::runtime

@@ -185,12 +185,12 @@ class CudaKernels final : public Kernels {
     problem.residual_dtype = c.residual_dtype;
     problem.output_dtype = c.output_dtype;
     problem.has_rescale = c.rescale.defined();
-    const CudnnConvolution* const plan = PlanFor(problem);
-    TORCH_CHECK(plan != nullptr, "on this GPU, cuDNN has no int8 convolution with filters of ",
-                c.weight.sizes());
-    return [c, plan](at::TensorList inputs) {
+    // Only its first run waits for the plan, so all of a network's layers compile at once.
+    return [c, plan = StartPlan(problem)](at::TensorList inputs) {
+      TORCH_CHECK(plan.get(), "on this GPU, cuDNN has no int8 convolution with filters of ",
+                  c.weight.sizes());
       at::Tensor y = at::empty(c.output, c.weight.options().dtype(c.output_dtype), kChannelsLast);
-      plan->Run({inputs[0], c.weight, c.bias, ResidualIn(inputs), y, c.scale, c.rescale});
+      plan.get()->Run({inputs[0], c.weight, c.bias, ResidualIn(inputs), y, c.scale, c.rescale});
       return y;
     };
   }
@@ -277,12 +277,16 @@ class CudaKernels final : public Kernels {
     };
   }
 
-  const CudnnConvolution* PlanFor(const CudnnProblem& problem) {
+  const CudnnPlan& StartPlan(const CudnnProblem& problem) {
     if (!plans_.contains(problem)) plans_.emplace(problem, PlanConvolution(problem));
-    return plans_.at(problem).get();
+    return plans_.at(problem);
   }
 
-  std::map<CudnnProblem, std::unique_ptr<CudnnConvolution>> plans_;
+  const CudnnConvolution* PlanFor(const CudnnProblem& problem) {
+    return StartPlan(problem).get().get();
+  }
+
+  std::map<CudnnProblem, CudnnPlan> plans_;
 };
 
 }  // namespace

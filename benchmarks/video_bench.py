@@ -1,0 +1,127 @@
+"""Times the example from video packets to boxes, beside JPEG files of the same scene.
+
+Run from the top folder on a GPU host, after `python3 -m examples.bevdet_r50 EXAMPLE_DIR`:
+python3 -m benchmarks.video_bench EXAMPLE_DIR JPEG_SAMPLE. It needs PyAV.
+
+Each camera's video zooms slowly into its image, at 10 Hz, with a key frame every two seconds.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+from PIL import Image
+
+from benchmarks.example import read_entries, serve
+from benchmarks.model_bench import gpu_memory_mib, print_heading, print_served
+from examples.local_server import Server
+
+_MODEL = "torchscript"
+_ENCODERS = {"h265": "libx265", "h264": "libx264"}
+_HZ, _PICTURES, _BITS_PER_SECOND = 10, 20, 3_000_000
+
+
+def _write_video(file: Path, video: Path) -> None:
+    image = Image.open(file)
+    width, height = image.size
+    encoder: Any = av.CodecContext.create(_ENCODERS[video.suffix[1:]], "w")
+    encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
+    encoder.time_base, encoder.framerate = Fraction(1, _HZ), _HZ
+    encoder.bit_rate, encoder.gop_size = _BITS_PER_SECOND, _PICTURES
+    encoder.options = {"tune": "zerolatency", "preset": "veryfast", "x265-params": "log-level=none"}
+    with video.open("wb") as out:
+        for n in range(_PICTURES):
+            x, y = width * n / 200, height * n / 200
+            zoomed = image.resize(image.size, box=(x, y, width - x, height - y))
+            frame = av.VideoFrame.from_image(zoomed)  # type: ignore[no-untyped-call]
+            frame.pts = n
+            out.writelines(map(bytes, encoder.encode(frame)))
+
+
+def _write_sample(sample: Path, folder: Path) -> Path:
+    """The folder's name is the codec."""
+    folder.mkdir()
+    shutil.copy(sample / "rig.json", folder)
+    files = sorted(sample.glob("*.jpg"))
+    videos = [folder / f"{file.stem}.{folder.name}" for file in files]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_write_video, files, videos))
+    kilobytes = sum(video.stat().st_size for video in videos) / len(videos) / _PICTURES / 1e3
+    print(f"{folder.name}: {kilobytes:.0f} kB a picture")
+    return folder
+
+
+def _cpu_seconds(server: Server) -> float:
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")  # user and system
+
+
+def _bench(server: Server, sample: Path, load: str, warmup: float, seconds: float) -> Any:
+    flags = "--model", _MODEL, "--outputs=boxes", "--stream", load
+    result = server.bench(sample, *flags, f"--warmup={warmup}", f"--seconds={seconds}")
+    if any(result["failures"].values()):
+        raise SystemExit(f"error: frames of {sample} failed: {result['failures']}")
+    return result
+
+
+def _time_loads(server: Server, name: str, sample: Path, args: argparse.Namespace) -> list[str]:
+    """Returns notes on the host's CPU."""
+    notes = []
+    for load in ("--rigs=1", "--clients=16", f"--rigs={args.rigs}"):
+        before = _cpu_seconds(server)
+        result = _bench(server, sample, load, 0, args.seconds)
+        print_served(name, load, result)
+        cpu_ms = 1e3 * (_cpu_seconds(server) - before) / result["frames"]
+        notes.append(f"{name} {load}: {cpu_ms:.1f} ms of the server's CPU a frame")
+    return notes
+
+
+def _time_newcomer(server: Server, sample: Path, new: Path, args: argparse.Namespace) -> None:
+    """The new rig has another codec, so the pool has no decoders for it."""
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(_bench, server, sample, f"--rigs={args.rigs}", 0.3, args.seconds)
+        time.sleep(0.3 + args.seconds / 3)
+        print_served("a new rig", "--rigs=1", _bench(server, new, "--rigs=1", 0, args.seconds / 3))
+        print_served("the others meanwhile", f"--rigs={args.rigs}", running.result())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("example", type=Path)
+    parser.add_argument("sample", type=Path)
+    parser.add_argument("--rigs", type=int, default=40)
+    parser.add_argument("--seconds", type=float, default=3)
+    args = parser.parse_args()
+
+    entry = read_entries(args.example)[_MODEL]
+    with (
+        tempfile.TemporaryDirectory() as work,
+        serve(args.example, [entry], "--backend", "cuda") as server,
+    ):
+        h265, h264 = (_write_sample(args.sample, Path(work, codec)) for codec in _ENCODERS)
+        print_heading()
+        _bench(server, args.sample, "--clients=16", 0, 0.3)
+        notes = _time_loads(server, "JPEG", args.sample, args)
+
+        before, start = gpu_memory_mib(), time.perf_counter()
+        _bench(server, h265, f"--clients={args.rigs}", 0, 0.3)  # it waits for each first answer
+        opened = server.metrics()['bevserve_video_decoders_opened_total{decoder="hardware"}']
+        notes.append(
+            f"{opened:.0f} H.265 decoders took {time.perf_counter() - start:.1f} s to make, and "
+            f"{(gpu_memory_mib() - before) / opened:.0f} MiB each"
+        )
+        notes += _time_loads(server, "H.265", h265, args)
+        _time_newcomer(server, h265, h264, args)
+        print_served("H.264", "--rigs=1", _bench(server, h264, "--rigs=1", 0.3, args.seconds))
+    print("", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
