@@ -17,6 +17,11 @@ target_compile_options(bevserve_layers PRIVATE --expt-relaxed-constexpr)
 target_link_libraries(bevserve_layers PRIVATE CUDA::cudart_static)
 set_target_properties(bevserve_layers PROPERTIES
     CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Hopper's wgmma is only in code for exactly that generation.
+set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+list(TRANSFORM architectures REPLACE "^90-real$" 90a-real)
+list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
+set_target_properties(bevserve_layers PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 install(TARGETS bevserve_layers LIBRARY DESTINATION lib COMPONENT runtime)
 
 install(TARGETS bevserve_geometry bevserve_kernels EXPORT bevserve_kernels

@@ -4,6 +4,8 @@
 #include "kernels/detail/layers/layers.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <functional>
 #include <random>
 #include <vector>
@@ -170,6 +172,83 @@ TEST_P(CudaLayersTest, NarrowConvolution) {
     }
     return sum;
   });
+}
+
+// Its values, in int8.
+TestMaps Quantised(const TestMaps& values) {
+  const Maps maps = values.maps();
+  TestMaps room(DType::kFloat16, maps.batch, maps.height, maps.width, maps.channels);
+  MustCuda(QuantiseAsync(maps, 1, static_cast<int8_t*>(room.maps().data), nullptr));
+  return room;
+}
+
+Int8Maps AsInt8(const TestMaps& room) { return {room.maps(), true}; }
+
+// Few filters take the narrow tile, and many the square one.
+TEST_P(CudaLayersTest, Int8ConvolutionSlidesUnevenly) {
+  constexpr int kInputs = 48;
+  for (const auto& [filters, height] : {std::pair(80, 5), std::pair(1040, 41)}) {
+    const TestMaps in = Make(2, 2 * height, 21, kInputs);
+    const TestMaps weights = Make(filters, 3, 2, kInputs);
+    const TestMaps residual = Make(2, height, 21, filters);
+    const TestMaps out = Make(2, height, 21, filters);
+    const TestMaps scale = ForEachChannel(filters);
+    const TestMaps bias = ForEachChannel(filters);
+    const TestMaps in8 = Quantised(in);
+    const TestMaps weights8 = Quantised(weights);
+    MustCuda(Int8ConvolutionAsync({AsInt8(in8),
+                                   static_cast<const int8_t*>(weights8.maps().data),
+                                   {3, 2},
+                                   {2, 1},
+                                   {1, 1},
+                                   {1, 2},
+                                   scale.floats(),
+                                   bias.floats(),
+                                   {residual.maps(), false},
+                                   3,
+                                   true,
+                                   {out.maps(), false}},
+                                  nullptr));
+    out.Expect([&](int n, int y, int x, int k) {
+      float sum = 0;
+      for (int i = 0; i < 6 * kInputs; ++i) {
+        sum += weights.At(k, i % 3, i / 3 % 2, i / 6) *
+               in.At(n, 2 * y + i % 3 - 1, x + i / 3 % 2 * 2 - 1, i / 6);
+      }
+      return std::max(
+          sum * scale.At(0, 0, 0, k) + bias.At(0, 0, 0, k) + 3 * residual.At(n, y, x, k), 0.0F);
+    });
+  }
+}
+
+TEST_P(CudaLayersTest, Int8ConvolutionRoundsAndClamps) {
+  constexpr int kChannels = 64;
+  const TestMaps in = Make(1, 1, 150, kChannels);
+  const TestMaps weights = Make(kChannels, 1, 1, kChannels);
+  const TestMaps terms = ForEachChannel(kChannels);
+  const TestMaps in8 = Quantised(in);
+  const TestMaps weights8 = Quantised(weights);
+  const TestMaps out8 = Quantised(in);
+  for (const bool has_relu : {false, true}) {
+    MustCuda(Int8ConvolutionAsync({.in = AsInt8(in8),
+                                   .weights = static_cast<const int8_t*>(weights8.maps().data),
+                                   .scale = terms.floats(),
+                                   .bias = terms.floats(),
+                                   .residual = AsInt8(in8),
+                                   .residual_scale = 50.7F,
+                                   .has_relu = has_relu,
+                                   .out = AsInt8(out8)},
+                                  nullptr));
+    std::vector<int8_t> found(size_t{150} * kChannels);
+    MustCuda(cudaMemcpy(found.data(), out8.maps().data, found.size(), cudaMemcpyDeviceToHost));
+    for (int i = 0; i < std::ssize(found); ++i) {
+      const auto [x, k] = std::div(i, kChannels);
+      float sum = 1;
+      for (int c = 0; c < kChannels; ++c) sum += weights.At(k, 0, 0, c) * in.At(0, 0, x, c);
+      const float value = sum * terms.At(0, 0, 0, k) + 50.7F * in.At(0, 0, x, k);
+      ASSERT_EQ(found[i], std::clamp<float>(std::round(value), has_relu ? 0 : -127, 127)) << i;
+    }
+  }
 }
 
 TEST_P(CudaLayersTest, LayoutsChangeBothWays) {

@@ -91,6 +91,32 @@ inline constexpr int kNarrowOutputs = 8;
 cudaError_t NarrowConvolutionAsync(Maps in, const void* weights, const float* bias, Maps out,
                                    cudaStream_t stream);
 
+// Maps of int8, or else of their `dtype`.
+struct Int8Maps : Maps {
+  bool is_int8 = true;
+};
+
+// relu(convolution * scale + bias + residual * residual_scale), with sums in int32. An output of
+// int8 is rounded and clamped to -127..127. Channels come in multiples of 16, and each pair is for
+// rows and then columns.
+struct Int8Convolution {
+  Int8Maps in;
+  const int8_t* weights = nullptr;  // [out.channels,size[0],size[1],in.channels]
+  std::array<int, 2> size{1, 1};
+  std::array<int, 2> stride{1, 1};
+  std::array<int, 2> padding{0, 0};
+  std::array<int, 2> dilation{1, 1};
+  const float* scale = nullptr;  // [out.channels]
+  const float* bias = nullptr;   // [out.channels]
+  Int8Maps residual;             // left out if its data is null
+  float residual_scale = 1;
+  bool has_relu = false;
+  Int8Maps out;
+};
+
+// It needs compute capability 8.0.
+cudaError_t Int8ConvolutionAsync(const Int8Convolution& convolution, cudaStream_t stream);
+
 // Moves each square of `block` x `block` pixels into the channels of one, as pixel_unshuffle does,
 // having padded the top and the left. What `out` has beyond the input becomes zero. With a block of
 // 1, this only changes the layout.

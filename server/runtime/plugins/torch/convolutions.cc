@@ -165,19 +165,15 @@ at::Tensor FilterScales(const at::Tensor& weight) {
 Layer Convolutions::MakeInt8Layer(const Convolution& convolution, MapScales scales) {
   const at::ScalarType dtype = convolution.weight.scalar_type();
   const at::Tensor filter_scales = FilterScales(convolution.weight);
-  // cuDNN cannot scale a residual, so the sum is in the residual's units.
   const float output_unit = scales.output == 0 ? 1 : scales.output;
-  float sum_unit = output_unit;
-  if (convolution.has_residual) sum_unit = scales.residual == 0 ? 1 : scales.residual;
 
   Int8Convolution packed{convolution};
   packed.weight = Remember("int8", {convolution.weight}, [&] {
     return ToInt8(convolution.weight / filter_scales).contiguous(at::MemoryFormat::ChannelsLast);
   });
-  packed.scale = filter_scales.flatten() * (scales.input / sum_unit);
-  packed.bias = convolution.bias.to(at::kFloat) / sum_unit;
-  if (convolution.has_residual) packed.rescale = packed.bias.new_full({1}, sum_unit / output_unit);
-  packed.residual_dtype = scales.residual == 0 ? dtype : at::kChar;
+  packed.scale = filter_scales.flatten() * (scales.input / output_unit);
+  packed.bias = convolution.bias.to(at::kFloat) / output_unit;
+  packed.residual_scale = (scales.residual == 0 ? 1 : scales.residual) / output_unit;
   packed.output_dtype = scales.output == 0 ? dtype : at::kChar;
   return [&kernels = kernels_, residual = Packing{packed.output},
           convolve = kernels_.ConvolveInt8(packed)](at::TensorList given) {

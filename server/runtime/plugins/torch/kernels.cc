@@ -73,9 +73,8 @@ Layer Kernels::ConvolveInt8(const Int8Convolution& convolution) {
     at::Tensor y = at::conv2d(inputs[0].to(at::kFloat), c.weight.to(at::kFloat), {},
                               c.sliding.stride, c.sliding.padding, c.sliding.dilation);
     y = y * c.scale.view({-1, 1, 1});
-    if (c.has_residual) y = y + inputs[1];
+    if (c.has_residual) y = y + inputs[1].to(at::kFloat) * c.residual_scale;
     y = Activate(y + c.bias.view({-1, 1, 1}), c.activation);
-    if (c.rescale.defined()) y = y * c.rescale;
     return c.output_dtype == at::kChar ? ToInt8(y) : y.to(c.output_dtype);
   };
 }

@@ -39,12 +39,11 @@ struct Convolution {
   Shape output{};
 };
 
-// activation(conv2d(inputs[0]) * scale + inputs[1] + bias) * rescale, on a weight and an input of
-// int8. The factors are fp32, and `rescale` may be undefined.
+// activation(conv2d(inputs[0]) * scale + bias + inputs[1] * residual_scale), on a weight and an
+// input of int8. `scale` and `bias` are fp32.
 struct Int8Convolution : Convolution {
-  at::Tensor scale;    // [C]
-  at::Tensor rescale;  // [1]
-  at::ScalarType residual_dtype = at::kChar;
+  at::Tensor scale;  // [C]
+  float residual_scale = 1;
   at::ScalarType output_dtype = at::kChar;
 };
 

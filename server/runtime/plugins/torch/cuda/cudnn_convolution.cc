@@ -6,13 +6,10 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/Event.h>
 #include <c10/cuda/CUDAStream.h>
-#include <c10/util/ScopeExit.h>
 #include <cudnn_frontend.h>
 
 #include <algorithm>
 #include <array>
-#include <semaphore>
-#include <thread>
 #include <vector>
 
 namespace bevserve::runtime {
@@ -25,8 +22,6 @@ using GraphTensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 struct EngineSearch {
   // cuDNN lists the engines that it expects to be fastest first.
   static constexpr int kMostEngines = 16;
-  // Each takes 0.6 s to compile, and 0.04 s for another shape. The later ones are slower in both.
-  static constexpr int kMostCompiled = 5;
   // Engines that sum in different orders round a few values in ten thousand differently. Among
   // fewer values than this they could agree by chance, so the first is taken untimed.
   static constexpr int64_t kLeastValues = 100'000;
@@ -35,24 +30,20 @@ struct EngineSearch {
   static constexpr int64_t kHeadStartCycles = 300'000;
 };
 
-enum TensorId : uint8_t { kInput = 1, kWeight, kBias, kResidual, kOutput, kScale, kRescale };
+enum TensorId : uint8_t { kInput = 1, kWeight, kBias, kResidual, kOutput };
 
-constexpr std::array<std::pair<TensorId, at::Tensor CudnnTensors::*>, 7> kTensors{
+constexpr std::array<std::pair<TensorId, at::Tensor CudnnTensors::*>, 5> kTensors{
     {{kInput, &CudnnTensors::input},
      {kWeight, &CudnnTensors::weight},
      {kBias, &CudnnTensors::bias},
      {kResidual, &CudnnTensors::residual},
-     {kOutput, &CudnnTensors::output},
-     {kScale, &CudnnTensors::scale},
-     {kRescale, &CudnnTensors::rescale}}};
+     {kOutput, &CudnnTensors::output}}};
 
 void Describe(frontend::graph::Tensor_attributes& attributes, TensorId id, const at::Tensor& like) {
   using enum frontend::DataType_t;
   const auto [batch, channels, height, width] = ShapeOfMaps(like.sizes());
   attributes.set_uid(id)
-      .set_data_type(like.scalar_type() == at::kChar   ? INT8
-                     : like.scalar_type() == at::kHalf ? HALF
-                                                       : FLOAT)
+      .set_data_type(like.scalar_type() == at::kHalf ? HALF : FLOAT)
       .set_dim({batch, channels, height, width})
       .set_stride({height * width * channels, 1, width * channels, channels});
 }
@@ -69,25 +60,21 @@ std::shared_ptr<CudnnGraph> MakeGraph(const CudnnProblem& problem, const CudnnTe
     return graph->tensor(attributes);
   };
   const auto list = [](Pair pair) { return std::vector(pair.begin(), pair.end()); };
-  const bool is_int8 = problem.dtype == at::kChar;
-  const DataType_t sums = is_int8 ? DataType_t::INT32 : DataType_t::FLOAT;
   GraphTensor y = graph->conv_fprop(input(kInput, like.input), input(kWeight, like.weight),
                                     frontend::graph::Conv_fprop_attributes()
-                                        .set_compute_data_type(sums)
+                                        .set_compute_data_type(DataType_t::FLOAT)
                                         .set_padding(list(problem.sliding.padding))
                                         .set_stride(list(problem.sliding.stride))
                                         .set_dilation(list(problem.sliding.dilation)));
-  y->set_data_type(sums);
+  y->set_data_type(DataType_t::FLOAT);
   using Pointwise = frontend::graph::Pointwise_attributes;
   const auto then = [&](frontend::PointwiseMode_t mode, TensorId id, const at::Tensor& operand) {
     if (operand.defined()) y = graph->pointwise(y, input(id, operand), Pointwise().set_mode(mode));
   };
   // The ready kernels take these in this order.
-  then(MUL, kScale, like.scale);
   then(ADD, kResidual, like.residual);
   then(ADD, kBias, like.bias);
   if (problem.has_relu) y = graph->pointwise(y, Pointwise().set_mode(RELU_FWD));
-  then(MUL, kRescale, like.rescale);
   Describe(y->set_output(true), kOutput, like.output);
 
   if (graph->validate().is_bad() ||
@@ -97,8 +84,8 @@ std::shared_ptr<CudnnGraph> MakeGraph(const CudnnProblem& problem, const CudnnTe
   using Note = frontend::NumericalNote_t;
   graph->deselect_numeric_notes(
       {Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION});
-  // Compiling would slow the start, and only int8 has no ready kernels that are as fast.
-  if (!is_int8) graph->deselect_behavior_notes({frontend::BehaviorNote_t::RUNTIME_COMPILATION});
+  // Compiling takes 0.6 s for each engine and shape.
+  graph->deselect_behavior_notes({frontend::BehaviorNote_t::RUNTIME_COMPILATION});
   return graph;
 }
 
@@ -139,42 +126,27 @@ class Engine final : public CudnnConvolution {
   int64_t workspace_bytes_;
 };
 
-// On the meta device they have only shapes and types.
-CudnnTensors RandomTensors(const CudnnProblem& problem, at::DeviceType device) {
+CudnnTensors RandomTensors(const CudnnProblem& problem) {
   const at::Generator generator = at::cuda::detail::createCUDAGenerator();
-  const auto random = [&](const Shape& shape, at::ScalarType dtype, bool is_wanted = true) {
+  const auto random = [&](const Shape& shape, bool is_wanted = true) {
     if (!is_wanted) return at::Tensor();
-    at::Tensor values =
-        at::empty(shape, at::dtype(dtype).device(device), at::MemoryFormat::ChannelsLast);
-    if (values.is_meta()) return values;
-    return dtype == at::kChar ? values.random_(-2, 3, generator)
-                              : values.uniform_(-1, 1, generator);
+    return at::empty(shape, at::dtype(problem.dtype).device(at::kCUDA),
+                     at::MemoryFormat::ChannelsLast)
+        .uniform_(-1, 1, generator);
   };
-  const bool is_int8 = problem.dtype == at::kChar;
-  const Shape channels{1, problem.output[1], 1, 1};
-  return {.input = random(problem.input, problem.dtype),
-          .weight = random(problem.weight, problem.dtype),
-          .bias = random(channels, is_int8 ? at::kFloat : problem.dtype, problem.has_bias),
-          .residual = random(problem.output, problem.residual_dtype, problem.has_residual),
-          .output = random(problem.output, problem.output_dtype),
-          .scale = random(channels, at::kFloat, is_int8),
-          .rescale = random({1, 1, 1, 1}, at::kFloat, problem.has_rescale)};
-}
-
-bool BuildOnAnyCore(CudnnGraph& graph, int64_t index, c10::DeviceIndex device) {
-  static std::counting_semaphore cores(std::max(1U, std::thread::hardware_concurrency()));
-  cores.acquire();
-  const auto release = c10::make_scope_exit([] { cores.release(); });
-  c10::cuda::set_device(device, /*force=*/true);
-  return graph.build_plan_at_index(index).is_good();
+  return {.input = random(problem.input),
+          .weight = random(problem.weight),
+          .bias = random({1, problem.output[1], 1, 1}, problem.has_bias),
+          .residual = random(problem.output, problem.has_residual),
+          .output = random(problem.output)};
 }
 
 // The first of cuDNN's list that can run the problem.
-std::vector<Engine> BuildEngines(const std::shared_ptr<CudnnGraph>& graph, int64_t most,
-                                 c10::DeviceIndex device) {
+std::vector<Engine> BuildEngines(const std::shared_ptr<CudnnGraph>& graph) {
   std::vector<Engine> engines;
-  for (int64_t i = 0; i < graph->get_execution_plan_count() && std::ssize(engines) < most; ++i) {
-    if (BuildOnAnyCore(*graph, i, device)) engines.emplace_back(graph, i);
+  const int64_t listed = graph->get_execution_plan_count();
+  for (int64_t i = 0; i < listed && std::ssize(engines) < EngineSearch::kMostEngines; ++i) {
+    if (graph->build_plan_at_index(i).is_good()) engines.emplace_back(graph, i);
   }
   return engines;
 }
@@ -185,11 +157,14 @@ struct Family {
   std::vector<Engine> engines;
 };
 
-std::unique_ptr<CudnnConvolution> ChooseEngine(const std::vector<Engine>& built,
-                                               const CudnnProblem& problem) {
-  const CudnnTensors tensors = RandomTensors(problem, at::kCUDA);
+}  // namespace
+
+std::unique_ptr<CudnnConvolution> PlanConvolution(const CudnnProblem& problem) {
+  const CudnnTensors tensors = RandomTensors(problem);
+  const std::shared_ptr<CudnnGraph> graph = MakeGraph(problem, tensors);
+  if (!graph) return nullptr;
   std::vector<Family> families;
-  for (const Engine& engine : built) {
+  for (const Engine& engine : BuildEngines(graph)) {
     if (tensors.output.numel() < EngineSearch::kLeastValues)
       return std::make_unique<Engine>(engine);
     engine.Run(tensors);
@@ -205,21 +180,6 @@ std::unique_ptr<CudnnConvolution> ChooseEngine(const std::vector<Engine>& built,
   std::ranges::transform(engines, times.begin(),
                          [&](const Engine& engine) { return engine.Time(tensors); });
   return std::make_unique<Engine>(engines[std::ranges::min_element(times) - times.begin()]);
-}
-
-}  // namespace
-
-CudnnPlan PlanConvolution(const CudnnProblem& problem) {
-  const bool compiles = problem.dtype == at::kChar;
-  const auto build = [graph = MakeGraph(problem, RandomTensors(problem, at::kMeta)), compiles,
-                      device = c10::cuda::current_device()] {
-    const int64_t most = compiles ? EngineSearch::kMostCompiled : EngineSearch::kMostEngines;
-    return graph ? BuildEngines(graph, most, device) : std::vector<Engine>();
-  };
-  auto built = std::async(compiles ? std::launch::async : std::launch::deferred, build);
-  return std::async(std::launch::deferred, [problem, built = std::move(built)]() mutable {
-    return ChooseEngine(built.get(), problem);
-  });
 }
 
 }  // namespace bevserve::runtime

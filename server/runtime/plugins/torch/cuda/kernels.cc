@@ -47,6 +47,18 @@ layers::Maps MapsOf(const at::Tensor& x) {
   return {x.data_ptr(), maps.dtype, batch, height, width, channels};
 }
 
+layers::Int8Maps Int8MapsOf(const at::Tensor& x) {
+  return x.defined() ? layers::Int8Maps{MapsOf(x), x.scalar_type() == at::kChar}
+                     : layers::Int8Maps();
+}
+
+// Of the GPU that has it.
+bool IsAmpereOrLater(const at::Tensor& x) {
+  int major = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, x.get_device()));
+  return major >= 8;
+}
+
 at::Tensor NewMaps(const Shape& shape, const at::Tensor& like) {
   return at::empty(shape, like.options(), kChannelsLast);
 }
@@ -116,11 +128,9 @@ Layer DenseLayer(const Convolution& c) {
 Layer NarrowLayer(const Convolution& c) {
   const auto [size, stride, padding] = WindowOf(c);
   constexpr int64_t kLeastInputs = 32;  // in a group. cuDNN is faster for ResNeXt's 8
-  int major = 0;
-  C10_CUDA_CHECK(
-      cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, c.weight.get_device()));
-  if (size != 3 || stride != 1 || padding != 1 || major < 8 || c.sliding.groups == 1 ||
-      c.output[1] != c.sliding.groups * layers::kNarrowOutputs || c.weight.size(1) < kLeastInputs ||
+  if (size != 3 || stride != 1 || padding != 1 || !IsAmpereOrLater(c.weight) ||
+      c.sliding.groups == 1 || c.output[1] != c.sliding.groups * layers::kNarrowOutputs ||
+      c.weight.size(1) < kLeastInputs ||
       c.weight.size(1) * c.weight.element_size() % layers::kVectorBytes != 0)
     return {};
   return [c, bias = c.bias.to(at::kFloat)](at::TensorList inputs) {
@@ -181,16 +191,26 @@ class CudaKernels final : public Kernels {
   }
 
   Layer ConvolveInt8(const Int8Convolution& c) override {
-    CudnnProblem problem = ProblemOf(c, /*with_ending=*/true);
-    problem.residual_dtype = c.residual_dtype;
-    problem.output_dtype = c.output_dtype;
-    problem.has_rescale = c.rescale.defined();
-    // Only its first run waits for the plan, so all of a network's layers compile at once.
-    return [c, plan = StartPlan(problem)](at::TensorList inputs) {
-      TORCH_CHECK(plan.get(), "on this GPU, cuDNN has no int8 convolution with filters of ",
-                  c.weight.sizes());
+    TORCH_CHECK(IsAmpereOrLater(c.weight), "int8 needs a GPU of compute capability 8.0 or more");
+    TORCH_CHECK(SuitsKernels(c.input) && SuitsKernels(c.output), "some maps are too large");
+    return [c](at::TensorList inputs) {
+      const auto pair = [](Pair p) {
+        return std::array{static_cast<int>(p[0]), static_cast<int>(p[1])};
+      };
       at::Tensor y = at::empty(c.output, c.weight.options().dtype(c.output_dtype), kChannelsLast);
-      plan.get()->Run({inputs[0], c.weight, c.bias, ResidualIn(inputs), y, c.scale, c.rescale});
+      const layers::Int8Convolution job{.in = Int8MapsOf(inputs[0]),
+                                        .weights = DataOrNull<int8_t>(c.weight),
+                                        .size = pair({c.weight.size(2), c.weight.size(3)}),
+                                        .stride = pair(c.sliding.stride),
+                                        .padding = pair(c.sliding.padding),
+                                        .dilation = pair(c.sliding.dilation),
+                                        .scale = DataOrNull<float>(c.scale),
+                                        .bias = DataOrNull<float>(c.bias),
+                                        .residual = Int8MapsOf(ResidualIn(inputs)),
+                                        .residual_scale = c.residual_scale,
+                                        .has_relu = c.activation == Activation::kRelu,
+                                        .out = Int8MapsOf(y)};
+      C10_CUDA_CHECK(layers::Int8ConvolutionAsync(job, CurrentStream()));
       return y;
     };
   }
@@ -277,16 +297,12 @@ class CudaKernels final : public Kernels {
     };
   }
 
-  const CudnnPlan& StartPlan(const CudnnProblem& problem) {
-    if (!plans_.contains(problem)) plans_.emplace(problem, PlanConvolution(problem));
-    return plans_.at(problem);
-  }
-
   const CudnnConvolution* PlanFor(const CudnnProblem& problem) {
-    return StartPlan(problem).get().get();
+    if (!plans_.contains(problem)) plans_.emplace(problem, PlanConvolution(problem));
+    return plans_.at(problem).get();
   }
 
-  std::map<CudnnProblem, CudnnPlan> plans_;
+  std::map<CudnnProblem, std::unique_ptr<CudnnConvolution>> plans_;
 };
 
 }  // namespace
