@@ -11,12 +11,13 @@ import os
 import shutil
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 from PIL import Image
 
 from benchmarks.example import read_entries, serve
@@ -75,10 +76,18 @@ def _time_loads(server: Server, name: str, sample: Path, args: argparse.Namespac
     """Returns notes on the host's CPU."""
     notes = []
     for load in ("--rigs=1", "--clients=16", f"--rigs={args.rigs}"):
-        before = _cpu_seconds(server)
-        result = _bench(server, sample, load, 0, args.seconds)
+        times, used = [], []
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(_bench, server, sample, load, 0.2, args.seconds)
+            while not wait([running], timeout=0.02).done:
+                times.append(time.perf_counter())
+                used.append(_cpu_seconds(server))
+        result = running.result()
         print_served(name, load, result)
-        cpu_ms = 1e3 * (_cpu_seconds(server) - before) / result["frames"]
+        # Within the timed part, which comes last.
+        window = times[-1] - args.seconds * np.array([0.95, 0.15])
+        cores = np.diff(np.interp(window, times, used)).item() / np.diff(window).item()
+        cpu_ms = 1e3 * cores / result["frames_per_second"]
         notes.append(f"{name} {load}: {cpu_ms:.1f} ms of the server's CPU a frame")
     return notes
 

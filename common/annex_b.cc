@@ -1,14 +1,15 @@
 #include "common/annex_b.h"
 
-#include <cstring>
-
 namespace bevserve {
 namespace {
 
-// Or the size of `data`, if there is none. memmem() is as quick on a run of zeros as on any bytes.
+// Or the size of `data`, if there is none. Looking for the last byte is quick even in a run of
+// zeros.
 size_t FindStartCode(std::string_view data) {
-  const void* found = memmem(data.data(), data.size(), kStartCode.data(), kStartCode.size());
-  return found == nullptr ? data.size() : static_cast<const char*>(found) - data.data();
+  for (size_t one = data.find('\1', 2); one < data.size(); one = data.find('\1', one + 3)) {
+    if (data[one - 1] == 0 && data[one - 2] == 0) return one - 2;
+  }
+  return data.size();
 }
 
 NalUnit::Kind H264Kind(int type) {

@@ -117,6 +117,10 @@ def latency() -> list[Json]:
 def capacity() -> list[Json]:
     lookups = "plan_cache_lookups_total"
     busy = f"avg by (pod) (rate({series('lane_busy_seconds_total')}[$__rate_interval]))"
+    decoders = {
+        "{{decoder}} in use": f"sum by (decoder) ({series('video_decoders')})",
+        "{{decoder}} idle": f"sum by (decoder) ({series('video_idle_decoders')})",
+    }
     return [
         graph(
             "Frames answered",
@@ -165,6 +169,7 @@ def capacity() -> list[Json]:
             {"{{decoder}}": rate("jpeg_images_total", "decoder")},
             True,
         ),
+        graph("Video decoders", "none", decoders, True),
         graph(
             "Missing cameras",
             "ops",
@@ -183,9 +188,13 @@ def memory_budgets() -> list[Json]:
         "{{pod}} frames": series("work_waiting_frames"),
         "{{pod}} calls": series("receive_waiting_calls"),
     }
+    video = {
+        "{{pod}} {{decoder}}": f"{series('video_bytes')} / ({series('video_limit_bytes')} > 0)"
+    }
     return [
         against_limit("Memory for work in progress", "bytes", "work_bytes", "work_limit_bytes"),
         against_limit("Memory for history", "bytes", "history_bytes", "history_limit_bytes"),
+        graph("Memory for video decoders: share of the budget", "percentunit", video),
         against_limit("Memory for requests", "bytes", "receive_bytes", "receive_limit_bytes"),
         graph("Waiting for memory", "none", waiting),
     ]

@@ -38,7 +38,7 @@ ENTRYPOINT ["bevtools"]
 FROM ${BASE_IMAGE} AS server
 COPY --from=build /opt/bevserve /opt/bevserve
 COPY docker/healthcheck /opt/bevserve/bin/healthcheck
-# `video` brings the driver's library for the JPEG engines. Inside a container, loopback is no use.
+# `video` brings the driver's library for JPEG and NVDEC. Inside a container, loopback is no use.
 # GKE mounts the driver's libraries in /usr/local/nvidia/lib64, and does not tell the loader. The
 # programs' run path is a DT_RPATH, which is searched first, so they keep their own libraries.
 ENV PATH=/opt/bevserve/bin:${PATH} \

@@ -146,19 +146,28 @@ struct YuvMatrix {
     constexpr YuvMatrix kBt709 = From(0.2126, 0.0722, kIsFullRange);
     return is_bt709 ? YuvMatrix(kBt709) : YuvMatrix(kBt601);
   }
+  static constexpr YuvMatrix For(YuvCoding coding) {
+    return coding.is_full_range ? For<true>(coding.is_bt709) : For<false>(coding.is_bt709);
+  }
+
+  // The result is not yet clamped to 0..255.
+  constexpr std::array<int, 3> Apply(int y, int u, int v) const {
+    const int grey = luma * (y - black) + 32768;
+    return {(grey + v_to_red * (v - 128)) >> 16,
+            (grey + u_to_green * (u - 128) + v_to_green * (v - 128)) >> 16,
+            (grey + u_to_blue * (u - 128)) >> 16};
+  }
 };
 
-BEV_HOST_DEVICE inline Rgb YuvToRgb(int y, int u, int v, YuvCoding coding = {}) {
-  const YuvMatrix m = coding.is_full_range ? YuvMatrix::For<true>(coding.is_bt709)
-                                           : YuvMatrix::For<false>(coding.is_bt709);
-  const int luma = m.luma * (y - m.black) + 32768;
-  const auto level = [](int fixed) -> uint8_t {
-    if (fixed < 0) return 0;
-    return fixed >= 255 << 16 ? 255 : static_cast<uint8_t>(fixed >> 16);
+BEV_HOST_DEVICE inline Rgb ClampedRgb(const std::array<int, 3>& colour) {
+  const auto level = [](int value) {
+    return static_cast<uint8_t>(std::min(std::max(value, 0), 255));
   };
-  return {level(luma + m.v_to_red * (v - 128)),
-          level(luma + m.u_to_green * (u - 128) + m.v_to_green * (v - 128)),
-          level(luma + m.u_to_blue * (u - 128))};
+  return {level(colour[0]), level(colour[1]), level(colour[2])};
+}
+
+BEV_HOST_DEVICE inline Rgb YuvToRgb(int y, int u, int v, YuvCoding coding = {}) {
+  return ClampedRgb(YuvMatrix::For(coding).Apply(y, u, v));
 }
 
 // JFIF's matrix in 16-bit fixed point, as libjpeg rounds it. Chroma is in -128..127 here, and the
@@ -203,13 +212,9 @@ BEV_HOST_DEVICE inline int JpegChromaAt(const ImageView& image, const Plane& pla
 
 BEV_HOST_DEVICE inline Rgb JpegPixelAt(const ImageView& image, int x, int y) {
   const std::array<Plane, 3> planes = PlanesOf(image);
-  const std::array<int, 3> colour =
-      JpegColour(image.pixels[y * image.row_stride + x], JpegChromaAt(image, planes[1], x, y) - 128,
-                 JpegChromaAt(image, planes[2], x, y) - 128);
-  const auto level = [](int value) {
-    return static_cast<uint8_t>(std::min(std::max(value, 0), 255));
-  };
-  return {level(colour[0]), level(colour[1]), level(colour[2])};
+  return ClampedRgb(JpegColour(image.pixels[y * image.row_stride + x],
+                               JpegChromaAt(image, planes[1], x, y) - 128,
+                               JpegChromaAt(image, planes[2], x, y) - 128));
 }
 
 // JPEG planes give the RGB that libjpeg-turbo decodes by default. In raw YUV, pixels that

@@ -201,8 +201,10 @@ class NvdecEngine final : public VideoEngine {
                      can.nMaxWidth, "x", can.nMaxHeight, " pixels, not ", width, "x", height));
   }
 
+  // For 1600 x 900 on an H100, H.265 took 40 MiB with a DPB of three, and H.264 19 with one of two.
   int64_t DecoderBytes(const DecoderKind& kind) const override {
-    return 6 * kMiB + kind.picture_bytes() * (2 * kind.dpb_pictures + 8);
+    const int pictures = 2 * kind.dpb_pictures + (kind.codec == VideoCodec::kH265 ? 11 : 4);
+    return 5 * kMiB + kind.picture_bytes() * pictures;
   }
 
   int64_t default_budget() const override { return gpu_bytes_ / 4; }

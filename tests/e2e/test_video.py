@@ -265,6 +265,15 @@ def test_a_change_of_size_fails_only_its_own_frames(client, codec):
     assert "320x200" in results[KEY].status.message
 
 
+def test_pictures_too_small_for_nvdec_are_served(client):
+    small = rig()
+    small.cameras[0].width, small.cameras[0].height = 64, 40
+    packets = packets_of("H265", 2, size=(64, 40))
+    images = [packet("H265", data, n) for n, data in enumerate(packets)] + decoded("H265", packets)
+    results = client.stream("pixels", [pb.Frame(rig=small, inputs=[one]) for one in images])
+    assert outcomes(results[:2], [grid_of(result) for result in results[2:]]) == [0, 1]
+
+
 def test_a_camera_may_change_its_encoder_at_a_key_frame(client):
     parts = [("H264", ""), ("H265", ""), ("H265", "ref=4"), ("H264", "")]
     frames, grids = [], []
@@ -309,9 +318,9 @@ def test_decoders_come_from_a_pool_under_a_budget(backend, models):
         return next(replies).result.status
 
     streams, first = [], frames_of("H264", packets_of("H264"))[0]
-    with Server("--backend", backend, "--config", models, "--video-mib=24") as server:
+    with Server("--backend", backend, "--config", models, "--video-mib=32") as server:
         while (status := open_stream()).code == 0:
-            assert total("bytes") <= total("limit_bytes") == 24 << 20
+            assert total("bytes") <= total("limit_bytes") == 32 << 20
         assert status.code == RESOURCE_EXHAUSTED
         assert "--video-mib" in status.message
         opened = total("decoders_opened_total")

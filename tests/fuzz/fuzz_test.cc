@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <future>
 
+#include "absl/strings/escaping.h"
 #include "bevserve/v1/service.pb.h"
 #include "client/cpp/npy.h"
 #include "client/cpp/tensor.h"
@@ -18,6 +19,7 @@
 #include "server/loading/models_file.h"
 #include "server/model/registry.h"
 #include "server/validation/validate.h"
+#include "server/video/packet_checker.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/support/gpu.h"
 #include "tests/support/status.h"
@@ -142,6 +144,44 @@ TEST_P(RequestFuzz, Bytes) {
     if (!frame.ParseFromString(bytes)) return Invalid("not a frame");
     EXPECT_TRUE(limits.ok()) << limits;
     return Serve(frame);
+  });
+}
+
+// The headers of three pictures of two slices each, from x264 and x265.
+TEST(VideoFuzz, Headers) {
+  const std::vector<std::pair<VideoCodec, std::array<const char*, 3>>> videos{
+      {VideoCodec::kH264,
+       {"0000016764000aacb2084d3502020140000003004000000503c489920000000168ebc04b2c8b0000"
+        "016588843ae25e2383ec00000165122210ebd6a0c3fd",
+        "000001419a38f81f886b9372000001411268e3e07e21af93",
+        "000001419a52784210c8734000000141126949e1084321cd"}},
+      {VideoCodec::kH265,
+       {"00000140010c01ffff01600000030090000003000003001e92809000000001420101016000000300"
+        "90000003000003001ea0208105964aabcae6a040402080000003008000000504000000014401c171"
+        "a2120000012801af056856ddef6e000001280130f056856570ef",
+        "0000010201d0097e10c609500000010201610097e10c6095",
+        "0000010201d011ffd4441825000001020161011ffd444182"}}};
+  Fuzz([&](Mutator& mutator) -> absl::Status {
+    const auto& [codec, packets] = videos[mutator.Below(videos.size())];
+    const size_t damaged = mutator.Below(packets.size());
+    PacketChecker checker;
+    absl::Status first_error;
+    for (size_t i = 0; i < packets.size(); ++i) {
+      std::string packet;
+      EXPECT_TRUE(absl::HexStringToBytes(packets[i], &packet));
+      const auto checked = checker.Check(codec, static_cast<int64_t>(i),
+                                         i == damaged ? mutator.Bytes(packet) : packet);
+      EXPECT_TRUE(checked.ok() || i >= damaged) << checked.status();
+      first_error.Update(checked.status());
+      const std::optional<CodedPicture> picture = checked.value_or(std::nullopt);
+      if (!picture) continue;
+      const VideoFormat& format = picture->format;
+      EXPECT_TRUE(first_error.ok() || picture->is_key);
+      EXPECT_TRUE(format.size.width > 0 && format.size.height > 0);
+      EXPECT_LE(format.left + format.size.width, format.decoder.coded.width);
+      EXPECT_LE(format.top + format.size.height, format.decoder.coded.height);
+    }
+    return first_error;
   });
 }
 

@@ -42,7 +42,7 @@ extraArgs: []
 env: []
 envFrom: []
 startupSeconds: 600 # for loading and warming the networks
-# Makes clients reconnect, and so find new pods. Streams with history, and Triton's clients', go on.
+# Makes clients reconnect, and so find new pods. Streams with history or video, and Triton's clients', go on.
 maxConnectionAgeSeconds: 120
 shutdown:
   delaySeconds: 10 # serving as usual, while clients' DNS forgets the pod

@@ -1,5 +1,5 @@
 // Converts eight neighbouring pixels of a row to planar RGB. The result is always PixelAt()'s, but
-// the formats that JPEG decoders write take wide loads and share work between the pixels.
+// the formats that decoders write take wide loads and share work between the pixels.
 #pragma once
 
 #include <algorithm>
@@ -96,6 +96,21 @@ BEV_ALWAYS_INLINE BEV_HOST_DEVICE inline GroupChroma UpsampleChroma(const ImageV
   return chroma;
 }
 
+// `colour` gives the red, green and blue, not yet clamped, of one pixel of one word.
+template <typename Colour>
+BEV_ALWAYS_INLINE BEV_HOST_DEVICE inline PixelGroup PackColours(Colour colour) {
+  PixelGroup group{};
+  BEV_UNROLL
+  for (int word = 0; word < kGroupWords; ++word) {
+    const std::array<std::array<int, 3>, kWordBytes> rgb{colour(word, 0), colour(word, 1),
+                                                         colour(word, 2), colour(word, 3)};
+    BEV_UNROLL
+    for (int c = 0; c < 3; ++c)
+      group[c][word] = PackClamped(rgb[0][c], rgb[1][c], rgb[2][c], rgb[3][c]);
+  }
+  return group;
+}
+
 BEV_ALWAYS_INLINE BEV_HOST_DEVICE inline PixelGroup ConvertJpegPlanes(const ImageView& image, int x,
                                                                       int y) {
   const std::array<Plane, 3> planes = PlanesOf(image);
@@ -107,20 +122,22 @@ BEV_ALWAYS_INLINE BEV_HOST_DEVICE inline PixelGroup ConvertJpegPlanes(const Imag
   const std::array<uint32_t, 2> luma = LoadTwoWords(image.pixels + y * image.row_stride + x);
   const GroupChroma cb = chroma(planes[1]);
   const GroupChroma cr = chroma(planes[2]);
-  PixelGroup group{};
-  BEV_UNROLL
-  for (int word = 0; word < kGroupWords; ++word) {
-    const auto colour = [&](int i) {
-      return JpegColour(ByteOf(luma[word], i), cb[word * kWordBytes + i],
-                        cr[word * kWordBytes + i]);
-    };
-    const std::array<std::array<int, 3>, kWordBytes> rgb{colour(0), colour(1), colour(2),
-                                                         colour(3)};
-    BEV_UNROLL
-    for (int c = 0; c < 3; ++c)
-      group[c][word] = PackClamped(rgb[0][c], rgb[1][c], rgb[2][c], rgb[3][c]);
-  }
-  return group;
+  return PackColours([&](int word, int i) BEV_ALWAYS_INLINE {
+    return JpegColour(ByteOf(luma[word], i), cb[word * kWordBytes + i], cr[word * kWordBytes + i]);
+  });
+}
+
+BEV_ALWAYS_INLINE BEV_HOST_DEVICE inline PixelGroup ConvertNv12(const ImageView& image, int x,
+                                                                int y) {
+  const uint8_t* column = image.pixels + x;
+  const std::array<uint32_t, 2> luma = LoadTwoWords(column + y * image.row_stride);
+  const std::array<uint32_t, 2> chroma =
+      LoadTwoWords(column + (image.size.height + y / 2) * image.row_stride);
+  const YuvMatrix matrix = YuvMatrix::For(image.yuv);
+  return PackColours([&](int word, int i) BEV_ALWAYS_INLINE {
+    return matrix.Apply(ByteOf(luma[word], i), ByteOf(chroma[word], i & 2),
+                        ByteOf(chroma[word], i | 1));
+  });
 }
 
 // `x` is a multiple of kGroupPixels, and inside the image. Reads no padding.
@@ -131,6 +148,7 @@ BEV_ALWAYS_INLINE BEV_HOST_DEVICE inline PixelGroup ConvertGroup(const ImageView
       (reinterpret_cast<uintptr_t>(image.pixels) | image.row_stride) % kGroupPixels == 0;
   if (aligned && x + kGroupPixels <= image.size.width) {
     if (IsJpegPlanes(image.format)) return ConvertJpegPlanes(image, x, y);
+    if (image.format == PixelFormat::kNv12) return ConvertNv12(image, x, y);
     if (BytesPerPixel(image.format) == 3) {
       const PixelGroup group = Deinterleave(image.pixels + y * image.row_stride + 3 * x);
       return image.format == PixelFormat::kRgb ? group : PixelGroup{group[2], group[1], group[0]};
