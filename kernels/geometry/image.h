@@ -238,12 +238,16 @@ BEV_HOST_DEVICE inline Rgb PixelAt(const ImageView& image, int64_t x, int64_t y)
   }
 }
 
+// Pillow's filters of these names.
+enum class ResizeFilter : uint8_t { kBicubic, kBilinear };
+
 // Resize to `resized`, then cut the network's input out at (left, top). The cut may reach beyond
 // the resized image, and is black there.
 struct ResizeCrop {
   ImageSize resized;
   int left = 0;
   int top = 0;
+  ResizeFilter filter = ResizeFilter::kBicubic;
 };
 
 struct SourceImage {

@@ -1,4 +1,4 @@
-// The arithmetic of an antialiased bicubic resize that equals Pillow's bit for bit: two passes,
+// The arithmetic of an antialiased resize that equals Pillow's bit for bit: two passes,
 // horizontal first, with 22-bit fixed-point weights and 8-bit pixels between them.
 #pragma once
 
@@ -26,20 +26,20 @@ class Resampler {
 
   Resampler() = default;
   static Resampler Horizontal(const SourceImage& image) {
-    return {image.view.size.width, image.crop.resized.width, image.crop.left};
+    return {image.view.size.width, image.crop.resized.width, image.crop.left, image.crop.filter};
   }
   static Resampler Vertical(const SourceImage& image) {
-    return {image.view.size.height, image.crop.resized.height, image.crop.top};
+    return {image.view.size.height, image.crop.resized.height, image.crop.top, image.crop.filter};
   }
 
   // No window is longer than this.
-  int max_taps() const { return 2 * static_cast<int>(std::ceil(2 * blur_)) + 1; }
+  int max_taps() const { return 2 * static_cast<int>(std::ceil(radius())) + 1; }
 
   // The source pixels that make output pixel `out`: none where the crop leaves the image.
   BEV_HOST_DEVICE Window WindowAt(int out) const {
     if (out + offset_ < 0 || out + offset_ >= resized_) return {};
-    const int first = static_cast<int>(std::floor(Centre(out) - 2 * blur_ + 0.5));
-    const int end = static_cast<int>(std::floor(Centre(out) + 2 * blur_ + 0.5));
+    const int first = static_cast<int>(std::floor(Centre(out) - radius() + 0.5));
+    const int end = static_cast<int>(std::floor(Centre(out) + radius() + 0.5));
     const int clamped = first < 0 ? 0 : first;
     return {clamped, (end > source_ ? source_ : end) - clamped};
   }
@@ -84,18 +84,23 @@ class Resampler {
   }
 
  private:
-  Resampler(int source, int resized, int offset)
+  Resampler(int source, int resized, int offset, ResizeFilter filter)
       : source_(source),
         resized_(resized),
         offset_(offset),
+        is_bilinear_(filter == ResizeFilter::kBilinear),
         scale_(resized > 0 ? static_cast<double>(source) / resized : 1),
         blur_(scale_ < 1 ? 1 : scale_) {}
 
   BEV_HOST_DEVICE double Centre(int out) const { return (out + offset_ + 0.5) * scale_; }
 
-  // Keys' cubic with a = -0.5, widened when shrinking.
+  // Of the kernel, in source pixels.
+  BEV_HOST_DEVICE double radius() const { return is_bilinear_ ? blur_ : 2 * blur_; }
+
+  // A triangle, or Keys' cubic with a = -0.5, widened when shrinking.
   BEV_HOST_DEVICE double Kernel(int out, int source) const {
     const double x = std::fabs((source - Centre(out) + 0.5) * (1 / blur_));
+    if (is_bilinear_) return x < 1 ? 1 - x : 0;
     if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
   }
@@ -103,6 +108,7 @@ class Resampler {
   int source_ = 0;
   int resized_ = 0;
   int offset_ = 0;
+  bool is_bilinear_ = false;
   double scale_ = 1;
   double blur_ = 1;
 };

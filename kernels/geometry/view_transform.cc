@@ -70,6 +70,7 @@ Preprocessing PreprocessingFor(const ViewTransform& view, const Camera& camera) 
       view.fit == Fit::kWidth ? by_width : std::max(by_width, by_height));
   // The image's size is truncated while the geometry keeps the exact scale, as in training.
   ResizeCrop crop;
+  crop.filter = view.resize_filter;
   crop.resized = {static_cast<int>(camera.size.width * scale),
                   static_cast<int>(camera.size.height * scale)};
   crop.left = std::max(0, crop.resized.width - view.input.width) / 2;

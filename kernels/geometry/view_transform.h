@@ -25,6 +25,7 @@ struct ViewTransform {
   std::vector<double> depths;          // metres
   Grid grid;
   DepthAlong depth_along = DepthAlong::kAxis;
+  ResizeFilter resize_filter = ResizeFilter::kBicubic;
 
   ImageSize feature_size() const { return {input.width / stride, input.height / stride}; }
 };

@@ -20,10 +20,18 @@ struct HistorySettings {
   bool newest_first = true;
   bool missing_is_current = true;  // or else zeros
   double max_gap_seconds = 1.25;
-  bool is_stereo = false;  // the encoder has an input from the first earlier frame
+  bool is_stereo = false;        // the encoder has an input from the first earlier frame
+  bool head_looks_back = false;  // likewise
+  bool head_takes_time = false;  // one of those inputs is the time step
+  int rebuild_frames = 0;        // 0 unless one of them is the head's own output
 
+  bool has_memory() const { return rebuild_frames > 0; }
+  // How many earlier frames a head judges speed from, by the intervals that it was trained with.
+  int places_for_speed() const {
+    return head_takes_time ? 0 : std::max(frames, has_memory() ? 1 : 0);
+  }
   // How many earlier frames a frame looks for.
-  int places() const { return std::max(frames, is_stereo ? 1 : 0); }
+  int places() const { return std::max(frames, is_stereo || head_looks_back ? 1 : 0); }
 };
 
 // Which earlier frames a result was made with.

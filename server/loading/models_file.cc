@@ -98,6 +98,10 @@ absl::Status TakeSettings(const Mapping& entry, bool has_preset, const Folder& f
            entry.Take("depth", ParseRange, s.depth, required),
            entry.Take("grid", parse_grid, s, required),
            entry.Take("resize_scale", ParseNumberOrNull, s.resize_scale),
+           entry.Take(
+               "resize_filter",
+               Either("bicubic", ResizeFilter::kBicubic, "bilinear", ResizeFilter::kBilinear),
+               s.resize_filter),
            entry.Take("bottom_margin", ParseNumber, s.bottom_margin),
            entry.Take("fit", Either("cover", Fit::kCover, "width", Fit::kWidth), s.fit),
            entry.Take("colour_order", Either("rgb", ColourOrder::kRgb, "bgr", ColourOrder::kBgr),
@@ -138,7 +142,7 @@ absl::StatusOr<Model> ParseModel(const YAML::Node& node, const std::vector<Model
   std::vector<std::string_view> keys = absl::StrSplit(
       "name preset input_size fit resize_scale bottom_margin colour_order mean deviation encoder "
       "channels cameras strict_cameras stride depth depth_spacing grid axes rounding splat "
-      "depth_threshold fixed_rig depth_along code_base",
+      "depth_threshold fixed_rig depth_along code_base resize_filter",
       ' ');
   for (const StepKey& key : StepKeys()) keys.push_back(key.name);
   BEV_ASSIGN_OR_RETURN(const Mapping entry, Mapping::Read(node, keys));

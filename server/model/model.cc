@@ -47,6 +47,7 @@ std::string WithOptionalKeys(std::string text, const ModelSettings& s) {
   if (s.splat == Splat::kBilinear) text += "splat bilinear\n";
   if (s.depth_along == DepthAlong::kRay) text += "depth_along ray\n";
   if (s.depth_threshold) text += std::format("depth_threshold {}\n", *s.depth_threshold);
+  if (s.resize_filter == ResizeFilter::kBilinear) text += "resize_filter bilinear\n";
   return text;
 }
 
@@ -82,7 +83,7 @@ absl::Status CheckEncoder(const ModelSettings& s) {
 // A frame's inputs are told apart by name alone.
 absl::Status CheckInputNames(const ModelSettings& s) {
   std::set<std::string_view> taken;
-  if (s.encoder_network.takes_points()) taken.insert(kPointsName);
+  if (s.encoder_network.takes(InputSource::kPoints)) taken.insert(kPointsName);
   for (const ExtraInput& input : s.encoder_network.inputs) {
     if (input.source <= InputSource::kCalibration && !taken.insert(input.name).second)
       return Invalid("encoder: inputs: the name ", input.name, " is taken");
@@ -94,15 +95,20 @@ absl::Status CheckInputNames(const ModelSettings& s) {
   return absl::OkStatus();
 }
 
-absl::Status ResolveStereo(ModelSettings& s) {
-  const bool is_stereo = std::ranges::any_of(s.encoder_network.inputs, &ExtraInput::looks_back);
+absl::Status ResolveLookingBack(ModelSettings& s) {
+  const bool is_stereo = s.encoder_network.looks_back();
+  const bool head_looks_back = s.head && s.head->looks_back();
   if (!s.history) {
-    if (!is_stereo) return absl::OkStatus();
-    return Invalid("encoder: an input from the earlier frame needs `history`, if only {frames: 0}");
+    if (!is_stereo && !head_looks_back) return absl::OkStatus();
+    return Invalid(is_stereo ? "encoder" : "head",
+                   ": an input from the earlier frame needs `history`, if only {frames: 0}");
   }
   s.history->is_stereo = is_stereo;
+  s.history->head_looks_back = head_looks_back;
+  s.history->head_takes_time = s.head && s.head->takes(InputSource::kTimeStep);
   if (s.history->places() > 0) return absl::OkStatus();
-  return Invalid("history: frames: 0 is only for an encoder with an input from the earlier frame");
+  return Invalid(
+      "history: frames: 0 is only for an encoder or a head with an input from the earlier frame");
 }
 
 }  // namespace
@@ -117,6 +123,11 @@ std::vector<const NetworkSettings*> ModelSettings::networks() const {
 
 bool Model::has_state() const {
   return settings.history || (head && std::ranges::any_of(head->offers, &OutputOffer::is_stateful));
+}
+
+bool Model::RunsHeadFor(const Frame& frame) const {
+  return frame.runs_head() ||
+         (frame.joins_grids && settings.history && settings.history->has_memory());
 }
 
 std::vector<const Network*> Model::NetworksOn(size_t device) const {
@@ -142,7 +153,8 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
                      .resize_scale = settings.resize_scale,
                      .bottom_margin = settings.bottom_margin,
                      .stride = settings.stride,
-                     .depth_along = settings.depth_along};
+                     .depth_along = settings.depth_along,
+                     .resize_filter = settings.resize_filter};
   BEV_ASSIGN_OR_RETURN(view.depths,
                        Within("depth: ", MakeDepths(settings.depth, settings.depth_spacing)));
   BEV_ASSIGN_OR_RETURN(
@@ -156,7 +168,7 @@ absl::StatusOr<Model> MakeModel(std::string name, ModelSettings settings) {
   BEV_RETURN_IF_ERROR(CheckEncoder(settings));
   BEV_RETURN_IF_ERROR(CheckNormalisation(settings));
   BEV_RETURN_IF_ERROR(CheckInputNames(settings));
-  BEV_RETURN_IF_ERROR(ResolveStereo(settings));
+  BEV_RETURN_IF_ERROR(ResolveLookingBack(settings));
   if (!settings.after_head.empty() && !settings.head)
     return Invalid(settings.after_head.front().key, ": they need a `head`");
   if (settings.strict_cameras.value_or(false) && settings.cameras.empty())

@@ -21,6 +21,7 @@
 namespace bevserve {
 
 struct EncoderNetwork;
+struct Frame;
 struct GridNetwork;
 struct HeadNetwork;
 struct Model;
@@ -43,6 +44,7 @@ struct ModelSettings {
   ImageSize input_size;
   Fit fit = Fit::kCover;
   std::optional<double> resize_scale;
+  ResizeFilter resize_filter = ResizeFilter::kBicubic;
   double bottom_margin = 0;
   ColourOrder colour_order = ColourOrder::kRgb;
   std::string code_base;  // empty if it is not known
@@ -97,6 +99,8 @@ struct Model {
   }
   // Whether some step of it keeps state for a sequence.
   bool has_state() const;
+  // A head with memory runs on every frame that joins grids, even for one with no outputs.
+  bool RunsHeadFor(const Frame& frame) const;
   // Its networks' copies on one device.
   std::vector<const Network*> NetworksOn(size_t device) const;
   // How many earlier frames' grids are joined to the current one's.

@@ -27,6 +27,33 @@ absl::StatusOr<Layout> ParseLayout(const YAML::Node& node) {
   return Either("nchw", Layout::kChannelsFirst, "nhwc", Layout::kChannelsLast)(node);
 }
 
+absl::StatusOr<OutputLayouts> ParseOutputLayouts(const YAML::Node& node) {
+  OutputLayouts layouts;
+  if (!node.IsMap()) {
+    BEV_ASSIGN_OR_RETURN(layouts.depth, ParseLayout(node));
+    layouts.features = layouts.depth;
+    return layouts;
+  }
+  BEV_ASSIGN_OR_RETURN(const Mapping entry, Mapping::Read(node, {kDepthName, kFeaturesName}));
+  BEV_RETURN_IF_ERROR(entry.Take(kDepthName, ParseLayout, layouts.depth));
+  BEV_RETURN_IF_ERROR(entry.Take(kFeaturesName, ParseLayout, layouts.features));
+  return layouts;
+}
+
+// Notes in `s` what the word says beside the place of the channels.
+absl::StatusOr<Layout> ParseInputLayout(const YAML::Node& node, NetworkRole role,
+                                        NetworkSettings& s) {
+  const bool is_encoder = role == NetworkRole::kEncoder;
+  const std::string word = absl::AsciiStrToLower(node.Scalar());
+  s.has_frame_axis = is_encoder && (word == "bnchw" || word == "bnhwc");
+  s.is_volume = !is_encoder && word == "nczyx";
+  if (s.has_frame_axis || s.is_volume)
+    return word == "bnhwc" ? Layout::kChannelsLast : Layout::kChannelsFirst;
+  const absl::StatusOr<Layout> layout = ParseLayout(node);
+  if (layout.ok()) return layout;
+  return Invalid(layout.status().message(), is_encoder ? ", or bnchw or bnhwc" : ", or nczyx");
+}
+
 absl::StatusOr<std::string> ParseName(const YAML::Node& node) {
   BEV_ASSIGN_OR_RETURN(std::string name, ParseText(node));
   BEV_RETURN_IF_ERROR(CheckName(name));
@@ -60,16 +87,28 @@ absl::StatusOr<std::vector<int64_t>> ParseShape(const YAML::Node& node) {
 }
 
 // In the order of InputSource.
-constexpr std::array<std::string_view, 6> kSourceNames{"request", "calibration",   "points",
-                                                       "earlier", "camera_motion", "has_earlier"};
+constexpr auto kSourceNames =
+    std::to_array<std::string_view>({"request", "calibration", "points", "earlier", "camera_motion",
+                                     "has_earlier", "ego_motion", "time_step"});
 
-absl::StatusOr<ExtraInput> ParseInput(const YAML::Node& node) {
+absl::StatusOr<InputSource> ParseSource(const YAML::Node& node, NetworkRole role) {
+  using enum InputSource;
+  BEV_ASSIGN_OR_RETURN(const InputSource source, OneOf<InputSource>(kSourceNames)(node));
+  const bool is_head = role == NetworkRole::kHead;
+  const bool is_by_camera = source == kCalibration || source == kPoints || source == kCameraMotion;
+  if (is_head ? is_by_camera : source == kEgoMotion || source == kTimeStep)
+    return Invalid(Describe(node), " is only for ", is_head ? "an encoder" : "a head");
+  return source;
+}
+
+absl::StatusOr<ExtraInput> ParseInput(const YAML::Node& node, NetworkRole role) {
   using enum InputSource;
   BEV_ASSIGN_OR_RETURN(const Mapping entry,
-                       Mapping::Read(node, {"name", "from", "shape", "dtype", "output"}));
+                       Mapping::Read(node, {"name", "from", "shape", "dtype", "output", "warp"}));
   ExtraInput input;
   BEV_RETURN_IF_ERROR(entry.Take("name", ParseName, input.name, /*required=*/true));
-  BEV_RETURN_IF_ERROR(entry.Take("from", OneOf<InputSource>(kSourceNames), input.source));
+  const auto parse_source = [&](const YAML::Node& value) { return ParseSource(value, role); };
+  BEV_RETURN_IF_ERROR(entry.Take("from", parse_source, input.source));
   const bool needs_shape = input.source == kRequest || input.source == kEarlier;
   BEV_RETURN_IF_ERROR(entry.Take("shape", ParseShape, input.shape, needs_shape));
   BEV_RETURN_IF_ERROR(entry.Take("dtype", ParseDType, input.dtype));
@@ -79,14 +118,23 @@ absl::StatusOr<ExtraInput> ParseInput(const YAML::Node& node) {
                    "` has its own");
   if (input.source != kEarlier && !input.output.empty())
     return Invalid("output: it needs `from: earlier`");
+  const bool is_memory = role == NetworkRole::kHead && input.source == kEarlier;
+  if (is_memory && !entry.Has("warp")) {
+    return Invalid(
+        "warp is missing: give true if this memory is a map that the server must move with the "
+        "vehicle, or false to pass it as it is");
+  }
+  if (!is_memory && entry.Has("warp")) return Invalid("warp: it is for a head's `from: earlier`");
+  BEV_RETURN_IF_ERROR(entry.Take("warp", ParseBool, input.warp));
   if (input.source == kCalibration) input.shape = {kCalibrationNumbers};
-  if (input.source == kCameraMotion) input.shape = {4, 4};
-  if (input.source == kHasEarlier) input.shape = {1};
+  if (input.source == kCameraMotion || input.source == kEgoMotion) input.shape = {4, 4};
+  if (input.source == kHasEarlier || input.source == kTimeStep) input.shape = {1};
   return input;
 }
 
-absl::StatusOr<std::vector<ExtraInput>> ParseInputs(const YAML::Node& node) {
-  BEV_ASSIGN_OR_RETURN(std::vector<ExtraInput> inputs, ListOf(ParseInput)(node));
+absl::StatusOr<std::vector<ExtraInput>> ParseInputs(const YAML::Node& node, NetworkRole role) {
+  const auto parse_input = [&](const YAML::Node& item) { return ParseInput(item, role); };
+  BEV_ASSIGN_OR_RETURN(std::vector<ExtraInput> inputs, ListOf(parse_input)(node));
   std::set<std::string_view> taken{kImageName, kDepthName, kLogitsName, kFeaturesName};
   for (const ExtraInput& input : inputs) {
     if (!taken.insert(input.name).second)
@@ -120,6 +168,12 @@ const char* Name(std::optional<DType> dtype) {
 
 const char* Name(Layout layout) { return layout == Layout::kChannelsFirst ? "nchw" : "nhwc"; }
 
+std::string Name(OutputLayouts layouts) {
+  const Layout depth = layouts.depth.value_or(Layout::kChannelsFirst);
+  const Layout features = layouts.features.value_or(Layout::kChannelsFirst);
+  return depth == features ? Name(depth) : absl::StrCat(Name(depth), ",", Name(features));
+}
+
 }  // namespace
 
 absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole role,
@@ -135,13 +189,10 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
     return folder / text;
   };
   NetworkSettings s;
-  const auto parse_layout = [&](const YAML::Node& value) -> absl::StatusOr<Layout> {
-    if (role == NetworkRole::kEncoder) return ParseLayout(value);
-    s.is_volume = absl::AsciiStrToLower(value.Scalar()) == "nczyx";
-    if (s.is_volume) return Layout::kChannelsFirst;
-    const absl::StatusOr<Layout> layout = ParseLayout(value);
-    return layout.ok() ? layout : Invalid(layout.status().message(), ", or nczyx");
+  const auto parse_layout = [&](const YAML::Node& value) {
+    return ParseInputLayout(value, role, s);
   };
+  const auto parse_inputs = [&](const YAML::Node& value) { return ParseInputs(value, role); };
   for (const absl::Status& status : {
            entry.Take("path", parse_path, s.path, /*required=*/true),
            entry.Take("provider", ParseProvider, s.provider),
@@ -154,10 +205,10 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
            entry.Take("layout", parse_layout, s.layout),
            entry.Take("libraries", ListOf(parse_path), s.libraries),
            entry.Take("outputs", ListOf(ParseName), s.outputs),
-           entry.Take("output_layout", ParseLayout, s.output_layout),
+           entry.Take("output_layout", ParseOutputLayouts, s.output_layouts),
            entry.Take("depth", Either("logits", true, "probabilities", false), s.depth_is_logits),
            entry.Take("batch", ParseBatchSizes, s.batch_sizes),
-           entry.Take("inputs", ParseInputs, s.inputs),
+           entry.Take("inputs", parse_inputs, s.inputs),
        }) {
     BEV_RETURN_IF_ERROR(status);
   }
@@ -165,11 +216,6 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
   if (!s.engine_cache.empty() && s.provider != "tensorrt") {
     return Invalid("engine_cache: only `provider: tensorrt` has one");
   }
-  const auto is_sent = [](const ExtraInput& input) {
-    return input.source == InputSource::kRequest;
-  };
-  if (role == NetworkRole::kHead && !std::ranges::all_of(s.inputs, is_sent))
-    return Invalid("inputs: a head's all come from the request");
   for (std::filesystem::path& library : s.libraries) {
     library = std::filesystem::absolute(library);  // dlopen() would search for a bare name
     BEV_ASSIGN_OR_RETURN(s.library_hashes.emplace_back(),
@@ -184,16 +230,18 @@ absl::StatusOr<NetworkSettings> ParseNetwork(const YAML::Node& node, NetworkRole
 
 std::string CanonicalText(const NetworkSettings& s) {
   std::string text = absl::StrCat(
-      s.file_hash, " ", Name(s.dtype), " ", Name(s.layout), " ", Name(s.output_layout), " ",
+      s.file_hash, " ", Name(s.dtype), " ", Name(s.layout), " ", Name(s.output_layouts), " ",
       s.depth_is_logits ? "logits" : "probabilities", " outputs ", absl::StrJoin(s.outputs, ","));
   for (const ExtraInput& input : s.inputs) {
     absl::StrAppend(&text, " input ", input.name, " ",
                     kSourceNames[static_cast<size_t>(input.source)], " ",
                     absl::StrJoin(input.shape, ","), " ", Name(input.dtype));
     if (!input.output.empty()) absl::StrAppend(&text, " ", input.output);
+    if (input.warp) text += " warp";
   }
   for (const float scale : s.int8_scales)
     absl::StrAppend(&text, " int8 ", std::bit_cast<uint32_t>(scale));
+  if (s.has_frame_axis) text += " frame axis";
   if (s.is_volume) text += " volume";
   for (const std::string& hash : s.library_hashes) absl::StrAppend(&text, " library ", hash);
   return text;

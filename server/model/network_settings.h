@@ -24,7 +24,9 @@ enum class InputSource : uint8_t {
   kPoints,
   kEarlier,
   kCameraMotion,
-  kHasEarlier
+  kHasEarlier,
+  kEgoMotion,
+  kTimeStep
 };
 
 inline constexpr std::string_view kPointsName = "points";  // as a client sends them
@@ -36,8 +38,15 @@ struct ExtraInput {
   std::vector<int64_t> shape;  // of one row; empty for InputSource::kPoints, which has the model's
   std::optional<DType> dtype;
   std::string output;  // for InputSource::kEarlier
+  bool warp = false;   // likewise, for a head
 
   bool looks_back() const { return source >= InputSource::kEarlier; }
+};
+
+// An encoder's `output_layout`. One that is not given is told from its output's shape.
+struct OutputLayouts {
+  std::optional<Layout> depth;
+  std::optional<Layout> features;
 };
 
 // An entry's `encoder`, `grid_network` or `head` mapping.
@@ -61,16 +70,17 @@ struct NetworkSettings {
   std::vector<int> batch_sizes;
 
   // For an encoder.
-  Layout output_layout = Layout::kChannelsFirst;
+  bool has_frame_axis = false;  // `layout` is bnchw or bnhwc
+  OutputLayouts output_layouts;
   bool depth_is_logits = true;
   bool depth_is_stated = false;
 
   bool uses_or_prepares_int8() const { return !scales_file.empty() || !record_ranges.empty(); }
 
-  // Whether it takes the depth image of a frame's `points`.
-  bool takes_points() const {
-    return std::ranges::count(inputs, InputSource::kPoints, &ExtraInput::source) > 0;
+  bool takes(InputSource source) const {
+    return std::ranges::count(inputs, source, &ExtraInput::source) > 0;
   }
+  bool looks_back() const { return std::ranges::any_of(inputs, &ExtraInput::looks_back); }
 };
 
 enum class NetworkRole : uint8_t { kEncoder, kGridNetwork, kHead };

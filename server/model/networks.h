@@ -34,6 +34,7 @@ struct EncoderNetwork {
   bool depth_is_logits = true;
   int channels = 0;
   std::map<size_t, size_t> earlier_outputs;  // for each input from the earlier frame, which output
+  std::map<size_t, std::string> further_outputs;  // the names of those that are only for clients
   std::vector<InputOffer> extra_inputs;
   std::vector<OutputOffer> offers;
 };
@@ -58,9 +59,10 @@ struct GridNetwork {
 // Its first input is the joined grid. The others follow in the order configured.
 struct HeadNetwork {
   Copies copies;
-  GridForm input;                       // of each of the grids that are joined
-  bool has_chosen_batch_sizes = false;  // by the user
-  std::vector<TensorSpec> outputs;      // the network's, under the names that requests use
+  GridForm input;                            // of each of the grids that are joined
+  bool has_chosen_batch_sizes = false;       // by the user
+  std::vector<TensorSpec> outputs;           // the network's, under the names that requests use
+  std::map<size_t, size_t> earlier_outputs;  // for each input that is a memory, which output
   std::vector<InputOffer> extra_inputs;
   // One for each of `outputs`, and then those that later steps make.
   std::vector<OutputOffer> offers;

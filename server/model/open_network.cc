@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/quote.h"
+#include "server/model/model.h"
 #include "server/model/network_hash.h"
 #include "server/runtime/batch_check.h"
 #include "server/runtime/mapped_files.h"
@@ -27,6 +28,18 @@ absl::Status MatchByName(const std::vector<WantedInput>& wanted,
     std::swap(*found, declared[i]);
   }
   return absl::OkStatus();
+}
+
+// Finds which of an encoder's inputs have a frame axis, and takes it out of the declared shapes.
+FrameAxes TakeFrameAxes(const NetworkSettings& settings, const std::vector<WantedInput>& wanted,
+                        std::vector<TensorSpec>& declared) {
+  FrameAxes found(wanted.size(), settings.has_frame_axis);
+  for (size_t i = 0; i < declared.size(); ++i) {
+    std::vector<int64_t>& shape = declared[i].shape;
+    found[i] = shape.size() == wanted[i].shape.size() + 1 && shape[0] <= 1;
+    if (found[i]) shape.erase(shape.begin());
+  }
+  return found;
 }
 
 // Takes names and dtypes from what the file declares, and checks the shapes against it.
@@ -86,9 +99,10 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
   BEV_RETURN_IF_ERROR(backend.BindThread());
   const std::string provider = settings.provider.empty() ? backend.name() : settings.provider;
   const bool on_host = provider == "cpu";
+  const bool is_encoder = context.role == "encoder";
   // Under load the encoder always has blocks waiting. At its priority, each of a head's many small
   // kernels would queue behind them.
-  const Priority priority = context.role == "encoder" ? Priority::kLow : Priority::kHigh;
+  const Priority priority = is_encoder ? Priority::kLow : Priority::kHigh;
   BEV_ASSIGN_OR_RETURN(auto workspace, Within("provider " + provider + ": ",
                                               backend.CreateWorkspace(on_host, priority)));
   std::vector<const char*> libraries(settings.libraries.size() + 1);
@@ -105,6 +119,7 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
            static_cast<int32_t>(settings.int8_scales.size())}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
+  FrameAxes frame_axes = is_encoder ? TakeFrameAxes(settings, wanted, declared) : FrameAxes();
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);
   BEV_ASSIGN_OR_RETURN(auto inputs,
                        AgreeOnInputs(wanted, std::move(declared),
@@ -112,7 +127,7 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
   BEV_ASSIGN_OR_RETURN(
       BatchRunner runner,
       BatchRunner::Create(std::move(workspace), std::move(session), std::move(inputs),
-                          RowsForBatchCheck(batch_sizes, on_host)));
+                          RowsForBatchCheck(batch_sizes, on_host), std::move(frame_axes)));
   return CreateChecked(std::move(runner), wanted, batch_sizes, context, sample);
 }
 
@@ -134,6 +149,9 @@ WantedInput WantedFor(const ExtraInput& input) {
       input.name, input.dtype, {1}, {.is_calibration = input.source == InputSource::kCalibration}};
   wanted.shape.insert(wanted.shape.end(), input.shape.begin(), input.shape.end());
   if (input.source == InputSource::kHasEarlier) wanted.synthetic.fixed = {1};
+  if (input.source == InputSource::kTimeStep) wanted.synthetic.fixed = {0.5F};
+  if (input.source == InputSource::kEgoMotion)  // a metre forward
+    wanted.synthetic.fixed = {1, 0, 0, 1, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1};
   if (input.source == InputSource::kCameraMotion)  // a metre forward
     wanted.synthetic.fixed = {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 1, 0, 0, 0, 1};
   return wanted;
@@ -173,6 +191,16 @@ absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
     outputs[i].name = name;
   }
   return outputs;
+}
+
+std::string NameForClients(const std::vector<TensorSpec>& outputs, size_t index) {
+  return outputs[index].name.empty() ? absl::StrCat("output", index) : outputs[index].name;
+}
+
+absl::Status CheckOutputName(const std::string& name, bool is_taken) {
+  if (CheckName(name).ok() && !is_taken) return absl::OkStatus();
+  return Invalid("the name of its output ", Quote(name),
+                 " is taken or not plain; give others under `outputs`");
 }
 
 std::string Names(const std::vector<TensorSpec>& specs) {

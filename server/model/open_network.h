@@ -47,6 +47,10 @@ absl::StatusOr<OpenedNetwork> OpenNetwork(const NetworkSettings& settings,
 absl::StatusOr<std::vector<TensorSpec>> NamedOutputs(const Network& network,
                                                      const NetworkSettings& settings);
 
+// An output's own name, or else `output0` and so on.
+std::string NameForClients(const std::vector<TensorSpec>& outputs, size_t index);
+absl::Status CheckOutputName(const std::string& name, bool is_taken);
+
 // For an error: "depth fp16 [1, 59, 16, 44], features ...".
 std::string Names(const std::vector<TensorSpec>& specs);
 

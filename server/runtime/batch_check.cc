@@ -195,7 +195,7 @@ class BatchCheck {
     return reduced ? kTolerances.reduced_precision : kTolerances.fp32_on_cpu;
   }
 
-  // A null row is padding. An output that is not fp32 or fp16, which no encoder may have, is empty.
+  // A null row is padding. An output that is not fp32 or fp16 is empty.
   absl::StatusOr<std::vector<RowOutputs>> Run(std::span<const RowInputs* const> batch) {
     const auto size = static_cast<int>(batch.size());
     Workspace& workspace = runner_.workspace();

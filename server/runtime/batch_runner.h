@@ -13,6 +13,10 @@
 
 namespace bevserve {
 
+// For each of a network's inputs or outputs, whether an axis of 1 stands before its rows, as in
+// [1,N,3,H,W]. That changes no byte, so only the runtime is told of it. Empty if none has one.
+using FrameAxes = std::vector<bool>;
+
 // A session and the buffers that it runs on. They never move, so a runtime can record each batch
 // size once as a CUDA graph. For one thread at a time.
 class BatchRunner {
@@ -20,7 +24,8 @@ class BatchRunner {
   // `inputs` describe one row each. The buffers hold `most_rows`.
   static absl::StatusOr<BatchRunner> Create(std::unique_ptr<Workspace> workspace,
                                             std::unique_ptr<Session> session,
-                                            std::vector<TensorSpec> inputs, int most_rows);
+                                            std::vector<TensorSpec> inputs, int most_rows,
+                                            FrameAxes frame_axes = {});
 
   // Finds whether the network runs at this size, with outputs like those at the other sizes. It
   // runs once, on zeros, and waits; later calls give the same answer.
@@ -54,6 +59,9 @@ class BatchRunner {
 
  private:
   BatchRunner() = default;
+  bool takes_frame_axis() const { return !input_frame_axes_.empty() && input_frame_axes_[0]; }
+  std::vector<BoundTensor> BindInputs(int batch_size) const;
+  FrameAxes TakeFrameAxes(std::vector<TensorSpec>& outputs, int batch_size) const;
   absl::Status ProbeOutputs(int batch_size);
   absl::Status AllocateOutputs(std::vector<TensorSpec> rows);
 
@@ -63,6 +71,8 @@ class BatchRunner {
   std::map<int, absl::Status> probed_;  // by batch size
   std::vector<TensorSpec> inputs_;
   std::vector<TensorSpec> outputs_;
+  FrameAxes input_frame_axes_;
+  FrameAxes output_frame_axes_;
   std::vector<std::byte*> input_buffers_;
   std::vector<std::byte*> output_buffers_;  // in one allocation, so that one call zeroes them all
 };

@@ -39,15 +39,17 @@ class FrameSteps {
 
     program_.BeginStage(Stage::kPool);
     const Output* grid_output = frame_.FindOutput(Origin::kPool);
+    const bool runs_head = model_.RunsHeadFor(frame_);
     const bool pools_for_joining =
-        frame_.history_only ? Aligns(Alignment::kWarp) : frame_.joins_grids;
+        frame_.history_only ? Aligns(Alignment::kWarp) || runs_head : frame_.joins_grids;
     const PoolInputs inputs =
         SetUpPoolInputs(program_, plan_, encoded, HowPlansAreUsed(),
                         grid_output != nullptr || pools_for_joining || Aligns(Alignment::kPool));
     const Grids answered = grid_output == nullptr ? Grids() : PoolOutput(inputs, *grid_output);
     GridsToJoin parts{pools_for_joining ? PoolForJoining(inputs, answered) : Grids(), history_};
 
-    if (history_ != nullptr || (pools_for_joining && model_.grid_network))
+    if (history_ != nullptr || (runs_head && frame_.keeps_history) ||
+        (pools_for_joining && model_.grid_network))
       program_.BeginStage(Stage::kHistory);
     if (Aligns(Alignment::kPool)) {
       const PoolInputs kept = SetUpKeepEncoded(program_, inputs);
@@ -60,7 +62,7 @@ class FrameSteps {
 
     if (const Output* joined = frame_.FindOutput(Origin::kJoin))
       SetUpJoin(program_, parts, {.channels = parts.grids.form.channels}, joined);
-    if (frame_.runs_head())
+    if (runs_head)
       SetUpHead(program_, *model_.head, SetUpJoin(program_, parts, model_.head->input), extras_);
 
     program_.BeginStage(Stage::kDownload);

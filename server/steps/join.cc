@@ -22,6 +22,13 @@ JoinSource SourceFor(const GridsToJoin& parts, int age, const FrameHistory* hist
 
 }  // namespace
 
+absl::Status JoinAsync(const StepContext& step, const JoinJob& job, Buffer bad_grid) {
+  auto* flags = step.memory.At<PoolFlags>(bad_grid);
+  return step.stream.LaunchAsync(
+      [&](cpu::ThreadPool& threads) { cpu::JoinGrids(job, *flags, threads); },
+      [&](cudaStream_t stream) { return gpu::JoinGridsAsync(job, flags, stream); });
+}
+
 Buffer SetUpKeepGrid(ProgramBuilder& program, const Grids& grids) {
   const Buffer kept = FrameHistory::Await(program).ReserveKept(program, grids.bytes_each(), "grid");
   program.AddStep([=](const StepContext& step) {
@@ -53,10 +60,7 @@ Buffer SetUpJoin(ProgramBuilder& program, const GridsToJoin& parts, GridForm for
     const bool newest_first = parts.history == nullptr || parts.history->newest_first;
     for (int age = 0; age < count; ++age)
       job.sources[newest_first ? age : count - 1 - age] = SourceFor(parts, age, history, step);
-    auto* flags = step.memory.At<PoolFlags>(bad_grid);
-    return step.stream.LaunchAsync(
-        [&](cpu::ThreadPool& threads) { cpu::JoinGrids(job, *flags, threads); },
-        [&](cudaStream_t stream) { return gpu::JoinGridsAsync(job, flags, stream); });
+    return JoinAsync(step, job, bad_grid);
   });
   return joined;
 }

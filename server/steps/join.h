@@ -16,6 +16,9 @@ struct GridsToJoin {
   int count() const { return history == nullptr ? grids.count : history->frames + 1; }
 };
 
+// Enqueues the kernel. `bad_grid` is from FailIfGridIsBad().
+absl::Status JoinAsync(const StepContext& step, const JoinJob& job, Buffer bad_grid);
+
 // Copies the current frame's grid to Space::kKept, and returns that place.
 Buffer SetUpKeepGrid(ProgramBuilder& program, const Grids& grids);
 

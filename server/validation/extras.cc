@@ -83,7 +83,7 @@ absl::Status CompleteExtras(Frame& frame) {
     BEV_RETURN_IF_ERROR(CheckPresent(frame, model.encoder->extra_inputs));
     AddCalibration(frame);
   }
-  if (frame.runs_head()) return CheckPresent(frame, model.head->extra_inputs);
+  if (model.RunsHeadFor(frame)) return CheckPresent(frame, model.head->extra_inputs);
   std::erase_if(frame.extras, [&](const ExtraTensor& extra) {
     return std::ranges::count(model.head_inputs(), extra.name, &ExtraInput::name) > 0;
   });

@@ -50,12 +50,17 @@ BEV_HOST_DEVICE inline bool IsFinite(const Box& box) {
   return zero == 0;
 }
 
+// See BoxConvention. A yaw in -pi..pi stays there.
+BEV_HOST_DEVICE inline float YawFromV0(float yaw) {
+  // NOLINTNEXTLINE(modernize-use-std-numbers): the CUDA sources are C++17
+  constexpr float kPi = 3.14159265358979F;
+  return yaw > kPi / 2 ? 3 * kPi / 2 - yaw : -kPi / 2 - yaw;
+}
+
 // `index` is into the task's heat map, and read(view, i) gives element i of a map as a float.
 template <typename Read>
 BEV_HOST_DEVICE Box DecodeBox(const BoxDecoding& decoding, const BoxTask& task,
                               const TaskMaps& maps, int index, Read read) {
-  // NOLINTNEXTLINE(modernize-use-std-numbers): the CUDA sources are C++17
-  constexpr float kPi = 3.14159265358979F;
   const int cell = index % decoding.cells();
   const auto at = [&](BoxMap map, int plane) {
     return maps[map].data == nullptr ? 0.0F
@@ -76,7 +81,7 @@ BEV_HOST_DEVICE Box DecodeBox(const BoxDecoding& decoding, const BoxTask& task,
   const int sine = decoding.convention == BoxConvention::kOpenPcdet ? 1 : 0;
   const float heat = at(BoxMap::kHeatmap, class_in_task);
   float yaw = std::atan2(at(BoxMap::kRot, sine), at(BoxMap::kRot, 1 - sine));
-  if (legacy) yaw = yaw > kPi / 2 ? 3 * kPi / 2 - yaw : -kPi / 2 - yaw;
+  if (legacy) yaw = YawFromV0(yaw);
   return {position(0),
           position(1),
           at(BoxMap::kHeight, 0),

@@ -8,7 +8,7 @@
 
 namespace bevserve::cpu {
 
-// Resizes and crops each image as Pillow's bicubic filter does, into packed RGB [N,H,W,3]. Reads
+// Resizes and crops each image as Pillow does, into packed RGB [N,H,W,3]. Reads
 // only the BytesRead() of each.
 void Resize(absl::Span<const SourceImage> images, ImageSize input, uint8_t* rgb,
             ThreadPool& threads);

@@ -16,7 +16,7 @@ namespace bevserve::gpu {
 // call.
 int64_t ResizeScratchBytes(absl::Span<const SourceImage> images, ImageSize input);
 
-// Resizes and crops 1 to kMaxCameras images as Pillow's bicubic filter does, into packed RGB
+// Resizes and crops 1 to kMaxCameras images as Pillow does, into packed RGB
 // [N,H,W,3]. `images` itself is host memory. Reads only the BytesRead() of each image, and fastest
 // if its pixels and stride are multiples of 8. `scratch` may have any contents, is aligned to 16
 // bytes, and must outlive the work.

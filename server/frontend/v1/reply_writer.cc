@@ -119,6 +119,9 @@ void WriteTensorsOf(const Model& model, v1::Model& out) {
 void WritePreprocessing(const ModelSettings& settings, v1::Preprocessing& out) {
   out.set_fit(settings.fit == Fit::kWidth ? v1::FIT_WIDTH : v1::FIT_COVER);
   out.set_resize_scale(settings.resize_scale.value_or(0));
+  out.set_resize_filter(settings.resize_filter == ResizeFilter::kBilinear
+                            ? v1::RESIZE_FILTER_BILINEAR
+                            : v1::RESIZE_FILTER_BICUBIC);
   out.set_bottom_margin(settings.bottom_margin);
   out.set_colour_order(settings.colour_order == ColourOrder::kBgr ? v1::COLOUR_ORDER_BGR
                                                                   : v1::COLOUR_ORDER_RGB);
@@ -154,6 +157,7 @@ void WriteModel(const Model& model, v1::Model& out) {
     out.mutable_history()->set_frames(history->frames);
     out.mutable_history()->set_spacing_seconds(history->spacing_seconds);
     out.mutable_history()->set_key_frame_step(history->key_frame_step);
+    out.mutable_history()->set_rebuild_frames(history->rebuild_frames);
   }
 }
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <deque>
 #include <exception>
+#include <functional>
+#include <numeric>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -17,6 +19,12 @@ using Tensors = std::span<const BevTensor>;
 
 inline std::span<const int64_t> ShapeOf(const BevTensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.rank)};
+}
+
+// A number that grows with the batch size, which is not the first extent in [1,N,3,H,W].
+inline int64_t BatchKey(Tensors inputs) {
+  const std::span<const int64_t> shape = ShapeOf(inputs.front());
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 // The server's log, for one network.

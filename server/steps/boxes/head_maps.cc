@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "kernels/status_macros.h"
+#include "server/steps/boxes/velocities.h"
 #include "server/steps/head/open.h"
 
 namespace bevserve {
@@ -85,12 +86,8 @@ absl::Status CheckVelocities(const std::optional<HistorySettings>& history, cons
   const auto has_velocity = [](const BoxHead::TaskOutputs& task) {
     return task[static_cast<size_t>(BoxMap::kVel)].has_value();
   };
-  if (history && history->frames > 0 && !history->spacing_is_stated &&
-      std::ranges::any_of(head.outputs, has_velocity)) {
-    return Invalid(
-        "their velocities would follow the rig's frame rate; give the model's history the "
-        "spacing_seconds that it was trained with, or null to take frames as they come");
-  }
+  if (std::ranges::any_of(head.outputs, has_velocity))
+    BEV_RETURN_IF_ERROR(CheckSpacingIsStated(history));
   if (std::ranges::all_of(head.outputs, has_velocity)) return absl::OkStatus();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = outputs[i].name;

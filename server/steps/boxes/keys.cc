@@ -62,6 +62,12 @@ auto ForEach(int count, const char* what, Parse parse) {
   };
 }
 
+absl::Status CheckBoxClasses(const std::vector<std::string>& classes) {
+  if (std::ssize(classes) > BoxLimits::kClasses)
+    return Invalid("they have ", classes.size(), " classes; give at most ", BoxLimits::kClasses);
+  return CheckLabels(classes);
+}
+
 absl::StatusOr<BoxSettings> ParseTasks(const YAML::Node& node) {
   BEV_ASSIGN_OR_RETURN(const auto tasks, ListOf(ListOf(ParseText))(node));
   BoxSettings settings;
@@ -72,10 +78,7 @@ absl::StatusOr<BoxSettings> ParseTasks(const YAML::Node& node) {
         static_cast<int>(settings.classes.size()), static_cast<int>(names.size())};
     settings.classes.insert(settings.classes.end(), names.begin(), names.end());
   }
-  if (std::ssize(settings.classes) > BoxLimits::kClasses)
-    return Invalid("they have ", settings.classes.size(), " classes; give at most ",
-                   BoxLimits::kClasses);
-  BEV_RETURN_IF_ERROR(CheckLabels(settings.classes));
+  BEV_RETURN_IF_ERROR(CheckBoxClasses(settings.classes));
   settings.decoding.nms_scales.fill(1);
   return settings;
 }
@@ -173,12 +176,56 @@ absl::StatusOr<BoxDecoding> WithTestConfig(BoxDecoding d, const YAML::Node& node
   return d;
 }
 
+std::string RangeText(const CentreRange& r) {
+  return std::format("{} {} {} {} {} {}", r.low[0], r.low[1], r.low[2], r.high[0], r.high[1],
+                     r.high[2]);
+}
+
+// How far a box's centre is above its z, as a share of its height.
+absl::StatusOr<float> ParseZToCentre(const YAML::Node& node) {
+  constexpr std::array<std::string_view, 3> kPlaces{"centre", "bottom", "top"};
+  BEV_ASSIGN_OR_RETURN(const size_t place, OneOf<size_t>(kPlaces)(node));
+  return std::array{0.F, 0.5F, -0.5F}[place];
+}
+
 }  // namespace
 
+bool AreFromProposals(const YAML::Node& node) {
+  return node.IsMap() && std::any_of(node.begin(), node.end(), [](const auto& entry) {
+           return absl::AsciiStrToLower(entry.first.Scalar()) == "from";
+         });
+}
+
+absl::StatusOr<ProposalSettings> ParseProposals(const YAML::Node& node) {
+  BEV_ASSIGN_OR_RETURN(const Mapping boxes,
+                       Mapping::Read(node, {"from", "classes", "z", "convention", "score_threshold",
+                                            "post_center_range"}));
+  ProposalSettings settings;
+  ProposalRules& rules = settings.rules;
+  for (const absl::Status& status : {
+           boxes.Take("from", ParseText, settings.from),
+           boxes.Take("classes", ListOf(ParseText), settings.classes, /*required=*/true),
+           boxes.Take("z", ParseZToCentre, rules.z_to_centre),
+           boxes.Take("convention", Either("v1", false, "v0", true), rules.is_v0),
+           boxes.Take("score_threshold", ParseShare, rules.score_threshold),
+           boxes.Take("post_center_range", ParseCentreRange, rules.range),
+       }) {
+    BEV_RETURN_IF_ERROR(status);
+  }
+  BEV_RETURN_IF_ERROR(Within("classes: ", CheckBoxClasses(settings.classes)));
+  if (!boxes.Has("z")) {
+    return Invalid(
+        "z is missing, and heads differ in it: give bottom for boxes as mmdet3d makes them, and "
+        "otherwise centre or top");
+  }
+  rules.classes = static_cast<int>(settings.classes.size());
+  return settings;
+}
+
 absl::StatusOr<BoxSettings> ParseBoxes(const YAML::Node& node) {
-  BEV_ASSIGN_OR_RETURN(
-      const Mapping boxes,
-      Mapping::Read(node, {"tasks", "coder", "test_cfg", "convention", "z", "heatmap", "grid"}));
+  BEV_ASSIGN_OR_RETURN(const Mapping boxes,
+                       Mapping::Read(node, {"tasks", "coder", "test_cfg", "convention", "z",
+                                            "heatmap", "grid", "from"}));
   BoxSettings settings;
   BoxDecoding& d = settings.decoding;
   BEV_RETURN_IF_ERROR(boxes.Take("tasks", ParseTasks, settings, /*required=*/true));
@@ -207,15 +254,11 @@ absl::StatusOr<BoxSettings> ParseBoxes(const YAML::Node& node) {
 
 std::string CanonicalText(const BoxSettings& settings) {
   const BoxDecoding& d = settings.decoding;
-  const auto range = [](const CentreRange& r) {
-    return std::format("{} {} {} {} {} {}", r.low[0], r.low[1], r.low[2], r.high[0], r.high[1],
-                       r.high[2]);
-  };
   std::string text =
       std::format("origin {} {} cell {} {} log {} legacy {} max {} {} {} score {} ranges {} {}",
                   d.origin[0], d.origin[1], d.cell_size[0], d.cell_size[1], d.log_sizes,
                   d.convention == BoxConvention::kV0, d.max_num, d.pre_max_size, d.post_max_size,
-                  d.score_threshold, range(d.before_nms), range(d.after_nms));
+                  d.score_threshold, RangeText(d.before_nms), RangeText(d.after_nms));
   for (int t = 0; t < d.task_count; ++t) {
     const BoxTask& task = d.tasks[t];
     text += std::format("\ntask {} {}", task.circle_nms ? "circle" : "rotate", task.threshold);
@@ -226,6 +269,13 @@ std::string CanonicalText(const BoxSettings& settings) {
   if (d.height_is_of_top) text += "\nz top";
   if (d.heatmap_is_scores) text += "\nheatmap scores";
   return text;
+}
+
+std::string CanonicalText(const ProposalSettings& settings) {
+  const ProposalRules& rules = settings.rules;
+  return std::format("from {} score {} range {} v0 {} z {}\nclasses {}", settings.from,
+                     rules.score_threshold, RangeText(rules.range), rules.is_v0, rules.z_to_centre,
+                     absl::StrJoin(settings.classes, "\t"));
 }
 
 }  // namespace bevserve

@@ -6,8 +6,9 @@
 #include "kernels/detail/boxes/cuda.h"
 #include "server/model/networks.h"
 #include "server/steps/boxes/head_maps.h"
+#include "server/steps/boxes/proposals.h"
+#include "server/steps/boxes/velocities.h"
 #include "server/steps/flags.h"
-#include "server/steps/history/frame_history.h"
 
 namespace bevserve {
 namespace {
@@ -35,8 +36,7 @@ PlacedOutput SetUpBoxes(ProgramBuilder& program, const BoxHead& boxes,
       }
     }
     BoxDecoding decoding = boxes.decoding;
-    decoding.velocity_scale =
-        history == nullptr ? 1 : static_cast<float>(history->velocity_scale());
+    decoding.velocity_scale = VelocityScaleOf(history);
     auto* out = step.memory.At<Box>(rows);
     auto* found = step.memory.At<BoxReport>(report);
     return step.stream.LaunchAsync(
@@ -72,6 +72,7 @@ OutputOffer OfferBoxes(const BoxHead& boxes, const std::vector<std::string>& cla
 absl::StatusOr<std::string> ReadBoxes(const YAML::Node& value,
                                       const std::filesystem::path& /*folder*/,
                                       ModelSettings& settings) {
+  if (AreFromProposals(value)) return ReadProposals(value, settings);
   BEV_ASSIGN_OR_RETURN(const BoxSettings keys, ParseBoxes(value));
   const auto attach = [keys](const Model& model, const SampleOutputs& sample,
                              HeadNetwork& head) -> absl::Status {

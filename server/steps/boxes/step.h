@@ -6,7 +6,8 @@ namespace bevserve {
 
 inline constexpr const char* kBoxesName = "boxes";
 
-// The key `boxes`, which decodes a CenterPoint head's maps into the output of that name.
+// The key `boxes`, which makes the output of that name from a CenterPoint head's maps, or from the
+// boxes that a head decodes itself.
 absl::StatusOr<std::string> ReadBoxes(const YAML::Node& value, const std::filesystem::path& folder,
                                       ModelSettings& settings);
 

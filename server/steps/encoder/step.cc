@@ -23,6 +23,8 @@ Buffer SetUpOtherInput(ProgramBuilder& program, size_t index, const ExtrasLoader
   switch (input.source) {
     case InputSource::kRequest:
     case InputSource::kCalibration:
+    case InputSource::kEgoMotion:  // these two are only for a head
+    case InputSource::kTimeStep:
       break;
     case InputSource::kPoints:
       return SetUpDepthImage(program, extras, dtype);
@@ -53,7 +55,12 @@ Encoded SetUpEncoder(ProgramBuilder& program, const EncoderNetwork& encoder,
   for (size_t i = 1; i < inputs.size(); ++i)
     SetUpFiniteCheck(program, inputs[i], network.inputs()[i].WithRows(cameras), has_nan);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i]) outputs[i] = program.Reserve(network.outputs()[i].bytes() * cameras);
+    if (encoder.further_outputs.contains(i)) {
+      const Output* wanted = frame.FindOutput(Origin::kEncoder, encoder.further_outputs.at(i));
+      if (wanted != nullptr) outputs[i] = program.ReserveOutput(wanted);
+    } else if (!outputs[i]) {
+      outputs[i] = program.Reserve(network.outputs()[i].bytes() * cameras);
+    }
   }
 
   const EncoderPart& depth = encoder.depth;
@@ -68,7 +75,12 @@ Encoded SetUpEncoder(ProgramBuilder& program, const EncoderNetwork& encoder,
                           .role = "the encoder",
                           .rows = cameras,
                           .inputs = std::move(inputs),
-                          .outputs = std::move(outputs)});
+                          .outputs = outputs});
+  for (const auto& [index, name] : encoder.further_outputs) {
+    if (!outputs[index]) continue;
+    SetUpFiniteCheck(program, outputs[index], network.outputs()[index].WithRows(cameras),
+                     WarnOfNaNIfSet(program, "there is NaN or infinity in the encoder's outputs"));
+  }
   // These copies are only for the client to look at. Pooling from them would change a grid's last
   // bits.
   if (const Output* wanted = frame.FindOutput(Origin::kEncoder, kDepthName))

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "common/quote.h"
 #include "server/core/frame.h"
+#include "server/steps/head_memory.h"
 #include "spdlog/spdlog.h"
 
 namespace bevserve {
@@ -61,31 +63,32 @@ bool IsNameTaken(const Model& model, const std::vector<OutputOffer>& offers, siz
   const bool has_joined_grid = model.settings.history || model.settings.grid_network;
   return std::ranges::count(std::array{kGridName, kInputName, kDepthName, kFeaturesName}, name) >
              0 ||
+         (model.encoder &&
+          std::ranges::count(std::views::values(model.encoder->further_outputs), name) > 0) ||
          (has_joined_grid && name == kJoinedGridName) ||
          std::any_of(offers.begin(), offers.begin() + static_cast<ptrdiff_t>(index),
                      [&](const OutputOffer& other) { return other.spec.name == name; });
 }
 
 absl::Status AddOffers(const Model& model, const SampleOutputs& sample, HeadNetwork& head) {
-  for (size_t i = 1; const ExtraInput& input : model.head_inputs())
-    head.extra_inputs.emplace_back(InputOffer::For::kHead, head.copies[0]->inputs()[i++])
-        .spec.name = input.name;
+  for (size_t i = 0; const ExtraInput& input : model.head_inputs()) {
+    const TensorSpec& spec = head.copies[0]->inputs()[++i];
+    if (input.looks_back()) continue;
+    head.extra_inputs.emplace_back(InputOffer::For::kHead, spec).spec.name = input.name;
+  }
   for (size_t i = 0; i < head.outputs.size(); ++i) {
-    std::string& name = head.outputs[i].name;
-    if (name.empty()) name = absl::StrCat("output", i);
+    const std::string& name = head.outputs[i].name;
     head.offers.push_back({.spec = head.outputs[i]});
-    if (!CheckName(name).ok() || IsNameTaken(model, head.offers, i)) {
-      return Invalid("the name of its output ", Quote(name),
-                     " is taken or not plain; give others under `outputs`");
-    }
+    BEV_RETURN_IF_ERROR(CheckOutputName(name, IsNameTaken(model, head.offers, i)));
   }
   for (const StepAfterHead& step : model.settings.after_head) {
     const size_t first = head.offers.size();
     BEV_RETURN_IF_ERROR(Within(step.key + ": ", step.attach(model, sample, head)));
     for (size_t i = first; i < head.offers.size(); ++i) {
       if (IsNameTaken(model, head.offers, i))
-        return Invalid(step.key, ": the name ", head.offers[i].spec.name,
-                       " is taken by another output");
+        return Invalid(
+            step.key, ": the name ", head.offers[i].spec.name,
+            " is taken by another output; rename that one under its network's `outputs`");
     }
   }
   return absl::OkStatus();
@@ -161,6 +164,9 @@ absl::StatusOr<std::shared_ptr<HeadNetwork>> LoadHead(const Model& model,
   head->has_chosen_batch_sizes = !settings.batch_sizes.empty();
   head->input = FormOf(settings, head->copies[0]->inputs()[0], channels);
   BEV_ASSIGN_OR_RETURN(head->outputs, NamedOutputs(*head->copies[0], settings));
+  for (size_t i = 0; i < head->outputs.size(); ++i)
+    head->outputs[i].name = NameForClients(head->outputs, i);
+  BEV_RETURN_IF_ERROR(FindMemories(model, settings, *head));
   BEV_RETURN_IF_ERROR(AddOffers(model, opened.sample, *head));
   return head;
 }

@@ -5,6 +5,7 @@
 
 #include "server/model/model.h"
 #include "server/steps/flags.h"
+#include "server/steps/head_memory.h"
 #include "server/steps/resources.h"
 
 namespace bevserve {
@@ -51,16 +52,24 @@ std::vector<PlacedOutput> SetUpNetwork(ProgramBuilder& program, const HeadNetwor
                    .inputs = {grid}};
   const Buffer bad_input =
       FailIfSet(program, [] { return ClientSentNaN("the head's other inputs"); });
-  for (const InputOffer& input : head.extra_inputs)
-    SetUpFiniteCheck(program, call.inputs.emplace_back(extras.Find(frame, input.spec.name)),
-                     input.spec, bad_input);
+  HeadMemory memory(program);
+  const std::span<const ExtraInput> inputs = frame.model->head_inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].looks_back()) {
+      call.inputs.push_back(memory.SetUpInput(i));
+      continue;
+    }
+    SetUpFiniteCheck(program, call.inputs.emplace_back(extras.Find(frame, inputs[i].name)),
+                     network.inputs()[i + 1], bad_input);
+  }
   std::vector<PlacedOutput> places(head.offers.size());
   for (size_t i = 0; i < head.outputs.size(); ++i) {
-    if (demands[i].is_needed)
+    if (demands[i].is_needed || memory.Keeps(i))
       places[i].data = program.ReserveOutput(demands[i].output, head.outputs[i].bytes());
     call.outputs.push_back(places[i].data);
   }
   program.AddNetworkCall(std::move(call));
+  memory.SetUpKeeping(places);
 
   const Buffer bad_output =
       WarnOfNaNIfSet(program, "there is NaN or infinity in the head's outputs");

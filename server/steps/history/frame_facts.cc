@@ -44,9 +44,10 @@ std::string WhyAnotherRig(const Rig& then, const FrameFacts& now) {
   return same_cameras || now.may_lack_cameras ? "" : "the rig has other cameras";
 }
 
-// Frames that are counted back need no timestamps, if none has one.
+// Frames that are counted back need no timestamps, if none has one and the head takes none.
 bool AreUntimed(const HistorySettings& settings, int64_t then_ns, const FrameFacts& now) {
-  return !GoesByTime(settings, now) && then_ns == 0 && now.timestamp_ns == 0;
+  return !GoesByTime(settings, now) && !settings.head_takes_time && then_ns == 0 &&
+         now.timestamp_ns == 0;
 }
 
 }  // namespace

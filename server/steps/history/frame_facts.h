@@ -21,6 +21,7 @@ struct FrameFacts {
   bool may_lack_cameras = false;
   std::string kept_format;
   int64_t kept_bytes = 1;  // on the device and on the host
+  bool history_only = false;
 };
 
 // Whether the frame's earlier frames are chosen by their timestamps, rather than counted back.

@@ -75,7 +75,8 @@ absl::Status FrameHistory::BeginTurn(const TurnContext& turn) {
                    .rig = frame.rig,
                    .may_lack_cameras = settings.allows_missing_cameras(),
                    .kept_format = kept_format_,
-                   .kept_bytes = kept_bytes_ + CalibrationBytes(frame)};
+                   .kept_bytes = kept_bytes_ + CalibrationBytes(frame),
+                   .history_only = frame.history_only};
   history_ = &turn.states.Get<History>(settings.history.value_or(HistorySettings()), turn.sender);
   BEV_ASSIGN_OR_RETURN(choice_, history_->Choose(facts, turn.budget));
   kept_ = std::make_shared<KeptFrame>(std::move(facts), frame.projection);
@@ -102,7 +103,8 @@ absl::StatusOr<EarlierFrame> FrameHistory::Align(const TurnContext& turn, const 
 
   EarlierFrame earlier{.is_missing = false,
                        .memory = {.kept = kept.block.get()},
-                       .grid_now_to_then = Inverted(grid_then_to_now)};
+                       .grid_now_to_then = Inverted(grid_then_to_now),
+                       .seconds_ago = SecondsBetween(then.timestamp_ns, now.timestamp_ns)};
   Projection projection = kept.projection;
   for (CameraProjection& camera : projection.cameras)
     camera.camera_to_grid = grid_then_to_now * camera.camera_to_grid;

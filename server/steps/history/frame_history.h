@@ -17,6 +17,7 @@ struct EarlierFrame {
   bool is_missing = true;  // if so, the rest are unset
   FrameMemory memory;      // only Space::kKept, which has the same layout as the current frame's
   Affine3 grid_now_to_then;
+  double seconds_ago = 0;
   struct Camera {
     int row = 0;  // in that frame's tensors
     Affine3 now_to_then;

@@ -70,6 +70,14 @@ absl::StatusOr<History::Choice> History::Choose(const FrameFacts& now, Budget& b
   // A model learnt its key frames' uneven intervals, but not those that a lost one leaves.
   if (!now.key_frame || !choice.warnings.empty())
     choice.velocity_scale = VelocityScale(now, choice);
+  // A client that resent fewer than `rebuild_frames` has resent its whole scene.
+  if (settings_.has_memory() && all_history_only_ && !now.history_only &&
+      in_scene_ >= settings_.rebuild_frames) {
+    choice.warnings.push_back({WarningKind::kHistoryGap,
+                               absl::StrCat("the head's memory was rebuilt from ", in_scene_,
+                                            " frames, and holds nothing from before them; the "
+                                            "model's rebuild_frames sets how many are resent")});
+  }
   return choice;
 }
 
@@ -124,7 +132,7 @@ void History::ChooseByTime(const FrameFacts& now, Choice& choice) const {
 double History::VelocityScale(const FrameFacts& now, const Choice& choice) const {
   double trained = 0;
   double real = 0;
-  for (int place = 0; place < settings_.frames && choice.places[place]; ++place) {
+  for (int place = 0; place < settings_.places_for_speed() && choice.places[place]; ++place) {
     const double wanted = (place + 1) * settings_.spacing_seconds;
     trained += wanted * wanted;
     real += wanted * SecondsBetween(choice.places[place]->facts.timestamp_ns, now.timestamp_ns);
@@ -133,9 +141,15 @@ double History::VelocityScale(const FrameFacts& now, const Choice& choice) const
 }
 
 int History::Add(std::shared_ptr<const KeptFrame> frame, const Choice& choice) {
-  if (choice.starts_afresh) kept_.clear();
+  if (choice.starts_afresh) {
+    kept_.clear();
+    in_scene_ = 0;
+    all_history_only_ = true;
+  }
   untold_reset_.clear();
   const FrameFacts& facts = last_.emplace(frame->facts);
+  ++in_scene_;
+  all_history_only_ &= facts.history_only;
 
   const auto match = std::ranges::find(kept_, choice.places.front(), &Entry::frame);
   const int64_t depends_on = settings_.is_stereo && match != kept_.end() ? match->number : added_;
@@ -145,7 +159,9 @@ int History::Add(std::shared_ptr<const KeptFrame> frame, const Choice& choice) {
   } else if (std::ssize(kept_) > CountedFrames(settings_)) {
     kept_.pop_front();
   }
-  return static_cast<int>(added_ - std::ranges::min(kept_, {}, &Entry::depends_on).depends_on);
+  const int64_t for_kept = added_ - std::ranges::min(kept_, {}, &Entry::depends_on).depends_on;
+  const int64_t for_memory = std::min<int64_t>(in_scene_, settings_.rebuild_frames);
+  return static_cast<int>(std::max(for_kept, for_memory));
 }
 
 // Once the newest frame has been added, forgets those that later frames can do without.

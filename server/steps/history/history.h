@@ -70,6 +70,8 @@ class History final : public SequenceState {
   Budget::Charge charge_;
   std::deque<Entry> kept_;  // oldest first
   int64_t added_ = 0;
+  int64_t in_scene_ = 0;            // of those, since it last started afresh
+  bool all_history_only_ = true;    // of those in the scene
   std::optional<FrameFacts> last_;  // to be added, since the last reset
   Pace pace_;
   std::string untold_reset_;  // its reason, until a frame has been added with that warning

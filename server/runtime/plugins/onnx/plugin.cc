@@ -185,13 +185,13 @@ class OnnxNetwork {
   }
 
   void Run(Tensors inputs, Tensors outputs) {
-    const int64_t batch_size = inputs.front().shape[0];
-    if (uses_graphs_ && !graphs_.contains(batch_size)) {
-      graphs_[batch_size] = Record([&] { RunSession(inputs, outputs); }, stream_);
-      uses_graphs_ = graphs_[batch_size] != nullptr;
+    const int64_t batch = BatchKey(inputs);
+    if (uses_graphs_ && !graphs_.contains(batch)) {
+      graphs_[batch] = Record([&] { RunSession(inputs, outputs); }, stream_);
+      uses_graphs_ = graphs_[batch] != nullptr;
       if (!uses_graphs_) log_.Info("it does some of its work on the host, so it is no CUDA graph");
     }
-    if (const CudaGraph& graph = graphs_[batch_size]) return Replay(graph, stream_);
+    if (const CudaGraph& graph = graphs_[batch]) return Replay(graph, stream_);
     RunSession(inputs, outputs);
   }
 
@@ -226,7 +226,7 @@ class OnnxNetwork {
   cudaStream_t stream_;
   bool uses_graphs_;
   Log log_;
-  std::map<int64_t, CudaGraph> graphs_;  // by batch size
+  std::map<int64_t, CudaGraph> graphs_;  // by BatchKey()
 };
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
@@ -57,12 +56,16 @@ class Sessions {
   }
 
   // Call this after each probe that succeeds.
-  void NoteProbed(Tensors inputs) { probed_sizes_.insert(BatchSize(inputs)); }
+  void NoteProbed(Tensors inputs) {
+    Shapes& shapes = probed_[BatchKey(inputs)];
+    for (const BevTensor& input : inputs)
+      shapes[input.name].assign(input.shape, input.shape + input.rank);
+  }
 
   Session& ForRunning(Tensors inputs) {
     if (provider_ == "cpu") return ForProbing();
     const bool tensorrt = provider_ == "tensorrt";
-    const int64_t key = tensorrt ? 0 : BatchSize(inputs);
+    const int64_t key = tensorrt ? 0 : BatchKey(inputs);
     if (!running_.contains(key)) {
       probing_.reset();
       running_.emplace(key, open_({tensorrt ? TensorRtOptions(inputs) : ProviderOptions(),
@@ -72,7 +75,7 @@ class Sessions {
   }
 
  private:
-  static int64_t BatchSize(Tensors inputs) { return inputs.front().shape[0]; }
+  using Shapes = std::map<std::string, std::vector<int64_t>>;  // by input
 
   std::map<std::string, int64_t> FixedAxes(Tensors inputs) const {
     std::map<std::string, int64_t> extents;
@@ -105,15 +108,15 @@ class Sessions {
       options["trt_engine_cache_path"] = engine_cache_;
     }
     if (!dynamic_inputs_.empty()) {
-      options["trt_profile_min_shapes"] = ProfileShapes(inputs, *probed_sizes_.begin());
-      options["trt_profile_opt_shapes"] = ProfileShapes(inputs, *probed_sizes_.rbegin());
-      options["trt_profile_max_shapes"] = ProfileShapes(inputs, *probed_sizes_.rbegin());
+      options["trt_profile_min_shapes"] = ProfileShapes(inputs, probed_.begin()->second);
+      options["trt_profile_opt_shapes"] = ProfileShapes(inputs, probed_.rbegin()->second);
+      options["trt_profile_max_shapes"] = ProfileShapes(inputs, probed_.rbegin()->second);
     }
     return options;
   }
 
   // As "images:6x3x256x704,calibration:6x27".
-  std::string ProfileShapes(Tensors inputs, int64_t batch_size) const {
+  std::string ProfileShapes(Tensors inputs, const Shapes& shapes) const {
     std::string text;
     for (const BevTensor& input : inputs) {
       const std::string name = input.name;
@@ -122,8 +125,9 @@ class Sessions {
         throw std::runtime_error("a TensorRT profile cannot name the input " + name +
                                  "; export it under a name with no colon or comma");
       }
-      text += (text.empty() ? "" : ",") + name + ":" + std::to_string(batch_size);
-      for (const int64_t extent : ShapeOf(input).subspan(1)) text += "x" + std::to_string(extent);
+      text += (text.empty() ? "" : ",") + name;
+      for (char before = ':'; const int64_t extent : shapes.at(name))
+        text += std::exchange(before, 'x') + std::to_string(extent);
     }
     return text;
   }
@@ -134,9 +138,9 @@ class Sessions {
   bool channels_last_;
   std::function<Session(const Providers&)> open_;
   std::map<std::string, std::vector<std::string>> dynamic_inputs_;
-  std::set<int64_t> probed_sizes_;
   std::optional<Session> probing_;
-  std::map<int64_t, Session> running_;  // by batch size, or under 0 for TensorRT
+  std::map<int64_t, Shapes> probed_;    // by BatchKey()
+  std::map<int64_t, Session> running_;  // likewise, or under 0 for TensorRT
 };
 
 }  // namespace bevserve::runtime

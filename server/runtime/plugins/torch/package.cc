@@ -1,5 +1,6 @@
 #include "server/runtime/plugins/torch/package.h"
 
+#include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
 #include <algorithm>
@@ -93,6 +94,26 @@ class Package {
 };
 
 }  // namespace
+
+void RefuseExportedProgram(const char* path) {
+  std::vector<std::string> files;
+  try {
+    files = caffe2::serialize::PyTorchStreamReader(path).getAllRecords();
+  } catch (const c10::Error&) {
+    return;  // its loader will say what is wrong
+  }
+  const auto has_folder = [&](const char* folder) {
+    return std::ranges::any_of(files,
+                               [&](const std::string& file) { return file.starts_with(folder); });
+  };
+  if (!has_folder("models/") || has_folder("data/aotinductor/")) return;
+  throw std::runtime_error(
+      "it is from torch.export.save, and only Python can run that. Compile it for the server's "
+      "device with "
+      "torch._inductor.aoti_compile_and_package(torch.export.load(FILE), "
+      "package_path=\"NEW.pt2\"), "
+      "or save the network with torch.jit.trace or torch.onnx.export");
+}
 
 Forward LoadPackage(const char* path, at::Device device, void* stream) {
   return Package(path, device, stream);

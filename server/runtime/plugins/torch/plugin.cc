@@ -42,6 +42,7 @@ std::unique_ptr<Executor> MakeExecutor(const BevOpenOptions& options) {
 class TorchNetwork {
  public:
   explicit TorchNetwork(const BevOpenOptions& options) : executor_(MakeExecutor(options)) {
+    RefuseExportedProgram(options.path);
     const at::Device device = executor_->device();
     kernels_ = executor_->MakeKernels();
     executor_->Once([&] {
@@ -85,11 +86,11 @@ class TorchNetwork {
 
   void Run(Tensors inputs, Tensors outputs) {
     const c10::InferenceMode no_gradients;
-    const int64_t batch_size = inputs.front().shape[0];
-    Forward& forward = by_batch_size_[batch_size];
+    const int64_t batch = BatchKey(inputs);
+    Forward& forward = by_batch_size_[batch];
     if (!forward)
       executor_->Once([&] { forward = optimiser_ ? optimiser_->For(Borrow(inputs)) : as_saved_; });
-    executor_->Repeatedly(batch_size, [&] { Deliver(forward(Borrow(inputs)), Borrow(outputs)); });
+    executor_->Repeatedly(batch, [&] { Deliver(forward(Borrow(inputs)), Borrow(outputs)); });
   }
 
  private:
@@ -120,7 +121,7 @@ class TorchNetwork {
   std::unique_ptr<Kernels> kernels_;
   Forward as_saved_;
   std::optional<Optimiser> optimiser_;
-  std::map<int64_t, Forward> by_batch_size_;
+  std::map<int64_t, Forward> by_batch_size_;  // by BatchKey()
   std::unique_ptr<Executor> executor_;
 };
 
