@@ -16,7 +16,7 @@ add_library(kernel_cases OBJECT
     kernels/boxes_test.cc kernels/canary_test.cc kernels/class_map_test.cc kernels/copy_test.cc
     kernels/depth_image_test.cc
     kernels/device.cc kernels/encode_test.cc kernels/join_test.cc kernels/packing_test.cc
-    kernels/pool_test.cc kernels/resize_test.cc kernels/strip_test.cc)
+    kernels/pool_test.cc kernels/proposals_test.cc kernels/resize_test.cc kernels/strip_test.cc)
 target_link_libraries(kernel_cases PUBLIC test_support hwy::hwy)
 bevserve_test(kernels_test kernels/geometry_test.cc kernels/layers_test.cc)
 target_link_libraries(kernels_test PRIVATE bevserve_layers kernel_cases)

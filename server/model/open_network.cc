@@ -73,18 +73,21 @@ std::vector<int> DeclaredBatchSizes(const std::vector<TensorSpec>& declared) {
   return {};
 }
 
-absl::StatusOr<std::unique_ptr<Network>> CreateChecked(BatchRunner runner,
-                                                       const std::vector<WantedInput>& wanted,
-                                                       const std::vector<int>& batch_sizes,
-                                                       LoadingContext context,
-                                                       SampleOutputs& sample) {
+absl::StatusOr<std::unique_ptr<Network>> CreateChecked(
+    BatchRunner runner, const std::vector<WantedInput>& wanted, const std::vector<int>& batch_sizes,
+    std::string_view if_it_never_runs, LoadingContext context, SampleOutputs& sample) {
   std::vector<SyntheticInput> synthetic(wanted.size());
   std::ranges::transform(wanted, synthetic.begin(), &WantedInput::synthetic);
-  BEV_ASSIGN_OR_RETURN(CheckedBatchSizes checked, ChooseBatchSizes(runner, synthetic, batch_sizes));
-  for (const std::string& warning : checked.warnings)
+  absl::StatusOr<CheckedBatchSizes> checked = ChooseBatchSizes(runner, synthetic, batch_sizes);
+  if (!checked.ok()) {
+    const bool never_ran = runner.outputs().empty();
+    return absl::Status(checked.status().code(), absl::StrCat(checked.status().message(),
+                                                              never_ran ? if_it_never_runs : ""));
+  }
+  for (const std::string& warning : checked->warnings)
     spdlog::warn("model {}: {}: {}", context.model_name, context.role, warning);
-  sample = std::move(checked.sample);
-  return Network::Create(std::move(runner), std::move(checked.sizes));
+  sample = std::move(checked->sample);
+  return Network::Create(std::move(runner), std::move(checked->sizes));
 }
 
 void LogForPlugin(int32_t is_warning, const char* label, const char* text) {
@@ -119,6 +122,8 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
            static_cast<int32_t>(settings.int8_scales.size())}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
+  const bool may_lack_frame_axis = is_encoder && declared.empty() && !settings.has_frame_axis;
+  const char* mend = may_lack_frame_axis ? "; if it takes [1,N,3,H,W], give `layout: bnchw`" : "";
   FrameAxes frame_axes = is_encoder ? TakeFrameAxes(settings, wanted, declared) : FrameAxes();
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);
   BEV_ASSIGN_OR_RETURN(auto inputs,
@@ -128,7 +133,7 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
       BatchRunner runner,
       BatchRunner::Create(std::move(workspace), std::move(session), std::move(inputs),
                           RowsForBatchCheck(batch_sizes, on_host), std::move(frame_axes)));
-  return CreateChecked(std::move(runner), wanted, batch_sizes, context, sample);
+  return CreateChecked(std::move(runner), wanted, batch_sizes, mend, context, sample);
 }
 
 // A file that was replaced after it was hashed would be served under the old one's hash.

@@ -4,10 +4,11 @@ import io
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from examples.local_server import Server
-from tests.e2e.scenes import pixel_frame, ring_rig
+from tests.e2e.scenes import MODELS, pixel_frame, ring_rig
 from tests.e2e.wire import Client, encode, grid_of, image, pb, rig_message
 
 
@@ -15,10 +16,10 @@ def noise(width, height, *channels):
     return np.random.default_rng(width).integers(0, 256, (height, width, *channels), np.uint8)
 
 
-def pillows(picture):
+def pillows(picture, kind=Image.BICUBIC):
     scale = 64 / picture.width
     size = int(picture.width * scale), int(picture.height * scale)
-    resized = picture.convert("RGB").resize(size, Image.BICUBIC)
+    resized = picture.convert("RGB").resize(size, kind)
     return np.asarray(resized.crop((0, size[1] - 40, 64, size[1])))
 
 
@@ -35,13 +36,32 @@ def servers(client, encoding, data, size, **fields):
     )
 
 
-@pytest.mark.parametrize(
-    "size", [(64, 40), (1600, 900), (1242, 375), (23, 31), (49, 49), (300, 1000), (1, 1)]
-)
+SIZES = [(64, 40), (1600, 900), (1242, 375), (23, 31), (49, 49), (300, 1000), (1, 1)]
+
+
+@pytest.mark.parametrize("size", SIZES)
 def test_the_resize_is_pillows_to_the_bit(client, size):
     pixels = noise(*size, 3)
     actual = servers(client, "RGB8", pixels.tobytes(), size)
     np.testing.assert_array_equal(actual, pillows(Image.fromarray(pixels)))
+
+
+def test_a_model_may_ask_for_pillows_bilinear_resize(backend, tmp_path):
+    (usual,) = (model for model in yaml.safe_load(MODELS)["models"] if model["name"] == "pixels")
+    models = [usual | {"resize_filter": "bilinear"}, usual | {"name": "usual"}]
+    (tmp_path / "models.yaml").write_text(yaml.safe_dump({"models": models}))
+    with Server("--backend", backend, "--config", tmp_path / "models.yaml") as server:
+        client = Client(server)
+        for size in SIZES:
+            pixels = noise(*size, 3)
+            actual = servers(client, "RGB8", pixels.tobytes(), size)
+            np.testing.assert_array_equal(actual, pillows(Image.fromarray(pixels), Image.BILINEAR))
+        bilinear, bicubic = client.method("unary_unary", "ListModels")(
+            pb.ListModelsRequest()
+        ).models
+    assert bilinear.preprocessing.resize_filter == pb.RESIZE_FILTER_BILINEAR
+    assert bicubic.preprocessing.resize_filter == pb.RESIZE_FILTER_BICUBIC
+    assert bilinear.hash != bicubic.hash
 
 
 def test_bgr_grey_and_padded_rows(client):

@@ -170,10 +170,12 @@ TEST(ViewTransformTest, MakesLinearAndLogDepths) {
 TEST(ViewTransformTest, CropsAsBevdetAndBevfusionDo) {
   const Camera camera{.size = {1600, 900}};
   ViewTransform view{.input = {704, 256}, .fit = Fit::kWidth};
-  EXPECT_THAT(PreprocessingFor(view, camera).crop, testing::FieldsAre(ImageSize{704, 396}, 0, 140));
-  view.resize_scale = 0.48;
   EXPECT_THAT(PreprocessingFor(view, camera).crop,
-              testing::FieldsAre(ImageSize{768, 432}, 32, 176));
+              testing::FieldsAre(ImageSize{704, 396}, 0, 140, ResizeFilter::kBicubic));
+  view.resize_scale = 0.48;
+  view.resize_filter = ResizeFilter::kBilinear;
+  EXPECT_THAT(PreprocessingFor(view, camera).crop,
+              testing::FieldsAre(ImageSize{768, 432}, 32, 176, ResizeFilter::kBilinear));
 }
 
 TEST(ProjectionTest, TheKeyFollowsTheLastBitAndIgnoresNames) {

@@ -28,7 +28,8 @@ class ResizeTest : public testing::Test {
     for (uint8_t& value : noise_) value = static_cast<uint8_t>(random_.Int(0, 255));
   }
 
-  // Every format, aligned or not, enlarged and shrunk, with crops that leave the image on any side.
+  // Every format and filter, aligned or not, enlarged and shrunk, with crops that leave the image
+  // on any side.
   std::vector<Case> Cases() {
     std::vector<Case> cases;
     for (const int cameras : {1, 4, 9, 32}) {
@@ -37,7 +38,8 @@ class ResizeTest : public testing::Test {
         mixed.images.push_back({View({random_.Int(1, 500), random_.Int(1, 300)}, i),
                                 {{random_.Int(1, 300), random_.Int(1, 200)},
                                  random_.Int(-80, 40),
-                                 random_.Int(-50, 40)}});
+                                 random_.Int(-50, 40),
+                                 static_cast<ResizeFilter>(i % 2)}});
       }
     }
     // The edge rules of chroma upsampling, with no filter to blur them.

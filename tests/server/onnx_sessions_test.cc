@@ -90,6 +90,20 @@ TEST_F(OnnxSessionsTest, TensorRtBuildsOnceWithItsCacheDeviceAndProfileInOneUpda
   EXPECT_TRUE(std::filesystem::remove(cache));
 }
 
+TEST_F(OnnxSessionsTest, SizesAreToldApartBehindAFrameAxis) {
+  const auto five_axes = [](int64_t rows) {
+    return std::array<BevTensor, 1>{{{"images", kBevFloat16, 5, {1, rows, 3, 8, 9}, nullptr}}};
+  };
+  Sessions<FakeSession> cuda = Open("cuda");
+  EXPECT_NE(cuda.ForRunning(five_axes(2)), cuda.ForRunning(five_axes(6)));
+  Sessions<FakeSession> tensorrt = Open("tensorrt");
+  tensorrt.NoteDynamicInput("images");
+  for (const int rows : {6, 2}) tensorrt.NoteProbed(five_axes(rows));
+  const ProviderOptions options = tensorrt.ForRunning(five_axes(6))->tensorrt;
+  EXPECT_THAT(options, Contains(Pair("trt_profile_min_shapes", "images:1x2x3x8x9")));
+  EXPECT_THAT(options, Contains(Pair("trt_profile_max_shapes", "images:1x6x3x8x9")));
+}
+
 TEST_F(OnnxSessionsTest, FixedShapesNeedNoProfile) {
   Sessions<FakeSession> sessions = Open("tensorrt");
   Serve(sessions, {6});

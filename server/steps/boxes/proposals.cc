@@ -57,15 +57,20 @@ PlacedOutput SetUpProposals(ProgramBuilder& program, const ProposalJob& job, Buf
   return {rows, report + offsetof(ProposalReport, count)};
 }
 
-// Every row that has a score is checked, since few may pass the threshold for a made-up input.
-absl::Status CheckSampleProposals(const Model& model, int classes,
+// Few rows may pass the threshold for a made-up input, so all that have a score are checked. Only
+// their sizes are not, since a head need not have learnt those of unlikely boxes.
+absl::Status CheckSampleProposals(const Model& model, const ProposalRules& rules,
                                   const std::vector<float>& sample) {
   std::vector<Box> boxes(sample.size() / Box::kColumns);
-  const ProposalReport report = cpu::SelectProposals({.rules = {.classes = classes},
-                                                      .rows = sample.data(),
-                                                      .count = static_cast<int>(boxes.size())},
-                                                     boxes.data());
-  if (const std::string why = WhyNotBoxes(report, classes); !why.empty())
+  const auto select = [&](const ProposalRules& by) {
+    return cpu::SelectProposals(
+        {.rules = by, .rows = sample.data(), .count = static_cast<int>(boxes.size())},
+        boxes.data());
+  };
+  const int32_t bad_size = select(rules).bad_size;
+  ProposalReport report = select({.classes = rules.classes});
+  report.bad_size = bad_size;
+  if (const std::string why = WhyNotBoxes(report, rules.classes); !why.empty())
     return Invalid("from: ", why);
   const auto moves = [](const Box& box) { return box.vx != 0 || box.vy != 0; };
   const bool has_no_velocities = report.count > 0 && std::ranges::none_of(boxes, moves);
@@ -86,7 +91,7 @@ absl::Status AttachProposals(const ProposalSettings& settings, const Model& mode
                    " rows of ", kProposalColumns);
   }
   const size_t index = found - head.outputs.begin();
-  BEV_RETURN_IF_ERROR(CheckSampleProposals(model, settings.rules.classes, sample[index]));
+  BEV_RETURN_IF_ERROR(CheckSampleProposals(model, settings.rules, sample[index]));
   const ProposalJob job{
       .rules = settings.rules, .dtype = *dtype, .count = static_cast<int>(shape[0])};
   head.offers.push_back(
