@@ -49,7 +49,7 @@ absl::StatusOr<Layout> ParseInputLayout(const YAML::Node& node, NetworkRole role
   s.is_volume = !is_encoder && word == "nczyx";
   if (s.has_frame_axis || s.is_volume)
     return word == "bnhwc" ? Layout::kChannelsLast : Layout::kChannelsFirst;
-  const absl::StatusOr<Layout> layout = ParseLayout(node);
+  absl::StatusOr<Layout> layout = ParseLayout(node);
   if (layout.ok()) return layout;
   return Invalid(layout.status().message(), is_encoder ? ", or bnchw or bnhwc" : ", or nczyx");
 }

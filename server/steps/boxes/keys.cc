@@ -191,9 +191,12 @@ absl::StatusOr<float> ParseZToCentre(const YAML::Node& node) {
 }  // namespace
 
 bool AreFromProposals(const YAML::Node& node) {
-  return node.IsMap() && std::any_of(node.begin(), node.end(), [](const auto& entry) {
-           return absl::AsciiStrToLower(entry.first.Scalar()) == "from";
-         });
+  bool has_from = false;
+  if (node.IsMap()) {
+    for (const auto& entry : node)
+      has_from |= absl::AsciiStrToLower(entry.first.Scalar()) == "from";
+  }
+  return has_from;
 }
 
 absl::StatusOr<ProposalSettings> ParseProposals(const YAML::Node& node) {

@@ -104,7 +104,7 @@ Forward Optimiser::For(const std::vector<at::Tensor>& inputs) {
   } catch (const std::exception& error) {
     if (is_for_int8) throw std::runtime_error("it cannot be made int8: " + MessageOf(error));
     log_.Warn(c10::str(
-        "batches of ", inputs[0].sizes(),
+        "batches of the shape ", inputs[0].sizes(),
         " will run as the network was saved, since it could not be optimised: ", MessageOf(error)));
     return as_saved;
   }

@@ -109,10 +109,8 @@ void RefuseExportedProgram(const char* path) {
   if (!has_folder("models/") || has_folder("data/aotinductor/")) return;
   throw std::runtime_error(
       "it is from torch.export.save, and only Python can run that. Compile it for the server's "
-      "device with "
-      "torch._inductor.aoti_compile_and_package(torch.export.load(FILE), "
-      "package_path=\"NEW.pt2\"), "
-      "or save the network with torch.jit.trace or torch.onnx.export");
+      "device with torch._inductor.aoti_compile_and_package(torch.export.load(FILE), "
+      "package_path=NEW_FILE), or save the network with torch.jit.trace or torch.onnx.export");
 }
 
 Forward LoadPackage(const char* path, at::Device device, void* stream) {
