@@ -70,6 +70,6 @@ struct CheckFlags {
 absl::Status Check(const CheckFlags& flags);
 absl::Status Infer(const InferFlags& flags);
 absl::Status ListModels(const ServerFlags& flags, bool json);
-absl::Status Bench(const BenchFlags& flags);
+absl::Status Bench(BenchFlags flags);
 
 }  // namespace bevserve::cli

@@ -64,12 +64,14 @@ absl::StatusOr<v1::ListModelsResponse> Describe(const client::Client& client,
                 std::move(server));
 }
 
-absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags) {
+absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags,
+                                       bool videos) {
   BEV_ASSIGN_OR_RETURN(const v1::ListModelsResponse server, Describe(client, flags.server));
   Request request{.shared_memory_socket = server.capabilities().shared_memory_socket()};
   const auto model = std::ranges::find(server.models(), flags.model, &v1::Model::name);
   if (model != server.models().end()) request.model = *model;
-  const client::SampleOptions options = WhatToLoad(request.model, flags);
+  client::SampleOptions options = WhatToLoad(request.model, flags);
+  options.videos = videos;
   BEV_ASSIGN_OR_RETURN(request.frame, client::LoadSample(flags.sample, options));
   for (v1::Tensor& input : *request.frame.mutable_inputs()) {
     if (input.camera().empty()) continue;

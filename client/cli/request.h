@@ -30,8 +30,9 @@ struct Request {
 absl::StatusOr<Request> Shared(Request request, const FrameFlags& flags);
 
 // Loads what the model takes from the sample. For a sequence, the frame is the first of a
-// Drive, and asks for a reset.
-absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags);
+// Drive, and asks for a reset. `videos` is as in SampleOptions.
+absl::StatusOr<Request> PrepareRequest(const client::Client& client, const FrameFlags& flags,
+                                       bool videos = false);
 
 // "queue" for STAGE_QUEUE.
 std::string StageName(v1::Stage stage);

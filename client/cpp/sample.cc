@@ -1,12 +1,14 @@
 #include "client/cpp/sample.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "client/cpp/npy.h"
 #include "client/cpp/tensor.h"
+#include "client/cpp/video.h"
 #include "common/read_file.h"
 #include "common/rig_json.h"
 #include "kernels/geometry/rig.h"
@@ -16,13 +18,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::optional<v1::Encoding> VideoEncodingOf(const fs::path& path) {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  if (extension == ".h264") return v1::ENCODING_H264;
+  if (extension == ".h265") return v1::ENCODING_H265;
+  return std::nullopt;
+}
+
 // Camera names are compared with the folder's listing, never made into paths.
-absl::StatusOr<std::vector<fs::path>> ListImages(const fs::path& folder) {
+absl::StatusOr<std::vector<fs::path>> ListImages(const fs::path& folder, bool videos) {
   std::vector<fs::path> images;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string extension = absl::AsciiStrToLower(entry.path().extension().string());
-    if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") {
+    if (extension == ".jpg" || extension == ".jpeg" || extension == ".png" ||
+        (videos && VideoEncodingOf(entry.path()))) {
       images.push_back(entry.path());
     }
   }
@@ -52,6 +62,10 @@ absl::StatusOr<v1::Tensor> PickImage(const std::vector<fs::path>& images, const 
   if (matches.size() > 1) {
     return Invalid("the sample has both ", Printable(matches[0].filename().string()), " and ",
                    Printable(matches[1].filename().string()), "; remove one");
+  }
+  if (const std::optional<v1::Encoding> video = VideoEncodingOf(matches[0])) {
+    BEV_ASSIGN_OR_RETURN(std::string file, ReadFile(matches[0]));
+    return MakeVideoPacket(name, *video, absl::Cord(std::move(file)), /*index=*/0);
   }
   BEV_ASSIGN_OR_RETURN(v1::Tensor tensor, ParseFile(matches[0], ParseImage));
   tensor.set_camera(name);
@@ -126,7 +140,7 @@ absl::Status AddNamedInputs(const fs::path& folder, const std::vector<v1::Tensor
 }  // namespace
 
 absl::StatusOr<std::vector<v1::Tensor>> LoadImages(const fs::path& folder, const v1::Rig& rig) {
-  BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder));
+  BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder, /*videos=*/false));
   v1::Frame frame;
   *frame.mutable_rig() = rig;
   BEV_RETURN_IF_ERROR(AddImages(images, /*allow_missing=*/true, frame));
@@ -137,7 +151,7 @@ absl::StatusOr<v1::Frame> LoadSample(const fs::path& folder, const SampleOptions
   v1::Frame frame;
   BEV_ASSIGN_OR_RETURN(*frame.mutable_rig(), ParseFile(folder / "rig.json", ParseRigJson));
   frame.set_id(Printable((folder / "").parent_path().filename().string()));
-  BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder));
+  BEV_ASSIGN_OR_RETURN(const std::vector<fs::path> images, ListImages(folder, options.videos));
   const bool has_images = std::ranges::any_of(frame.rig().cameras(), [&](const v1::Camera& camera) {
     return std::ranges::count(images, camera.name(),
                               [](const fs::path& path) { return path.stem().string(); }) > 0;

@@ -21,6 +21,9 @@ struct SampleOptions {
   bool points = false;
   // The head's inputs, likewise from NAME.npy. These go with tensors as well as with images.
   std::vector<v1::Tensor> head_inputs;
+  // Whether NAME.h264 or NAME.h265 may stand for a camera's image. Its input then holds the whole
+  // file, for SplitVideo().
+  bool videos = false;
 };
 
 // Reads a folder that holds rig.json with either an image for each camera, named after it, or

@@ -67,12 +67,17 @@ void Print(const BenchFlags& flags, const LoadResult& load, const Json& summary)
 
 }  // namespace
 
-absl::Status Bench(const BenchFlags& flags) {
+absl::Status Bench(BenchFlags flags) {
   const client::Client client = Connect(flags.frame.server);
-  BEV_ASSIGN_OR_RETURN(const Request request, PrepareRequest(client, flags.frame));
-  // A bad sample should fail at once, not after the whole run.
-  BEV_RETURN_IF_ERROR(
-      client.InferFrame(flags.frame.model, request.frame, request.outputs).status());
+  BEV_ASSIGN_OR_RETURN(Request request, PrepareRequest(client, flags.frame, /*videos=*/true));
+  BEV_ASSIGN_OR_RETURN(const VideoLoop video, VideoLoop::TakeFrom(request.frame));
+  // A bad sample should fail at once, not after the whole run. Video does as its streams start.
+  if (video.empty()) {
+    BEV_RETURN_IF_ERROR(
+        client.InferFrame(flags.frame.model, request.frame, request.outputs).status());
+  } else {
+    flags.stream = true;
+  }
 
   namespace option = indicators::option;
   indicators::ProgressBar bar(option::BarWidth{40}, option::ShowPercentage{true},
@@ -81,7 +86,7 @@ absl::Status Bench(const BenchFlags& flags) {
   const auto show_progress = [&](double share) {
     if (interactive) bar.set_progress(static_cast<size_t>(100 * share));
   };
-  BEV_ASSIGN_OR_RETURN(const LoadResult load, RunLoad(flags, request, show_progress));
+  BEV_ASSIGN_OR_RETURN(const LoadResult load, RunLoad(flags, request, video, show_progress));
 
   const Json summary = Summarise(load);
   if (flags.json) {

@@ -88,10 +88,11 @@ std::deque<Schedule> MakeSchedules(const BenchFlags& flags) {
 // One client or rig.
 class Connection {
  public:
-  // Connects, and opens the shared memory and the stream if the flags ask for them.
+  // Connects, and opens the shared memory and the stream if the flags ask for them. Its video
+  // starts `phase` of the way from one key frame to the next.
   static absl::StatusOr<Connection> Open(const BenchFlags& flags, const Request& request,
-                                         Schedule& schedule) {
-    Connection connection(flags, schedule);
+                                         const VideoLoop& video, double phase, Schedule& schedule) {
+    Connection connection(flags, video, schedule);
     BEV_RETURN_IF_ERROR(Describe(connection.client_, flags.frame.server).status());
     BEV_ASSIGN_OR_RETURN(connection.request_, Shared(request, flags.frame));
     if (flags.stream) {
@@ -99,6 +100,7 @@ class Connection {
       settings.set_model(flags.frame.model);
       settings.mutable_outputs()->Add(request.outputs.begin(), request.outputs.end());
       connection.stream_ = connection.client_.OpenStream(settings);
+      if (!video.empty()) BEV_RETURN_IF_ERROR(connection.StartVideo(phase));
       if (request.is_sequence) BEV_RETURN_IF_ERROR(connection.StartDrive());
     }
     return connection;
@@ -107,43 +109,64 @@ class Connection {
   Schedule& schedule() const { return *schedule_; }
 
   // For CallsAtOnce() threads at a time.
-  absl::StatusOr<v1::FrameResult> Send(std::mt19937_64& random) const {
-    v1::Frame frame = request_.frame;  // the payloads are Cords, so their bytes are not copied
+  absl::StatusOr<v1::FrameResult> Send(std::mt19937_64& random) {
+    v1::Frame frame = NextFrame();
     if (flags_->calibration == "moving") Move(*frame.mutable_rig(), random);
-    if (drive_) drive_->StampNext(frame);
     return stream_ ? client::Exchange(*stream_, std::move(frame))
                    : client_.InferFrame(flags_->frame.model, std::move(frame), request_.outputs);
   }
 
  private:
-  Connection(const BenchFlags& flags, Schedule& schedule)
-      : flags_(&flags), schedule_(&schedule), client_(Connect(flags.frame.server)) {}
+  Connection(const BenchFlags& flags, const VideoLoop& video, Schedule& schedule)
+      : flags_(&flags),
+        video_(&video),
+        schedule_(&schedule),
+        client_(Connect(flags.frame.server)) {}
+
+  v1::Frame NextFrame() {
+    v1::Frame frame = request_.frame;  // the payloads are Cords, so their bytes are not copied
+    if (!video_->empty()) video_->AddPackets(packets_++, frame);
+    if (drive_) drive_->StampNext(frame);
+    return frame;
+  }
+
+  // This also makes the server open its decoders before any frame is timed.
+  absl::Status StartVideo(double phase) {
+    constexpr int kPicturesInFrame = 8;
+    const int64_t last = std::llround(phase * static_cast<double>(video_->key_interval()));
+    while (packets_ <= last) {
+      v1::Frame frame = NextFrame();
+      while (packets_ <= last && packets_ % kPicturesInFrame != 0)
+        video_->AddPackets(packets_++, frame);
+      BEV_RETURN_IF_ERROR(client::Exchange(*stream_, std::move(frame)).status());
+    }
+    return absl::OkStatus();
+  }
 
   // Sends frames until the stream's history is full, so that every frame that is timed does the
   // whole work.
   absl::Status StartDrive() {
     drive_ = std::make_unique<Drive>(flags_->hz);
-    request_.frame.set_reset_history(false);
     const v1::History& history = request_.model.history();
     const double frames_apart = std::max(history.spacing_seconds() * flags_->hz, 1.0);
     constexpr double kMostToWaitFor = 1024;
     const double frames = std::min(std::max(history.frames(), 1) * frames_apart, kMostToWaitFor);
     for (int i = 0; i < frames; ++i) {
-      v1::Frame frame = request_.frame;
-      drive_->StampNext(frame);
-      BEV_ASSIGN_OR_RETURN(const v1::FrameResult result,
-                           client::Exchange(*stream_, std::move(frame)));
+      BEV_ASSIGN_OR_RETURN(const v1::FrameResult result, client::Exchange(*stream_, NextFrame()));
+      request_.frame.set_reset_history(false);
       if (!result.has_history()) break;  // these outputs do not use it
     }
     return absl::OkStatus();
   }
 
   const BenchFlags* flags_;
+  const VideoLoop* video_;
   Schedule* schedule_;
   client::Client client_;
   Request request_;
   std::unique_ptr<client::Stream> stream_;
   std::unique_ptr<Drive> drive_;  // for a stream that is a sequence
+  int64_t packets_ = 0;           // of each camera's video, sent so far
 };
 
 // The clock and the figures of one run, which starts as this is made. Thread-safe.
@@ -157,7 +180,7 @@ class Run {
   void EndNow() { end_ = std::min(end(), Now()); }
 
   // Sends the connection's frames as they fall due, one at a time, until the end.
-  void SendFrames(const Connection& connection, const std::stop_token& stop) {
+  void SendFrames(Connection& connection, const std::stop_token& stop) {
     std::mt19937_64 random{std::random_device()()};
     while (Now() < end_) {
       const double due = connection.schedule().TakeNext(Now());
@@ -211,15 +234,18 @@ class Run {
 }  // namespace
 
 absl::StatusOr<LoadResult> RunLoad(const BenchFlags& flags, const Request& request,
+                                   const VideoLoop& video,
                                    const std::function<void(double)>& progress) {
   std::deque<Schedule> schedules = MakeSchedules(flags);
   const bool rigs = flags.rigs > 0;
   const int count = rigs ? flags.rigs : flags.clients;
   std::vector<Connection> connections;
   for (int i = 0; i < count; ++i) {
-    BEV_ASSIGN_OR_RETURN(Connection connection,
-                         Within(absl::StrCat(rigs ? "rig " : "client ", i + 1, " of ", count, ": "),
-                                Connection::Open(flags, request, schedules[rigs ? i : 0])));
+    const double phase = static_cast<double>(i) / count;  // so that key frames do not coincide
+    BEV_ASSIGN_OR_RETURN(
+        Connection connection,
+        Within(absl::StrCat(rigs ? "rig " : "client ", i + 1, " of ", count, ": "),
+               Connection::Open(flags, request, video, phase, schedules[rigs ? i : 0])));
     connections.push_back(std::move(connection));
   }
 
@@ -229,7 +255,7 @@ absl::StatusOr<LoadResult> RunLoad(const BenchFlags& flags, const Request& reque
     std::vector<std::jthread> threads;
     // Every rig gets its first thread before any gets a second, whose frame is due a period later.
     for (int call = 0; call < CallsAtOnce(flags); ++call) {
-      for (const Connection& connection : connections) {
+      for (Connection& connection : connections) {
         threads.emplace_back(
             [&run, &connection](const std::stop_token& stop) { run.SendFrames(connection, stop); });
       }

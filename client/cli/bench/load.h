@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cli/bench/video_loop.h"
 #include "client/cli/commands.h"
 #include "client/cli/request.h"
 
@@ -30,9 +31,10 @@ struct LoadResult {
 
 // Calls as `flags.rigs` rigs, or else as `flags.clients` clients, each with its own connection,
 // until the time is up or SIGINT comes. Fails only if one of them cannot connect, get its shared
-// memory or fill its stream's history, which all do before the run starts.
+// memory, start its video or fill its stream's history, which all do before the run starts.
 // `progress` gets the share of the time that has passed, on the calling thread.
 absl::StatusOr<LoadResult> RunLoad(const BenchFlags& flags, const Request& request,
+                                   const VideoLoop& video,
                                    const std::function<void(double)>& progress);
 
 }  // namespace bevserve::cli
