@@ -3,7 +3,7 @@
 Run from the top folder: PYTHONPATH=client/python python3 -m benchmarks.replay_bench SAMPLE
 
 A fresh process does all that replay does for a frame short of sending it: it indexes the log, and
-then looks up the calibration, reads or decodes the images, and encodes and hashes the request.
+then looks up the calibration, reads the images or packets, and encodes and hashes the request.
 Memory over many logs is that of the whole command, with a server on the CPU.
 """
 
@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ from bevserve.tools.rig_diagnosis import RigCheck
 from examples.local_server import Server
 
 _SMALL_SIZE = 64, 36  # of the images in the logs for memory, which would otherwise fill the disk
-_SHORTER = {"rgb8": 20, "h264": 4}  # divides --frames, to spare the disk and the time
+_SHORTER = {"rgb8": 20, "decoded": 4}  # divides --frames, to spare the disk and the time
 _FLEET_KINDS, _FLEET_FRAMES = ("jpeg-mcap", "jpeg-sqlite", "h264-mcap"), 10
 _SMALL_MODEL = """models: [{name: small, encoder: colour, input_size: [32, 64], stride: 4,
   depth: [1, 9, 1], grid: {x_range: [-8, 8, 1], y_range: [-8, 8, 1], z_range: [-3, 3, 6]}}]"""
@@ -52,13 +53,14 @@ def _reading_since(start: float) -> Reading:
     return Reading(time.process_time() - start, int(peak) / 1024)
 
 
-def _read(path: Path, options: RecordingOptions, frames: int) -> Reading:
-    start = time.process_time()
+def _read(path: Path, options: RecordingOptions, frames: int, codecs: tuple[str, ...]) -> Reading:
+    start, options = time.process_time(), replace(options, video_packets=True)
     log = RecordedLog(open_recording(FoundLog.at(path), options, print), options)
     if len(log) != frames:
         raise SystemExit(f"{path} has {len(log)} frames, not {frames}: {log.faults}")
     # The server would be asked about this rig just once.
-    reader = FrameReader(1 << 31, RigCheck(lambda _: [], "", (), {}, Reporter()).check)
+    check = RigCheck(lambda _: [], "", (), {}, Reporter()).check
+    reader = FrameReader(1 << 31, check, video_codecs=codecs)
     for entry in ChosenFrames(log, Selection(), None):
         digest_of(reader.read(entry))
     return _reading_since(start)
@@ -79,10 +81,10 @@ def _in_fresh_process(function: Callable[..., Reading], *arguments: Any) -> Read
         return child.submit(function, *arguments).result()
 
 
-def measure(kind: str, drive: Drive, frames: int) -> Reading:
+def measure(kind: str, drive: Drive, frames: int, codecs: tuple[str, ...] = ("h264",)) -> Reading:
     with tempfile.TemporaryDirectory() as folder:
         options = KINDS[kind](Path(folder, "log"), drive, frames)
-        return _in_fresh_process(_read, Path(folder, "log"), options, frames)
+        return _in_fresh_process(_read, Path(folder, "log"), options, frames, codecs)
 
 
 def measure_fleet(drive: Drive, logs: int) -> tuple[Reading, Reading]:
@@ -119,8 +121,11 @@ def _rows(args: argparse.Namespace) -> Iterator[str]:
         rate = frames / measure(kind, full, frames).cpu_seconds
         peaks = (measure(kind, small, length).peak_mib for length in args.lengths)
         yield f"| {kind} | {' | '.join(f'{value:.0f}' for value in (rate, *peaks))} |"
-    decoder = decoder_rate(full, args.frames // _SHORTER["h264"])
-    yield f"\nH.264's decoder alone: {decoder:.0f} frames a CPU second"
+    frames = args.frames // _SHORTER["decoded"]
+    rate = frames / measure("h264-mcap", full, frames, codecs=()).cpu_seconds
+    yield f"\nh264-mcap, for a server with no decoder: {rate:.0f} frames a CPU second"
+    decoder = decoder_rate(full, frames)
+    yield f"H.264's decoder alone: {decoder:.0f} frames a CPU second"
     yield f"A frame has {sum(map(len, full.jpegs.values())) / 1e6:.2f} MB of JPEGs"
     yield "\n| logs | MiB | CPU seconds | and to resume |\n|--:|--:|--:|--:|"
     for logs in args.logs:

@@ -19,6 +19,7 @@ from bevserve.result import FrameWarning, Result
 from bevserve.rig import Camera, Distortion, EgoMotion, Rig
 from bevserve.sample import load_sample
 from bevserve.shared import GpuMemory, SharedMemory
+from bevserve.video import VideoPacket
 
 if TYPE_CHECKING:
     from bevserve.live.rig import LiveRig
@@ -55,6 +56,7 @@ __all__ = [
     "SharedMemory",
     "TensorAxis",
     "Tls",
+    "VideoPacket",
     "load_sample",
     "rig_from_bevdet",
 ]

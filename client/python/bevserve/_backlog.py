@@ -6,10 +6,11 @@ from itertools import islice
 
 import grpc
 
-from bevserve._calls import Request, stream_result
+from bevserve._calls import Request, stream_result, with_packets
 from bevserve._connection import Retries, is_held_up
 from bevserve._kept_frames import KeptFrame, KeptFrames
 from bevserve._kept_tracker import KeptTracker
+from bevserve._kept_video import KeptVideo
 from bevserve.errors import InputError, ServerError
 from bevserve.result import Result, warn_of_lost_history
 from bevserve.shared import Range, clear_abandoned, mark_abandoned
@@ -56,6 +57,7 @@ class Backlog:
         self._answered = 0  # frames, on all calls
         self._kept = KeptFrames() if keep_frames else None
         self._tracker = KeptTracker()
+        self._video = KeptVideo()
         self._is_first = True  # this call has sent none of the caller's frames
         self._rebuild = _Rebuild([], 0)
         self._history_call: int | None = None  # the last one that answered a frame with history
@@ -73,6 +75,9 @@ class Backlog:
         return 0
 
     def add(self, request: Request) -> None:
+        if request.packets:
+            request = request._replace(packets=self._video.complete(request.packets))
+            self._video.add(self._answered + len(self._requests), request.packets)
         self._requests.append(request)
 
     def can_take(self, call: int) -> bool:
@@ -96,13 +101,18 @@ class Backlog:
         if call != self.call:
             return None
         if self._rebuild.unsent:
-            return self._rebuild.unsent.popleft().request()
+            frame = self._rebuild.unsent.popleft()
+            return with_packets(frame.request(), self._video.take(frame.sequence, frame.packets))
         return None if self._sent == len(self._requests) else self._send_next()
 
     def _send_next(self) -> bytes:
-        message = self._requests[self._sent].when_ready()
+        request = self._requests[self._sent]
+        message = request.when_ready()
         if self._is_first:
             message = self._tracker.resume(message)
+        if request.is_whole:
+            packets = self._video.take(self._answered + self._sent, request.packets)
+            message = with_packets(message, packets)
         self._sent, self._is_first = self._sent + 1, False
         return message
 
@@ -130,14 +140,18 @@ class Backlog:
             raise error
         request = self._take_answered(result)
         result.error = request.fault or error
+        result.needs_key_frame = request.needs_key_frame or result.needs_key_frame
         self._tracker.add(request.message, result)
         if result.history:
             result.history = result.history.renumbered(self._rebuild.sequence_in_stream)
             if self._kept is None and self._history_call not in (None, self.call):
                 warn_of_lost_history(result)
             self._history_call = self.call
+        oldest = None
         if self._kept is not None:
-            self._kept.add(self._answered, request.message, result)
+            self._kept.add(self._answered, request, result)
+            oldest = self._kept.oldest_sequence()
+        self._video.release(self._answered + 1 if oldest is None else oldest)
         self._lent = request.reply_to
         self._sent -= 1
         self._answered += 1
@@ -173,5 +187,6 @@ class Backlog:
         for request in islice(self._requests, self._sent):
             mark_abandoned(request.reply_to)
         self.call, self._sent, self._is_first = self.call + 1, 0, True
+        self._video.start_call()
         kept = [] if self._kept is None else self._kept.oldest_first()
         self._rebuild = _Rebuild(kept, self._answered)

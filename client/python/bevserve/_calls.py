@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import grpc
 
 from bevserve._wire import Buffer, as_field, pb, take_fields
-from bevserve.errors import ImageError, ServerError, printable, unknown
+from bevserve.errors import ImageError, InputError, ServerError, printable, unknown
 from bevserve.frame import EncodedFrame, Frame, FrameFields
 from bevserve.result import Result
 from bevserve.shared import Range, await_gpu_work
+from bevserve.video import Packets, as_inputs
 
 _FRAME = pb.InferStreamRequest.FRAME_FIELD_NUMBER
 
@@ -78,6 +80,8 @@ class Request(NamedTuple):
     regions: frozenset[str] = frozenset()
     fault: ServerError | None = None  # why the frame cannot be sent, if `message` stands in for it
     dropped: bool = False
+    packets: Packets = MappingProxyType({})  # its own video, which `message` leaves out
+    needs_key_frame: tuple[str, ...] = ()  # the cameras for whose sake it was dropped
 
     @property
     def is_whole(self) -> bool:
@@ -101,6 +105,11 @@ class Request(NamedTuple):
 def infer_request(model: str, frame: Frame, options: OutputOptions) -> Request:
     head = pb.InferRequest(**_settings(model, options)).SerializeToString()
     encoded = EncodedFrame.of(frame, options.get("dtype"))
+    for name in encoded.packets:
+        raise InputError(
+            f"images[{name!r}]: a VideoPacket builds on earlier ones, so only a stream takes it; "
+            "use stream() or a LiveRig"
+        )
     body = as_field(pb.InferRequest.FRAMES_FIELD_NUMBER, encoded.pieces)
     # The header gives this client a share of the server's queue for each model.
     headers = (("bevserve-model", model),) if re.fullmatch(r"[!-~]{1,64}", model) else ()
@@ -123,6 +132,10 @@ def frame_within(request: bytes) -> memoryview:
     return frame
 
 
+def with_packets(request: bytes, packets: Packets) -> bytes:
+    return frame_request([frame_within(request), *as_inputs(packets)]) if packets else request
+
+
 def split_frame(request: bytes) -> tuple[Any, list[memoryview]]:
     """A stream's request as its Frame message without the inputs, and those, still encoded."""
     tensors, rest = take_fields(frame_within(request), pb.Frame.INPUTS_FIELD_NUMBER)
@@ -137,7 +150,13 @@ def stream_request(frame: Frame | EncodedFrame, options: OutputOptions) -> Reque
         fault = ServerError(grpc.StatusCode.INVALID_ARGUMENT, printable(error))
         encoded = EncodedFrame.failing(frame, fault)
     message = frame_request(encoded.pieces)
-    return Request(message, encoded.reply_to, regions=encoded.regions, fault=encoded.fault)
+    return Request(
+        message,
+        encoded.reply_to,
+        regions=encoded.regions,
+        fault=encoded.fault,
+        packets=encoded.packets,
+    )
 
 
 def _only_result(reply: bytes, number: int) -> Result:

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bevserve._calls import frame_request, split_frame
+from bevserve._calls import Request, frame_request, split_frame
 from bevserve._wire import Buffer, as_field, pb, take_fields
 from bevserve.errors import InputError
 from bevserve.result import Result
 from bevserve.shared import array_at
+from bevserve.video import Packets
 
 
 class KeptFrame(NamedTuple):
     sequence: int  # its position among all the stream's frames
     pieces: Sequence[Buffer]  # of a Frame message that has `history_only`
+    packets: Packets  # its own video, which `pieces` leaves out
     failed: bool = False
 
     def request(self) -> bytes:
@@ -59,16 +61,21 @@ class KeptFrames:
     def oldest_first(self) -> list[KeptFrame]:
         return list(self._frames)
 
-    def add(self, sequence: int, request: bytes, result: Result) -> None:
+    def oldest_sequence(self) -> int | None:
+        return self._frames[0].sequence if self._frames else None
+
+    def add(self, sequence: int, request: Request, result: Result) -> None:
         """Call it before the result is handed over, while shared inputs are still intact."""
         if result.history:
-            self._frames.append(KeptFrame(sequence, _for_history_only(request)))
+            self._frames.append(
+                KeptFrame(sequence, _for_history_only(request.message), request.packets)
+            )
             self._trim(result.history.frames_to_rebuild)
-        elif self._frames and split_frame(request)[0].reset_history:
+        elif self._frames and split_frame(request.message)[0].reset_history:
             self._frames.clear()
         elif self._frames and not self._frames[-1].failed:
             empty = pb.Frame(history_only=True).SerializeToString()
-            self._frames.append(KeptFrame(sequence, [empty], failed=True))
+            self._frames.append(KeptFrame(sequence, [empty], {}, failed=True))
 
     def _trim(self, wanted: int) -> None:
         surplus = sum(not frame.failed for frame in self._frames) - wanted

@@ -31,10 +31,12 @@ from bevserve.model import (
     read_limits,
     read_models,
     read_shared_memory_socket,
+    read_video_codecs,
 )
 from bevserve.result import Result
 from bevserve.rig import RigLike
 from bevserve.shared import GpuMemory, SharedMemory, tracking_abandonment
+from bevserve.video import VideoCodec
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -71,6 +73,9 @@ class AsyncClient(BaseClient):
 
     async def limits(self) -> Limits:
         return await self._call("list_models", _calls.Request(), read_limits)
+
+    async def video_codecs(self) -> tuple[VideoCodec, ...]:
+        return await self._call("list_models", _calls.Request(), read_video_codecs)
 
     async def check_rig(self, rig: RigLike) -> list[Finding]:
         return await self._call("check_rig", check_request(rig), read_findings)

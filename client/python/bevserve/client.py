@@ -28,10 +28,12 @@ from bevserve.model import (
     read_limits,
     read_models,
     read_shared_memory_socket,
+    read_video_codecs,
 )
 from bevserve.result import Result
 from bevserve.rig import RigLike
 from bevserve.shared import GpuMemory, SharedMemory, tracking_abandonment
+from bevserve.video import VideoCodec
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -77,6 +79,10 @@ class Client(BaseClient):
 
     def limits(self) -> Limits:
         return self._call("list_models", _calls.Request(), read_limits)
+
+    def video_codecs(self) -> tuple[VideoCodec, ...]:
+        """Those that the server has a decoder for."""
+        return self._call("list_models", _calls.Request(), read_video_codecs)
 
     def check_rig(self, rig: RigLike) -> list[Finding]:
         """What looks wrong in a calibration, from its numbers alone."""

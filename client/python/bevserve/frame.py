@@ -1,6 +1,7 @@
 """What the cameras saw at one moment, and its form on the wire."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, get_args
 
@@ -13,8 +14,11 @@ from bevserve.errors import InputError, ServerError, unknown, within
 from bevserve.images import ExifOrientation, ImageLike, encode_image
 from bevserve.rig import EgoMotion, Rig, RigLike, to_rig
 from bevserve.shared import Range, find_on_gpu, gpu_range, input_range, reply_range
+from bevserve.video import Packets, VideoPacket, packets_in
 
 Layout = Literal["nhwc", "nchw"]
+# Of several packets, the last is the image, and the others are only decoded.
+StreamImage = ImageLike | VideoPacket | Sequence[VideoPacket]
 
 
 @dataclass
@@ -22,7 +26,7 @@ class Frame:
     """Either `images`, or `features` with one of `depth` and `depth_logits`."""
 
     rig: RigLike
-    images: Mapping[str, ImageLike] | Sequence[ImageLike] | None = None  # by name, or in order
+    images: Mapping[str, StreamImage] | Sequence[StreamImage] | None = None  # by name, or in order
     depth: ArrayLike | None = None  # [N,D,H,W]
     depth_logits: ArrayLike | None = None
     features: ArrayLike | None = None  # [N,H,W,C] or [N,C,H,W]
@@ -107,9 +111,9 @@ def _gpu_dense(name: str, array: GpuArray) -> tuple[Any, Buffer]:
     return pb.Tensor(name=name, dtype=element, shape=shape, shared=gpu_range(array)._asdict()), b""
 
 
-def _images(frame: Frame, rig: Rig) -> Tensors:
+def _named_images(frame: Frame, rig: Rig) -> Mapping[str, Any]:
     if (images := frame.images) is None:
-        return
+        return {}
     if not isinstance(images, Mapping):
         if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
             raise InputError("images: give one for each camera; load_sample() reads a folder")
@@ -118,8 +122,16 @@ def _images(frame: Frame, rig: Rig) -> Tensors:
         if len(images) != len(rig.cameras):
             raise InputError(f"images: got {len(images)} for {len(rig.cameras)} cameras")
         images = dict(zip(rig.names, images, strict=True))
-    for name, image in images.items():
+    return images
+
+
+def _images(frame: Frame, rig: Rig, packets: dict[str, tuple[VideoPacket, ...]]) -> Tensors:
+    """It puts video in `packets` instead."""
+    for name, image in _named_images(frame, rig).items():
         with within(f"images[{rig.camera(name).name!r}]"):
+            if own := packets_in(image):
+                packets[name] = own
+                continue
             on_gpu = find_on_gpu(image)
             header, data = (
                 _gpu_image(on_gpu)
@@ -192,8 +204,8 @@ def _tensors(frame: Frame, dtype: str | None) -> Tensors:
         yield _points(frame.points)
 
 
-def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]:
-    """The pieces of a Frame message, and the shared ranges that it uses, with any reply_to first.
+def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range], Packets]:
+    """The pieces of a Frame message, the shared ranges that it uses, reply_to first, and its video.
 
     The first piece has all but the inputs. The others may borrow arrays.
     """
@@ -213,7 +225,8 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
         taken.append(reply_range(frame.reply_to))
         message.reply_to.CopyFrom(pb.SharedRange(**taken[0]._asdict()))
     pieces: list[Buffer] = [message.SerializeToString()]
-    for header, data in [*_images(frame, rig), *_tensors(frame, dtype)]:
+    packets: dict[str, tuple[VideoPacket, ...]] = {}
+    for header, data in [*_images(frame, rig, packets), *_tensors(frame, dtype)]:
         if shared := input_range(data, taken):
             header.shared.CopyFrom(pb.SharedRange(**shared._asdict()))
         payload: list[Buffer] = []
@@ -223,7 +236,7 @@ def _encode(frame: Frame, dtype: str | None) -> tuple[list[Buffer], list[Range]]
             payload += as_field(pb.Tensor.DATA_FIELD_NUMBER, [data])
         tensor = [header.SerializeToString(), *payload]
         pieces += as_field(pb.Frame.INPUTS_FIELD_NUMBER, tensor)
-    return pieces, taken
+    return pieces, taken, packets
 
 
 @dataclass(frozen=True)
@@ -237,14 +250,15 @@ class EncodedFrame:
     reply_to: Range | None = None  # as it is in `pieces`
     regions: frozenset[str] = frozenset()  # of shared memory that it uses
     fault: ServerError | None = None  # its result's error, if it only stands in for a frame
+    packets: Packets = field(default_factory=dict)  # which `pieces` leaves out
 
     @classmethod
     def of(cls, frame: "Frame | EncodedFrame", dtype: str | None = None) -> "EncodedFrame":
         if isinstance(frame, EncodedFrame):
             return frame
-        pieces, ranges = _encode(frame, dtype)
+        pieces, ranges, packets = _encode(frame, dtype)
         reply_to = None if frame.reply_to is None else ranges[0]
-        return cls(pieces, reply_to, frozenset(shared.region for shared in ranges))
+        return cls(pieces, reply_to, frozenset(shared.region for shared in ranges), packets=packets)
 
     @classmethod
     def failing(cls, frame: Frame, fault: ServerError) -> "EncodedFrame":
@@ -256,10 +270,15 @@ class EncodedFrame:
             reset_history=frame.reset_history,
             tracker_state=frame.tracker_state,
         )
+        rig, packets = to_rig(frame.rig), {}
+        for name, image in _named_images(frame, rig).items():
+            with suppress(InputError):
+                if own := packets_in(image):  # later pictures build on these
+                    packets[name] = own
         # With no inputs it fails in the server.
-        return cls(cls.of(stand_in).pieces, fault=fault)
+        return cls(cls.of(stand_in).pieces, fault=fault, packets=packets)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A memoryview cannot be pickled."""
         pieces = [bytes(piece) for piece in self.pieces]
-        return type(self), (pieces, self.reply_to, self.regions, self.fault)
+        return type(self), (pieces, self.reply_to, self.regions, self.fault, self.packets)

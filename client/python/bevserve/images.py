@@ -42,21 +42,28 @@ def _file(content: Buffer) -> tuple[Any, Buffer]:
             return pb.Tensor(encoding=encoding), content
     if not len(content):
         raise ImageError("it is empty")
+    if bytes(content[:4]).startswith((b"\0\0\1", b"\0\0\0\1")):
+        raise ImageError("it looks like video; give a stream a VideoPacket(data, codec, index)")
     raise ImageError("it is neither a JPEG nor a PNG; give raw pixels as an array or a RawImage")
+
+
+def yuv_fields(matrix: YuvMatrix, full_range: bool) -> dict[str, Any]:
+    """Those of a Tensor message."""
+    if matrix not in get_args(YuvMatrix):
+        raise unknown("matrix", matrix, get_args(YuvMatrix))
+    number = pb.YUV_MATRIX_BT709 if matrix == "bt709" else None
+    return {"yuv_matrix": number, "full_range": full_range}
 
 
 def _raw(image: RawImage) -> tuple[Any, Buffer]:
     if image.format not in get_args(PixelFormat):
         raise unknown("format", image.format, get_args(PixelFormat))
-    if image.matrix not in get_args(YuvMatrix):
-        raise unknown("matrix", image.matrix, get_args(YuvMatrix))
+    colours = yuv_fields(image.matrix, image.full_range)
     pixels = to_array(memoryview(image.data) if isinstance(image.data, bytes) else image.data)
     if pixels.dtype != np.uint8:
         raise InputError(f"got {pixels.dtype}; give uint8")
-    header = pb.Tensor(encoding="ENCODING_" + image.format.upper(), row_stride=image.row_stride)
-    header.full_range = image.full_range
-    if image.matrix == "bt709":
-        header.yuv_matrix = pb.YUV_MATRIX_BT709
+    encoding = "ENCODING_" + image.format.upper()
+    header = pb.Tensor(encoding=encoding, row_stride=image.row_stride, **colours)
     if pixels.ndim == 3 and not image.row_stride:
         header.shape.extend(pixels.shape[:2])
     return header, bytes_of(pixels)

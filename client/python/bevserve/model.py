@@ -7,6 +7,7 @@ from bevserve._wire import pb, word_for
 from bevserve.errors import unknown
 from bevserve.grid import Grid, read_grid
 from bevserve.history import History, read_history
+from bevserve.video import ENCODINGS, VideoCodec
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Limits:
     frustum_points: int  # N*D*H*W
     frame_bytes: int  # in one frame's inputs, once decoded
     output_bytes: int  # in one reply
+    video_packets: int = 0  # of one camera, that a stream holds undecoded
+    video_bytes: int = 0  # in those, over all cameras
 
 
 def _read_model(message: Any) -> Model:
@@ -109,6 +112,11 @@ def find_model(models: dict[str, Model], name: str) -> Model:
 def read_limits(reply: bytes) -> Limits:
     limits = pb.ListModelsResponse.FromString(reply).capabilities.limits
     return Limits(*(getattr(limits, field.name) for field in fields(Limits)))
+
+
+def read_video_codecs(reply: bytes) -> tuple[VideoCodec, ...]:
+    taken = pb.ListModelsResponse.FromString(reply).capabilities.image_encodings
+    return tuple(codec for codec, encoding in ENCODINGS.items() if encoding in taken)
 
 
 def read_shared_memory_socket(reply: bytes) -> str:

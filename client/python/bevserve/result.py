@@ -113,6 +113,8 @@ class Result:
         self.model_hash: str = message.model_hash
         self.server_seconds: float = message.server_seconds
         self.plan_cached: bool = message.plan_cached
+        # The cameras whose video cannot go on until their next key frame.
+        self.needs_key_frame: tuple[str, ...] = tuple(message.status.needs_key_frame)
         self.error: ServerError | None = None
         if message.status.code:
             code = _CODES.get(message.status.code, grpc.StatusCode.UNKNOWN)

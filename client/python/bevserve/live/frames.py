@@ -6,8 +6,7 @@ import grpc
 
 from bevserve._motion import PoseNumbers
 from bevserve.errors import InputError, ServerError, within
-from bevserve.frame import Frame
-from bevserve.images import ImageLike
+from bevserve.frame import Frame, StreamImage
 from bevserve.live.clock import POSES, Clock
 from bevserve.live.pairing import Image, LivePairing, Match
 from bevserve.live.poses import Poses
@@ -31,7 +30,7 @@ class FrameFormer:
         self._pairing = LivePairing(rig.names, self._tolerance_ns, deadline_ms / 1e3)
         self.deadline: float | None = None  # of the frame that next_frame() last found waiting
 
-    def add_image(self, camera: str, stamp_ns: int, image: ImageLike, now: float) -> None:
+    def add_image(self, camera: str, stamp_ns: int, image: StreamImage, now: float) -> None:
         with within(f"stamp_ns of {camera!r}"):
             stamp = self._clock.admit(camera, stamp_ns, now)
         self._pairing.add(camera, stamp, Image(image, now))

@@ -7,14 +7,14 @@ from statistics import median_low
 from typing import NamedTuple
 
 from bevserve._stamps import frame_period, is_in_frame, nearest, shows_missing_frame
-from bevserve.images import ImageLike
+from bevserve.frame import StreamImage
 
 _MOST_WAITING = 64  # of one camera's images; with so many, the next frame waits no longer
 _REMEMBERED = 10  # stamps, which give a camera's period
 
 
 class Image(NamedTuple):
-    content: ImageLike
+    content: StreamImage
     arrival: float  # seconds, on this host's monotonic clock
 
 
@@ -113,7 +113,7 @@ class LivePairing:
         is_full = any(len(camera.waiting) >= _MOST_WAITING for camera in self._cameras.values())
         return Match(time, stamps, is_settled, 0 if is_full else arrival + self._deadline_seconds)
 
-    def take(self, match: Match) -> dict[str, ImageLike]:
+    def take(self, match: Match) -> dict[str, StreamImage]:
         """Ends the frame that next_match() gave, and returns its images."""
         self._last, self._closed_until = [match.time], match.time
         if self._first.name not in match.stamps:

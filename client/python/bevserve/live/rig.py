@@ -22,14 +22,16 @@ from bevserve._calls import OutputOptions
 from bevserve._stamps import TOLERANCE_MS
 from bevserve.client import Client
 from bevserve.errors import InputError, ServerError, printable, within
-from bevserve.frame import EncodedFrame
+from bevserve.frame import EncodedFrame, StreamImage
 from bevserve.images import ExifOrientation, ImageLike, RawImage
 from bevserve.live.clock import MOST_SKEW_NS
 from bevserve.live.frames import Formed, FrameFormer
 from bevserve.live.poses import numbers_of
+from bevserve.live.video import RigVideo
 from bevserve.result import Result
 from bevserve.rig import RigLike, to_rig
 from bevserve.shared import find_on_gpu
+from bevserve.video import packets_in
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -82,16 +84,27 @@ class LiveRig:
 
         self._changed = threading.Condition()  # guards all below
         self._former = self._new_former()
+        self._video = RigVideo()
         self._ready: deque[Formed] = deque()
         self._unread = 0  # how many frames the first of those stands for, once they overflow
         self._starts_scene = False  # the next frame that is formed does
         self._why_closed = ""
 
-    def push_image(self, camera: str, stamp_ns: int, image: ImageLike) -> None:
-        """`stamp_ns` is the time of the exposure. It copies the image, and waits for no server."""
-        name, image = self._rig.camera(camera).name, _snapshot(image)
-        with self._while_open():
-            self._former.add_image(name, stamp_ns, image, time.monotonic())
+    def push_image(self, camera: str, stamp_ns: int, image: StreamImage) -> None:
+        """`stamp_ns` is the time of the exposure. It copies the image, and waits for no server.
+
+        Push every VideoPacket of a camera, in order. Those that are in no frame are still decoded.
+        """
+        name, packets = self._rig.camera(camera).name, packets_in(image)
+        if packets:
+            with self._while_open():
+                pushed = self._video.prepare(name, packets)
+                self._former.add_image(name, stamp_ns, pushed, time.monotonic())
+                self._video.keep(name, pushed)
+        else:
+            image = _snapshot(image)
+            with self._while_open():
+                self._former.add_image(name, stamp_ns, image, time.monotonic())
 
     def push_pose(self, stamp_ns: int, ego_to_world: ArrayLike) -> None:
         """A 4x4 matrix, stamped on the cameras' clock."""
@@ -166,7 +179,10 @@ class LiveRig:
                 self._form_frames(now := time.monotonic())
                 if self._ready:
                     self._unread = 0
-                    return self._ready.popleft()
+                    formed = self._ready.popleft()
+                    if isinstance(images := formed.frame.images, dict):
+                        formed.frame.images = self._video.with_earlier_packets(images)
+                    return formed
                 if self._why_closed:
                     return None
                 deadline = self._former.deadline

@@ -2,17 +2,16 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import av
-
 from bevserve.errors import InputError, printable, unknown
 from bevserve.logs import messages, pixels
 from bevserve.logs.bag import Bag, payload_of
+from bevserve.logs.coded_image import Group
 from bevserve.logs.decoders import Decoder, decoder_for
 from bevserve.logs.drives import OverlapCheck
 from bevserve.logs.options import PixelOptions, RecordingOptions
@@ -22,9 +21,10 @@ from bevserve.logs.recording import ImageTopic, Recording
 from bevserve.logs.storage import Channel, Record, Report
 from bevserve.logs.timeline import Timeline
 from bevserve.logs.transforms import Moment, Transforms
-from bevserve.logs.video import Decoded, decode, packet_of
+from bevserve.logs.video import Decoded, decode, new_decoder, packet_of
 from bevserve.logs.video_headers import reader_for
-from bevserve.logs.video_index import CodedPicture, VideoIndex
+from bevserve.logs.video_index import VideoIndex
+from bevserve.logs.video_packets import AnnexB
 
 # B-frames put a video's stamps out of order, but by less than this.
 _MOST_REORDERING_NS = 2 * 10**9
@@ -225,21 +225,20 @@ class BagRecording(Recording):
         for picture in video.index.pictures():
             if not self.images.add(topic, picture.stamp, [picture.log_time]):
                 self._has_shared_stamps |= self._shared_stamps.add(topic, picture.stamp, None)
-        if not self._start_video(topic, partial(self._decode, video)):
+        readers = partial(self._decode, video), partial(self._coded, video)
+        if not self._start_video(topic, video.index, *readers):
             self.notes.append(
                 f"{topic!r} is left out: it has no key frame with parameter sets that decodes as "
                 f"{self.topics.pop(topic).format!r}; start recording before the encoder starts"
             )
 
-    def _decode(self, video: _Video) -> Decoded:
-        def packets() -> Iterator[tuple[CodedPicture, Any]]:
-            for picture in video.index.pictures():
-                parts = (self._picture(*place).data for place in picture.parts)
-                yield picture, packet_of(b"".join(parts))
+    def _coded(self, video: _Video) -> AnnexB:
+        for picture in video.index.pictures():
+            yield picture, b"".join(self._picture(*place).data for place in picture.parts)
 
-        decoder = av.CodecContext.create(video.codec, "r")
-        assert isinstance(decoder, av.VideoCodecContext)
-        return decode(decoder, packets())
+    def _decode(self, video: _Video) -> Decoded:
+        packets = ((picture, packet_of(data)) for picture, data in self._coded(video))
+        return decode(new_decoder(video.codec), packets)
 
     def _picture(self, channel: int, *address: int) -> Picture:
         opened = self._channels[channel]
@@ -250,8 +249,14 @@ class BagRecording(Recording):
         _, (_, *place) = self.images.latest(topic, stamp)
         return self._picture(*place)
 
+    def _is_shared(self, topic: str, stamp: int) -> bool:
+        return self._has_shared_stamps and self._shared_stamps.has(topic, stamp)
+
+    def group_at(self, topic: str, stamp: int) -> Group:
+        return Group() if self._is_shared(topic, stamp) else super().group_at(topic, stamp)
+
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:
-        if self._has_shared_stamps and self._shared_stamps.has(topic, stamp):
+        if self._is_shared(topic, stamp):
             raise InputError("different images have this stamp; correct the driver's clock")
         if topic in self._videos:
             return self._read_video(topic, stamp, options)

@@ -12,6 +12,7 @@ from bevserve.calibration.poses import OPTICAL_TO_BODY, is_named_optical
 from bevserve.errors import InputError, within
 from bevserve.logs import stereo
 from bevserve.logs.cameras import GIVE_RIG, Source
+from bevserve.logs.coded_image import Group
 from bevserve.logs.options import RecordingOptions
 from bevserve.logs.pixels import Pixels
 from bevserve.logs.recording import Recording
@@ -63,6 +64,9 @@ class CameraTrack:
     def pixels_at(self, moment: Moment) -> Pixels:
         stamp = moment.stamp + self.clock_offset
         return self._recording.read(self.source.topic, stamp, self.pixel_options)
+
+    def group_at(self, moment: Moment) -> Group:
+        return self._recording.group_at(self.source.topic, moment.stamp + self.clock_offset)
 
     def check_lens(self) -> None:
         """Finds a fault that every camera info has, before any frame is sent."""

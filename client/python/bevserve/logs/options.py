@@ -40,6 +40,7 @@ class RecordingOptions:
     accept: Collection[str] = ()  # the causes that are no reason to refuse
     encodings: Mapping[str, str] = field(default_factory=dict)  # by camera
     pixels: PixelOptions = field(default_factory=PixelOptions)
+    video_packets: bool = False  # whether a frame's image may be a CodedImage
     # These follow from the model.
     allow_missing: bool = False  # whether a frame may lack cameras
     temporal: bool = False  # whether every frame needs ego motion

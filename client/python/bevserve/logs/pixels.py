@@ -93,6 +93,16 @@ def _plane(plane: VideoPlane) -> Array:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
+def _fits_nv12(frame: VideoFrame) -> bool:
+    is_420 = frame.format.name in _PLANAR_420 and not (frame.width % 2 or frame.height % 2)
+    return is_420 and frame.colorspace in (_UNSPECIFIED_MATRIX, *_MATRICES)
+
+
+def is_plain_420(frame: VideoFrame, message_format: str) -> bool:
+    """Whether from_video() leaves its samples as they are."""
+    return _fits_nv12(frame) and not _MOSAIC_IN_LUMA.match(message_format)
+
+
 def from_video(
     frame: VideoFrame, message_format: str, orientation: Orientation, options: PixelOptions
 ) -> Pixels:
@@ -117,8 +127,7 @@ def _from_frame(
         space = Colorspace.ITU709 if options.yuv_matrix == "bt709" else Colorspace.ITU601
     known_range = frame.color_range != ColorRange.UNSPECIFIED
     full_range = frame.color_range == ColorRange.JPEG if known_range else options.full_range
-    is_420 = frame.format.name in _PLANAR_420 and not (width % 2 or height % 2)
-    if is_420 and space in _MATRICES:
+    if _fits_nv12(frame):
         y, u, v = (orientation.apply(_plane(plane)) for plane in frame.planes)
         nv12 = np.empty((height * 3 // 2, width), np.uint8)
         nv12[:height], nv12[height:, ::2], nv12[height:, 1::2] = y, u, v

@@ -10,11 +10,12 @@ import numpy as np
 from bevserve._arrays import Matrix
 from bevserve._motion import jump_between
 from bevserve.errors import InputError, unknown, within
-from bevserve.frame import Frame
+from bevserve.frame import Frame, StreamImage
 from bevserve.images import RawImage
 from bevserve.logs import clocks
 from bevserve.logs.camera_track import CameraTrack
 from bevserve.logs.cameras import CHOOSE, CameraChooser, Source
+from bevserve.logs.coded_image import CodedImage
 from bevserve.logs.image_checks import check_images, check_size
 from bevserve.logs.log import Entry, Place, pose_of_grid
 from bevserve.logs.options import EVERY_CAMERA, NO_WORLD, RecordingOptions
@@ -224,7 +225,15 @@ class RecordedLog:
                 )
         return EgoMotion(by_moment[at], {name: by_moment[m] for name, m in each.items()})
 
-    def _image(self, track: CameraTrack, moment: Moment, camera: Camera) -> RawImage | bytes:
+    def _image(self, track: CameraTrack, moment: Moment, camera: Camera) -> StreamImage:
+        read = partial(self._pixels, track, moment, camera)
+        with within(track.source.topic):
+            group = track.group_at(moment)
+        size = self._recording.topics[track.source.topic].size
+        is_coded = group.packets and size == (camera.width, camera.height)
+        return CodedImage.of(group, read) if is_coded else read()
+
+    def _pixels(self, track: CameraTrack, moment: Moment, camera: Camera) -> RawImage | bytes:
         with within(track.source.topic):
             pixels = track.pixels_at(moment)
             check_size(pixels.size, camera)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import av
 from av import VideoFrame
@@ -11,6 +11,7 @@ from av import VideoFrame
 from bevserve.errors import InputError
 from bevserve.logs.video_index import CodedPicture
 
+T = TypeVar("T")
 Decoded = Iterator[tuple[int, VideoFrame]]  # with their stamps, which rise
 
 _MOST_HELD = 16  # the longest run of B-frames that encoders make
@@ -20,6 +21,12 @@ def packet_of(data: bytes) -> Any:
     packet = av.Packet(len(data))  # with the padding that FFmpeg needs
     packet.update(data)
     return packet
+
+
+def new_decoder(codec: str) -> av.VideoCodecContext:
+    decoder = av.CodecContext.create(codec, "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    return decoder
 
 
 class _SoundDecoder:
@@ -100,19 +107,19 @@ def decode(decoder: av.VideoCodecContext, coded: Iterable[tuple[CodedPicture, An
     return ((stamps[frame.pts], frame) for frame in frames() if frame.pts in stamps)
 
 
-class VideoCursor:
+class VideoCursor(Generic[T]):
     """Decodes forwards and holds one picture. To go back, it calls `decode` to start again."""
 
-    def __init__(self, decode: Callable[[], Decoded]) -> None:
+    def __init__(self, decode: Callable[[], Iterator[tuple[int, T]]]) -> None:
         self._decode = decode
         self._rewind()
 
     def _rewind(self) -> None:
         self._pictures = self._decode()
-        self._current: tuple[int, VideoFrame] | None = None
+        self._current: tuple[int, T] | None = None
         self._last_asked: int | None = None
 
-    def picture_at(self, stamp: int) -> VideoFrame:
+    def picture_at(self, stamp: int) -> T:
         if self._last_asked is not None and stamp < self._last_asked:
             self._rewind()
         self._last_asked = stamp

@@ -38,18 +38,20 @@ class VideoIndex:
     """
 
     def __init__(self, codec: str, gaps_may_be_losses: bool) -> None:
-        self._codec, self._gaps_may_be_losses = codec, gaps_may_be_losses
+        self.codec, self._gaps_may_be_losses = codec, gaps_may_be_losses
         self._rows = Timeline()  # under "", by number
         self._count = 0
         self._open: CodedPicture | None = None  # more of its slices may follow
         self._before_next: list[Any] = []  # messages with no slice, such as parameter sets
         self._slices_share_stamps = False  # as far as has been seen
         self._slice_counts: Counter[int] = Counter()
+        self._most_slices = {False: 0, True: 0}  # by whether the picture is an IDR
         self._order_step = 0
         # The pictures that are shown before the one that precedes them, by whether their stamps
         # say so.
         self._reordered: Counter[bool] = Counter()
         self._period = 0
+        self._unsure_stamp: int | None = None
 
     def add_message(self, stamp: int, log_time: int, header: Header, part: Any) -> None:
         """It may hold only some of a picture's slices, or only parameter sets."""
@@ -87,9 +89,13 @@ class VideoIndex:
         if self._open:
             self._rows.add("", self._count, tuple(self._open))  # which pickles faster
             self._slice_counts[self._open.slices] += 1
+            is_idr = self._open.is_idr
+            self._most_slices[is_idr] = max(self._most_slices[is_idr], self._open.slices)
             self._count, self._open = self._count + 1, None
 
-    def finish(self) -> None:
+    def finish(self, may_end_early: bool = False) -> None:
+        """`may_end_early` says that the last picture may lack its end."""
+        self._unsure_stamp = self._open.stamp if may_end_early and self._open else None
         self._close()
         stamps = sorted({picture.stamp for picture in islice(self._as_added(), _SAMPLE)})
         self._period = median_low([b - a for a, b in pairwise(stamps)] or [0])
@@ -98,13 +104,27 @@ class VideoIndex:
     def _stamps_are_reordered(self) -> bool:
         return self._reordered[True] > self._reordered[False]
 
+    @property
+    def is_reordered(self) -> bool:
+        return bool(self._reordered)
+
+    def may_be_damaged(self, last: CodedPicture | None, picture: CodedPicture) -> bool:
+        """Whether it takes a decoder to tell. For a stream that is not reordered."""
+        if not picture.parts or picture.follows_loss or picture.stamp == self._unsure_stamp:
+            return True
+        if self.codec == "h264":
+            return picture.slices < self._most_slices[picture.is_idr]
+        if picture.is_idr or last is None or last.order is None or picture.order is None:
+            return False
+        return picture.order - last.order != self._order_step
+
     def _as_added(self) -> Iterator[CodedPicture]:
         return (CodedPicture(*row) for _, row in self._rows.each(""))
 
     def _lacks_slices(self, picture: CodedPicture) -> bool:
         """FFmpeg finds this for itself in H.264, but not in H.265."""
         ((usual, count),) = self._slice_counts.most_common(1)
-        is_fixed = self._codec == "hevc" and count >= _USUAL_SHARE * self._count
+        is_fixed = self.codec == "hevc" and count >= _USUAL_SHARE * self._count
         # A key frame may have more slices than the others, since it is larger.
         return is_fixed and picture.slices < usual
 
@@ -123,7 +143,7 @@ class VideoIndex:
         """
         if not self._gaps_may_be_losses or not self._period or picture.is_idr:
             return False
-        if self._codec not in COUNTED_CODECS:
+        if self.codec not in COUNTED_CODECS:
             return self._missing_between(last, picture) > 0
         fewest = min(since_idr, picture.frame_num or since_idr, _LEAST_MODULUS)
         return self._missing_between(last, picture) >= fewest
@@ -159,7 +179,7 @@ class VideoIndex:
                 continue
             before = min(orders) - step if last is None or run[0].is_idr else last
             last = orders[0]
-            is_counted = self._codec in COUNTED_CODECS and step > 0
+            is_counted = self.codec in COUNTED_CODECS and step > 0
             yield run, is_counted and last - before != step * len(run)
 
     def first_loss(self) -> int | None:

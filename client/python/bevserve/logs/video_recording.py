@@ -21,8 +21,10 @@ from bevserve.logs.storage import Report
 from bevserve.logs.video import Decoded, decode, packet_of
 from bevserve.logs.video_headers import COUNTED_CODECS, Header, reader_for
 from bevserve.logs.video_index import VideoIndex
+from bevserve.logs.video_packets import AnnexB
 
 _BARE_FORMATS = "h264", "hevc"  # these keep no time for a picture, so FFmpeg would guess one
+_UNSIZED_FORMATS = *_BARE_FORMATS, "mpegts"  # these do not show that their last packet is cut
 _FORMATS = "mov,matroska,avi,mpegts,h264,hevc"  # no playlists, which would open other files
 _DURATION_TAG = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")  # Matroska's, for one stream of several
 _SHORTFALL = 1.5  # periods by which a whole file's pictures may end before it says that they do
@@ -61,16 +63,20 @@ class _VideoFile:
         if self.codec not in COUNTED_CODECS:
             # FFmpeg infers an AVI file's pts from the kinds of its pictures.
             return lambda packet: replace(read(packet), order=packet.pts)
+        convert = self.annex_b_converter()
+        return lambda packet: read(memoryview(convert(packet)))
+
+    def annex_b_converter(self) -> Callable[[Any], bytes]:
+        """It gives nothing for a packet that is malformed."""
         to_annex_b = BitStreamFilterContext(f"{self.codec}_mp4toannexb", self.stream)
 
-        def read_converted(packet: Any) -> Header:
+        def convert(packet: Any) -> bytes:
             try:
-                converted = to_annex_b.filter(packet_of(bytes(packet)))
+                return b"".join(map(bytes, to_annex_b.filter(packet_of(bytes(packet)))))
             except av.FFmpegError:
-                converted = []
-            return read(memoryview(b"".join(map(bytes, converted))))
+                return b""
 
-        return read_converted
+        return convert
 
     def _stated_seconds(self) -> float:
         """How long the file says that its video is; 0 if it does not say."""
@@ -93,7 +99,7 @@ class _VideoFile:
             is_shown = stamp is not None and not packet.is_discard
             index.add_picture(stamp or 0, read_header(packet), is_shown, packet.is_corrupt)
             count, latest = count + 1, max(latest, (stamp or 0, packet.duration or 0))
-        index.finish()
+        index.finish(may_end_early=self._format in _UNSIZED_FORMATS)
         end = (latest[0] + latest[1] * self._tick_ns) / 1e9
         if "mov" in self._format:
             self.is_cut_short |= count < len(self.stream.index_entries)
@@ -124,6 +130,12 @@ def _decode(path: Path, index: VideoIndex, count: int | None) -> Decoded:
     with _open(path) as file:
         coded = zip(index.pictures(), file.packets(), strict=False)
         yield from decode(file.stream.codec_context, islice(coded, count))
+
+
+def _annex_b(path: Path, index: VideoIndex, count: int | None) -> AnnexB:
+    with _open(path) as file:
+        coded = zip(index.pictures(), map(file.annex_b_converter(), file.packets()), strict=False)
+        yield from islice(coded, count)
 
 
 class VideoRecording(Recording):
@@ -162,7 +174,8 @@ class VideoRecording(Recording):
             if picture.is_shown:
                 self.images.add(topic, picture.stamp, [picture.stamp])
         self.topics[topic] = ImageTopic(file.codec, path.stem, is_video=True)
-        if not self._start_video(topic, partial(_decode, path, index, count)):
+        readers = partial(_decode, path, index, count), partial(_annex_b, path, index, count)
+        if not self._start_video(topic, index, *readers):
             raise InputError("it has no key frame that can be decoded; move it out of the log")
 
     def read(self, topic: str, stamp: int, options: PixelOptions) -> Pixels:

@@ -3,14 +3,15 @@
 import argparse
 import hashlib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bevserve._arrays import load_npy
-from bevserve._wire import as_field, pb
+from bevserve._wire import Buffer, as_field, pb
 from bevserve.errors import InputError
 from bevserve.frame import EncodedFrame, Frame
 from bevserve.images import ExifOrientation
+from bevserve.logs.coded_image import MOST_GROUP_BYTES, CodedImage
 from bevserve.logs.kinds import Kind
 from bevserve.logs.log import Entry
 from bevserve.model import Model
@@ -42,6 +43,24 @@ def needed_inputs(model: Model, outputs: Collection[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
+class ReadFrame(EncodedFrame):
+    """Each camera's `packets` start at a key frame."""
+
+    identity: list[Buffer] = field(default_factory=list)  # the same whoever decodes its video
+
+
+def _coded_images(frame: Frame) -> dict[str, CodedImage]:
+    images = frame.images if isinstance(frame.images, dict) else {}
+    return {name: image for name, image in images.items() if isinstance(image, CodedImage)}
+
+
+def _decode_here(frame: Frame, names: Collection[str]) -> None:
+    for name, image in _coded_images(frame).items():
+        if name in names and isinstance(frame.images, dict):
+            frame.images[name] = image.decode()
+
+
+@dataclass(frozen=True)
 class FrameReader:
     message_bytes: int  # the server's limit
     check_rig: Callable[[Rig], None]
@@ -51,6 +70,8 @@ class FrameReader:
     orientation: ExifOrientation | None = None
     inputs: Path | None = None  # has NAME/ID.npy for each of these:
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    video_codecs: Collection[str] = ()  # that the server is left to decode
+    digests_pixels: bool = False  # in place of a video's packets
 
     def _check_size(self, size: int) -> None:
         if size > self.message_bytes:
@@ -68,7 +89,23 @@ class FrameReader:
                 inputs[name] = as_input(load_npy(path, 4 * self.message_bytes), shape)
         frame.inputs = inputs
 
-    def read(self, entry: Entry) -> EncodedFrame:
+    def _encode(self, frame: Frame) -> ReadFrame:
+        if self.digests_pixels:
+            _decode_here(frame, _coded_images(frame))
+        encoded, coded = EncodedFrame.of(frame, self.dtype), _coded_images(frame)
+        identity = [
+            *encoded.pieces,
+            *(n.encode() + image.group.digest for n, image in coded.items()),
+        ]
+        # A reconnection may send all of its packets in one request.
+        room = min(MOST_GROUP_BYTES, (self.message_bytes - sum(map(len, encoded.pieces))) // 2)
+        fits = sum(image.group.size for image in coded.values()) <= room
+        if here := [n for n, c in coded.items() if not fits or c[0].codec not in self.video_codecs]:
+            _decode_here(frame, here)
+            encoded = EncodedFrame.of(frame, self.dtype)
+        return ReadFrame(encoded.pieces, packets=encoded.packets, identity=identity)
+
+    def read(self, entry: Entry) -> ReadFrame:
         frame = entry.load()
         frame.id = frame.id[:_ID_LETTERS]
         images = frame.images.values() if isinstance(frame.images, dict) else ()
@@ -78,7 +115,7 @@ class FrameReader:
             frame.bit_depth, frame.exif_orientation = self.bit_depth, self.orientation
         if self.inputs:
             self._add_inputs(frame, entry, self.inputs)
-        encoded = EncodedFrame.of(frame, self.dtype)
+        encoded = self._encode(frame)
         if (size := len(encoded.pieces[0])) > _CALIBRATION_BYTES:
             raise InputError(
                 f"its calibration takes {size} bytes, and {_CALIBRATION_BYTES} may be sent"
@@ -111,12 +148,12 @@ def frame_reader_for(
 
 def with_fields(frame: EncodedFrame, **fields: object) -> EncodedFrame:
     """Sets fields of its message, such as `reset_history`."""
-    return EncodedFrame([*frame.pieces, pb.Frame(**fields).SerializeToString()])
+    return replace(frame, pieces=[*frame.pieces, pb.Frame(**fields).SerializeToString()])
 
 
-def digest_of(frame: EncodedFrame) -> str:
+def digest_of(frame: ReadFrame) -> str:
     """A hash of all that is sent: the calibration, and the images or tensors."""
     digest = hashlib.sha256()
-    for piece in frame.pieces:
+    for piece in frame.identity:
         digest.update(piece)
     return digest.hexdigest()

@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from bevserve.tools import frame_index, recording_flags, summaries
 from bevserve.tools.accepting import refusal
 from bevserve.tools.frame_reader import FrameReader, frame_reader_for
 from bevserve.tools.open_log import OpenLog, corrections_of, open_log
+from bevserve.tools.packet_sender import PacketSender, VideoRefusedError
 from bevserve.tools.replay_record import ReplayRecord
 from bevserve.tools.replayer import Replayer, Tally, TemporalReplayer
 from bevserve.tools.reporter import Reporter, counted
@@ -84,6 +85,7 @@ class Job:
     client: Client
     model: Model
     message_bytes: int  # the server's limit
+    video_codecs: tuple[str, ...]  # that the server decodes
 
     @property
     def is_tracked(self) -> bool:
@@ -145,6 +147,7 @@ class LogReplay:
             selection.needs_times,
             self.reporter,
             self.job.is_tracked,
+            video_packets=True,
         )
         rigs = RigCheck(
             self.job.client.check_rig, opened.code_base, args.accept, opened.mends, self.reporter
@@ -189,7 +192,8 @@ class LogReplay:
         args, model, removed = self.job.args, self.job.model, 0
         replayer_type = self.job.replayer_type
         entries = partial(replayer_type.shard, chosen, *self.shard)
-        options = {key: getattr(args, key) for key in ("outputs", "dtype", "channels_last")}
+        here = replace(reader, digests_pixels=folder.record.digests_pixels)
+        reader = replace(here, video_codecs=self.job.video_codecs)
         with tqdm(unit=" frames", leave=False, disable=None) as bar:
             if not bar.disable:
                 bar.reset(sum(entry.is_wanted for entry in entries()))
@@ -203,14 +207,24 @@ class LogReplay:
             if folder.record.is_corrected and not opened.damage:
                 kept = chosen if folder.record.is_surely_corrected else opened.log
                 removed = folder.correct(entry.id for entry in kept if entry.is_wanted)
-            for frames in replayer.streams(entries()):
-                results = self.job.client.stream(
-                    model.name, frames, window=args.window, model_hash=model.hash, **options
-                )
-                with closing(results):
-                    for result in results:
-                        replayer.record(result)
+            try:
+                self._stream(replayer, entries())
+            except VideoRefusedError as why:
+                self.reporter.notes([f"its video is decoded here, since the server says: {why}"])
+                replayer.start_again(here.read)
+                self._stream(replayer, entries())
         return Outcome(replayer.tally, opened.damage, removed)
+
+    def _stream(self, replayer: Replayer, entries: Iterable[Entry]) -> None:
+        args, model = self.job.args, self.job.model
+        options = {key: getattr(args, key) for key in ("outputs", "dtype", "channels_last")}
+        for frames in map(PacketSender, replayer.streams(entries)):
+            results = self.job.client.stream(
+                model.name, frames, window=args.window, model_hash=model.hash, **options
+            )
+            with closing(results):
+                for result in frames.checked(results):
+                    replayer.record(result)
 
     def _check_history(self, outcome: Outcome) -> None:
         """A pause starts a history afresh, as a scene does. But most frames must have one."""

@@ -101,7 +101,7 @@ class OpenLog:
 
 
 def _open_recording(
-    found: FoundLog, args: argparse.Namespace, model: Model, reporter: Reporter
+    found: FoundLog, args: argparse.Namespace, model: Model, reporter: Reporter, video_packets: bool
 ) -> OpenLog:
     from bevserve.logs.recorded import RecordedLog  # needs an extra
 
@@ -112,6 +112,7 @@ def _open_recording(
         )
     options = replace(
         recording_flags.options_from(args, found),
+        video_packets=video_packets,
         allow_missing=model.allows_missing_cameras,
         temporal=model.history is not None,
     )
@@ -181,8 +182,12 @@ def open_log(
     timed: bool,
     reporter: Reporter,
     is_tracked: bool = False,
+    video_packets: bool = False,
 ) -> OpenLog:
-    """`timed` says whether frames will be chosen by their times."""
+    """`timed` says whether frames will be chosen by their times.
+
+    With `video_packets`, they must be read through a FrameReader.
+    """
     if is_tracked and not model.history:
         model = replace(model, history=_NO_EARLIER_FRAMES)
     if found.kind == "nuscenes":
@@ -190,7 +195,7 @@ def open_log(
     elif found.kind == "folder":
         opened = _open_folder(found, model, message_bytes, timed)
     else:
-        opened = _open_recording(found, args, model, reporter)
+        opened = _open_recording(found, args, model, reporter, video_packets)
     if not len(opened.log):
         raise InputError(f"{str(found.path)!r} holds no frames; one sample goes to `bevctl infer`")
     given = {flag: getattr(args, flag) for flag in _FLAGS[found.kind].settings}

@@ -85,7 +85,7 @@ def _replay(args: argparse.Namespace, client: Client) -> bool:
         logs = [only_log]
     check_flags(args, {log.kind for log in logs})
     summaries.check_flags(args, logs, model)
-    job = Job(args, client, model, client.limits().message_bytes)
+    job = Job(args, client, model, client.limits().message_bytes, client.video_codecs())
     return _replay_one(job, only_log) if only_log else _replay_many(job, named)
 
 

@@ -9,7 +9,8 @@ from bevserve._text import read_json
 from bevserve.errors import InputError, within
 
 # Format 1 lacks the log's path and the frames' digests, and 2 the corrections and the warnings.
-FORMAT = 3
+# Up to 3, a digest is of a video's decoded pixels, and from 4 of its packets.
+FORMAT = 4
 RECORD_FILE = "replay.json"
 _OTHER_OUT = "or give another --out"
 
@@ -73,6 +74,10 @@ class ReplayRecord:
     @property
     def format(self) -> int:
         return int(self._found["format"])
+
+    @property
+    def digests_pixels(self) -> bool:
+        return self.format < 4
 
     @property
     def source(self) -> str:

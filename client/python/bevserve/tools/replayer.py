@@ -17,7 +17,7 @@ from bevserve.logs.log import Entry
 from bevserve.result import FrameWarning
 from bevserve.tools.accepting import check_warnings
 from bevserve.tools.error_text import describe
-from bevserve.tools.frame_reader import digest_of, needs_history, with_fields
+from bevserve.tools.frame_reader import ReadFrame, digest_of, needs_history, with_fields
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.results_folder import ResultsFolder, Stored
 
@@ -61,13 +61,22 @@ class Replayer:
     model: Model
     outputs: Collection[str]
     accepted: Collection[str]
-    read: Callable[[Entry], EncodedFrame]
+    read: Callable[[Entry], ReadFrame]
     reporter: Reporter
     bar: Any
 
     def __post_init__(self) -> None:
         self._under_way: deque[Sent] = deque()
         self._unsent, self._answered = Tally(), Tally()
+        self._reported: set[str] = set()  # the frames that failed before start_again()
+
+    def start_again(self, read: Callable[[Entry], ReadFrame]) -> None:
+        """Forgets the frames under way. Those that it has written will not count as found."""
+        so_far, self.read = self.tally, read
+        self.__post_init__()
+        self._answered = Tally(so_far.written, Counter({Stored.CURRENT: -so_far.written.total()}))
+        self._reported = so_far.failed
+        self.bar.reset()
 
     @staticmethod
     def shard(entries: Iterable[Entry], index: int, shards: int) -> Iterator[Entry]:
@@ -105,7 +114,8 @@ class Replayer:
 
     def _fail(self, frame: str, why: str, tally: Tally) -> None:
         tally.failed.add(frame)
-        self.reporter.error(frame, why)
+        if frame not in self._reported:
+            self.reporter.error(frame, why)
         if self.folder.record.is_surely_corrected:  # its results were made with other flags
             self.folder.remove(frame)
 
