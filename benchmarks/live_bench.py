@@ -9,17 +9,21 @@ import math
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import grpc
+import numpy as np
+from PIL import Image
 
+from benchmarks.recordings import pan
 from benchmarks.slow_link import SlowLink
-from bevserve import Client, Frame, Rig
+from bevserve import Client, Frame, Rig, VideoPacket
 from examples.local_server import Server
 
 _HERTZ = 10
+_KEY_INTERVAL, _BITS_PER_SECOND = 20, 2_000_000  # of each camera's video
 # Each has its share of the bandwidth that the rig needs, and the seconds added to a round trip.
 _LINKS = {
     "all the bandwidth": (1, 0),
@@ -38,16 +42,32 @@ _MODEL = {
 }
 
 
-def exposures(frame: Frame, seconds: float) -> Iterator[Frame]:
+def _jpeg_source(sample: Path, rig: Rig) -> tuple[Callable[[int], Frame], float]:
+    """Each frame by its number, and the bytes a second that they need."""
+    images = {name: (sample / f"{name}.jpg").read_bytes() for name in rig.names}
+    return lambda _: Frame(rig, images), _HERTZ * sum(map(len, images.values()))
+
+
+def _video_source(sample: Path, rig: Rig) -> tuple[Callable[[int], Frame], float]:
+    pixels = {name: np.asarray(Image.open(sample / f"{name}.jpg")) for name in rig.names}
+    videos = {name: pan(own, _KEY_INTERVAL, _BITS_PER_SECOND) for name, own in pixels.items()}
+
+    def frame(n: int) -> Frame:
+        return Frame(rig, [VideoPacket(v[n % _KEY_INTERVAL], "h264", n) for v in videos.values()])
+
+    return frame, _HERTZ * sum(len(b"".join(video)) for video in videos.values()) / _KEY_INTERVAL
+
+
+def exposures(frame: Callable[[int], Frame], seconds: float) -> Iterator[Frame]:
     """Each is stamped when it was due, so that a stream that reads late gains nothing."""
     start = time.monotonic_ns()
     for n in range(round(seconds * _HERTZ)):
         due = start + n * 10**9 // _HERTZ
         time.sleep(max(due - time.monotonic_ns(), 0) / 1e9)
-        yield replace(frame, timestamp_ns=due)
+        yield replace(frame(n), timestamp_ns=due)
 
 
-def measure(target: str, frame: Frame, seconds: float) -> str:
+def measure(target: str, frame: Callable[[int], Frame], seconds: float) -> str:
     ages = []
     with Client(target) as client:
         client.models()  # connects
@@ -65,11 +85,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sample", type=Path, help="a folder with rig.json and NAME.jpg by camera")
     parser.add_argument("--seconds", type=float, default=15, help="on each link")
+    parser.add_argument("--video", action="store_true", help="send H.264 that pans over them")
     args = parser.parse_args()
     rig = Rig.load(args.sample / "rig.json")
-    images = {name: (args.sample / f"{name}.jpg").read_bytes() for name in rig.names}
-    frame, needed = Frame(rig, images), _HERTZ * sum(map(len, images.values()))
-    print(f"{len(images)} JPEG files at {_HERTZ} Hz need {8 * needed / 1e6:.0f} Mbit/s")
+    frame, needed = (_video_source if args.video else _jpeg_source)(args.sample, rig)
+    print(f"{len(rig.names)} cameras at {_HERTZ} Hz need {8 * needed / 1e6:.0f} Mbit/s")
     print("| link | answers/s | p50 age, s | worst age, s |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "models.yaml")

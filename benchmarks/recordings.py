@@ -20,6 +20,7 @@ from bevserve._arrays import Array, Matrix
 from bevserve.calibration.poses import make_pose
 from bevserve.logs.options import RecordingOptions
 from bevserve.sample import find_images
+from examples.video import encode_video
 
 _RATE, _START = 10, 1_700_000_000 * 10**9
 _POSES_PER_FRAME = 5  # on /tf
@@ -35,13 +36,10 @@ class Drive:
     packets: dict[str, list[bytes]]  # a second of H.264 that starts with a key frame
 
 
-def _pan(pixels: Array) -> list[bytes]:
-    encoder: Any = av.CodecContext.create("libx264", "w")
-    encoder.height, encoder.width = pixels.shape[:2]
-    encoder.pix_fmt, encoder.time_base = "yuv420p", Fraction(1, _RATE)
-    encoder.options = {"preset": "veryfast", "x264-params": "bframes=0"}
-    frames = [av.VideoFrame.from_ndarray(np.roll(pixels, 3 * n, 1), "rgb24") for n in range(_RATE)]
-    return [bytes(packet) for frame in [*frames, None] for packet in encoder.encode(frame)]
+def pan(pixels: Array, count: int = _RATE, bits_per_second: int = 0) -> list[bytes]:
+    """H.264 that starts with its only key frame."""
+    pictures = (np.roll(pixels, 3 * n, 1) for n in range(count))
+    return encode_video(pictures, "h264", _RATE, count, bits_per_second)
 
 
 def load_drive(sample: Path, size: tuple[int, int] | None = None) -> Drive:
@@ -58,7 +56,7 @@ def load_drive(sample: Path, size: tuple[int, int] | None = None) -> Drive:
             image.save(file := BytesIO(), "JPEG")
             jpegs[camera.name] = file.getvalue()
         pixels[camera.name] = np.asarray(image)
-    return Drive(rig, jpegs, pixels, {name: _pan(array) for name, array in pixels.items()})
+    return Drive(rig, jpegs, pixels, {name: pan(array) for name, array in pixels.items()})
 
 
 class _Messages:

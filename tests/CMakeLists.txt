@@ -46,7 +46,8 @@ foreach(call IN ITEMS cudaMalloc cudaFree cudaHostAlloc cudaFreeHost cudaDeviceS
   target_link_options(server_test PRIVATE LINKER:--wrap=${call})
 endforeach()
 
-bevserve_test(client_test client/client_test.cc client/files_test.cc client/live_window_test.cc)
+bevserve_test(client_test
+    client/client_test.cc client/files_test.cc client/live_window_test.cc client/video_stream_test.cc)
 target_link_libraries(client_test PRIVATE bevserve::client bevserve_frontend yaml-cpp::yaml-cpp)
 
 bevserve_test(fuzz_test fuzz/fuzz_test.cc fuzz/mutate.cc)

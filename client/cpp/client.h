@@ -47,6 +47,11 @@ struct ClientOptions {
 // that have no answer. Each frame is still answered once, in order. Under a model with history, a
 // lossless stream first sends the earlier frames that those depend on, and so keeps them meanwhile.
 // If the new server refuses one of those, the stream ends with that error.
+//
+// A camera's image may be a packet from MakeVideoPacket(). The stream keeps each camera's packets
+// since its last key frame, within KeptVideo's bounds, and sends those to a new call too. A live
+// stream sends a dropped frame's packets with the next whole frame, or on a slow link skips to a
+// key frame. `status.needs_key_frame` names the cameras that are waiting for one.
 class Stream {
  public:
   virtual ~Stream() = default;

@@ -2,10 +2,12 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 
 #include "client/cpp/backoff.h"
+#include "client/cpp/kept_video.h"
 #include "client/cpp/live_window.h"
 #include "client/cpp/stream_history.h"
 #include "kernels/status_macros.h"
@@ -57,9 +59,11 @@ class ResumingStream final : public Stream {
              (sending_ ? sent_ == unanswered_.size() : unanswered_.size() < kFramesBetweenCalls);
     });
     if (closed_) return false;
+    video_.Add(written_++, frame);
     // The server is reading if it has answered everything, so this need not wake the sender.
     const bool direct =
-        sending_ && !writing_ && unanswered_.empty() && frame.ByteSizeLong() <= kSmallFrameBytes;
+        sending_ && !writing_ && unanswered_.empty() &&
+        frame.ByteSizeLong() + video_.EarlierFor(written_ - 1, frame).bytes <= kSmallFrameBytes;
     if (is_live()) DropBeyondWindow();
     unanswered_.push_back(std::move(frame));
     if (direct) TransmitNext(lock);
@@ -91,10 +95,12 @@ class ResumingStream final : public Stream {
           LeaveCall(rebuilt);
         continue;
       }
-      BEV_ASSIGN_OR_RETURN(v1::Frame frame, TakeAnsweredFrame(status.ok()));
+      BEV_ASSIGN_OR_RETURN(v1::Frame frame, TakeAnsweredFrame(*response.mutable_result()));
       history_.Record(std::move(frame), answered_, rig_, *response.mutable_result());
       response.set_sequence(answered_++);
       backoff_.Reset();
+      const std::scoped_lock lock(mutex_);
+      video_.Release(history_.oldest_sequence().value_or(answered_));
       return response;
     }
     BEV_RETURN_IF_ERROR(status_);
@@ -116,6 +122,8 @@ class ResumingStream final : public Stream {
     for (size_t i = 0; is_live() && i + 1 < unanswered_.size(); ++i) Drop(unanswered_[i]);
     tracker_ = history_.tracker();
     under_way_.clear();
+    video_.StartCall();
+    transmitted_ = 0;
     rebuilding_ = earlier.size();
     sent_ = 0;
     sending_ = true;
@@ -174,7 +182,7 @@ class ResumingStream final : public Stream {
     return true;
   }
 
-  absl::StatusOr<v1::Frame> TakeAnsweredFrame(bool succeeded) {
+  absl::StatusOr<v1::Frame> TakeAnsweredFrame(v1::FrameResult& result) {
     const std::scoped_lock lock(mutex_);
     if (sent_ == 0) return absl::InternalError("the server answered a frame that was not sent");
     v1::Frame frame = std::move(unanswered_.front());
@@ -184,9 +192,14 @@ class ResumingStream final : public Stream {
     if (is_live() && !frame.dropped()) {
       const std::chrono::duration<double> time =
           std::chrono::steady_clock::now() - under_way_.front().sent;
-      if (succeeded) window_.NoteAnswer(time.count(), under_way_.front().count);
+      if (result.status().code() == 0) {
+        window_.NoteAnswer(time.count(), under_way_.front().count);
+        speed_.NoteAnswer(time.count() - result.server_seconds(), under_way_.front().bytes);
+      }
       under_way_.pop_front();
     }
+    if (const auto skipped = skipped_.extract(answered_))
+      *result.mutable_status() = skipped.mapped();
     if (!sending_ || is_live()) changed_.notify_all();
     return frame;
   }
@@ -201,15 +214,33 @@ class ResumingStream final : public Stream {
   }
 
   void TransmitNext(std::unique_lock<std::mutex>& lock) {
+    const int64_t sequence = history_.SequenceInStream(transmitted_++);
+    if (is_live()) SkipIfTooFarBehind(sequence, unanswered_[sent_]);
     v1::InferStreamRequest request;
     v1::Frame& frame = *request.mutable_frame() = unanswered_[sent_++];
+    video_.Prepend(sequence, frame);
     const bool first = sent_ > rebuilding_ && std::exchange(first_, false);
     if (first && rig_ && !frame.has_rig()) *frame.mutable_rig() = *rig_;
     if (first && frame.tracker_state().empty()) frame.MergeFrom(tracker_);
-    if (is_live() && !frame.dropped())
-      under_way_.push_back(
-          {std::chrono::steady_clock::now(), static_cast<int>(under_way_.size()) + 1});
+    if (is_live() && !frame.dropped()) {
+      under_way_.push_back({std::chrono::steady_clock::now(),
+                            static_cast<int>(under_way_.size()) + 1, request.ByteSizeLong()});
+    }
     Transmit(request, lock);
+  }
+
+  // A frame that has a key frame always goes, since no later one is sure to be smaller.
+  void SkipIfTooFarBehind(int64_t sequence, v1::Frame& frame) {
+    const KeptVideo::Earlier earlier = video_.EarlierFor(sequence, frame);
+    if (earlier.cameras.empty() || earlier.has_own_key_frame ||
+        !speed_.IsTooSlowFor(frame.ByteSizeLong() + earlier.bytes)) {
+      return;
+    }
+    Drop(frame);
+    v1::FrameStatus& status = skipped_[sequence];
+    status.set_code(static_cast<int>(absl::StatusCode::kAborted));
+    status.set_message("the link is too slow for this video, so the stream skips to a key frame");
+    status.mutable_needs_key_frame()->Add(earlier.cameras.begin(), earlier.cameras.end());
   }
 
   // A newer frame replaces any that would have to wait for an answer.
@@ -261,8 +292,11 @@ class ResumingStream final : public Stream {
   std::mutex mutex_;  // guards all below
   std::condition_variable changed_;
   std::deque<v1::Frame> unanswered_;
-  size_t rebuilding_ = 0;  // of those, how many at the front only rebuild this call's history
-  size_t sent_ = 0;        // of those, on this call
+  size_t rebuilding_ = 0;    // of those, how many at the front only rebuild this call's history
+  size_t sent_ = 0;          // of those, on this call
+  int64_t written_ = 0;      // frames, by the caller
+  int64_t transmitted_ = 0;  // frames, on this call
+  KeptVideo video_;
   // In force after the last frame that was answered. Only the reader changes it, so the reader may
   // look at it without the lock.
   std::optional<v1::Rig> rig_;
@@ -271,9 +305,12 @@ class ResumingStream final : public Stream {
   struct UnderWay {
     std::chrono::steady_clock::time_point sent;
     int count = 0;  // of such frames, once it was sent
+    size_t bytes = 0;
   };
   std::deque<UnderWay> under_way_;
   LiveWindow window_;
+  LinkSpeed speed_;
+  std::map<int64_t, v1::FrameStatus> skipped_;  // the answers to such frames, by sequence
   bool first_ = false;  // none of the caller's frames has been sent on this call
   bool sending_ = false;
   bool writing_ = false;  // a thread is in the call's Write()

@@ -33,6 +33,14 @@ class StreamHistory {
   // frames go on with a history that has a hole in it.
   absl::Status RecordRebuilt(const v1::FrameResult& result);
 
+  // The oldest frame that StartCall() would give.
+  std::optional<int64_t> oldest_sequence() const {
+    return entries_.empty() ? std::nullopt : std::optional(entries_.front().sequence);
+  }
+
+  // Only StartCall() changes what this returns, so any thread may ask during a call.
+  int64_t SequenceInStream(int64_t position_in_call) const;
+
  private:
   // A run of frames that failed is kept as one frame with no inputs. That fails on the new server
   // too, which therefore gives the same HISTORY_GAP warnings.
@@ -43,7 +51,6 @@ class StreamHistory {
   };
 
   void Keep(v1::Frame frame, int64_t sequence, const v1::Rig& rig, int frames_to_rebuild);
-  int64_t SequenceInStream(int64_t position_in_call) const;
 
   const bool keep_frames_;
   bool has_history_ = false;   // the server holds frames that later ones can use

@@ -4,14 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "common/annex_b.h"
 
 namespace bevserve::client {
 namespace {
-
-VideoCodec CodecOf(v1::Encoding encoding) {
-  return encoding == v1::ENCODING_H264 ? VideoCodec::kH264 : VideoCodec::kH265;
-}
 
 // Such as the end of a sequence, filler data, or a suffix SEI message.
 bool FollowsItsPicture(VideoCodec codec, int type) {
@@ -20,6 +15,10 @@ bool FollowsItsPicture(VideoCodec codec, int type) {
 }
 
 }  // namespace
+
+VideoCodec CodecOf(v1::Encoding encoding) {
+  return encoding == v1::ENCODING_H264 ? VideoCodec::kH264 : VideoCodec::kH265;
+}
 
 v1::Tensor MakeVideoPacket(std::string_view camera, v1::Encoding encoding, absl::Cord data,
                            int64_t index) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/cord.h"
 #include "bevserve/v1/tensor.pb.h"
+#include "common/annex_b.h"
 
 namespace bevserve::client {
 
@@ -17,6 +18,9 @@ v1::Tensor MakeVideoPacket(std::string_view camera, v1::Encoding encoding, absl:
                            int64_t index);
 
 bool IsVideoPacket(const v1::Tensor& tensor);
+
+// For ENCODING_H264 or ENCODING_H265.
+VideoCodec CodecOf(v1::Encoding encoding);
 
 // Whether decoding can start at this packet, whose payload must be in `data`.
 bool IsKeyFrame(const v1::Tensor& packet);

@@ -60,5 +60,17 @@ TEST(LiveWindowTest, ALongWideLinkLosesNoFrame) {
   EXPECT_EQ(outcome.answers, 894);  // the last six are still under way
 }
 
+TEST(LinkSpeedTest, ABacklogIsTooMuchOnlyIfTheLinkStaysSlow) {
+  LinkSpeed speed;
+  EXPECT_FALSE(speed.IsTooSlowFor(1'000'000));
+  speed.NoteAnswer(0.01, 1000);
+  for (int late = 0; late < 3; ++late) {
+    EXPECT_FALSE(speed.IsTooSlowFor(5000));
+    speed.NoteAnswer(0.2, 1000);
+  }
+  EXPECT_TRUE(speed.IsTooSlowFor(5000));
+  EXPECT_FALSE(speed.IsTooSlowFor(1000));
+}
+
 }  // namespace
 }  // namespace bevserve::client

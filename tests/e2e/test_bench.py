@@ -13,6 +13,7 @@ from PIL import Image
 from examples.local_server import BIN, Server
 from tests.e2e.scenes import axis_rig, random_tensors, ring_rig
 from tests.e2e.stage import Stage, until
+from tests.e2e.test_video import HEIGHT, KEY, MODELS, WIDTH, packets_of
 from tests.e2e.wire import write_sample
 
 # The run is a whole number of periods, so each rig has four frames in it, whatever its phase.
@@ -117,3 +118,46 @@ def test_rigs_that_cannot_run_say_why(sharing, tensors):
     assert "--hz requires --rigs" in error("--hz", "10")
     assert "--hz" in error("--rigs", "2", "--hz", "0")
     assert " of 3: the server gave no shared memory" in error(*RIGS, "--shared-memory-mib", "50")
+
+
+@pytest.fixture
+def video(tmp_path):
+    """The server's flags, and a sample whose files start between key frames."""
+    (tmp_path / "models.yaml").write_text(MODELS)
+    camera = axis_rig()["cameras"][0] | {"width": WIDTH, "height": HEIGHT}
+    rig = {"cameras": [camera | {"name": codec} for codec in ("H264", "H265")]}
+    sample = write_sample(tmp_path / "sample", rig)
+    for codec in "H264", "H265":
+        packets = packets_of(codec, more="slices=2:pools=2:ctu=16:repeat-headers=1:aud=1")
+        (sample / f"{codec}.{codec.lower()}").write_bytes(b"".join(packets[KEY - 2 :]))
+    return ("--backend", "cpu", "--config", tmp_path / "models.yaml"), sample
+
+
+def test_video_files_play_in_a_loop(video):
+    flags, sample = video
+    with Server(*flags) as server:
+        rigs = "--rigs=2", "--hz=50", "--seconds=0.5", "--warmup=0"
+        result = server.bench(sample, "--model=pixels", *rigs)
+        assert (result["frames"] + result["unsent"], result["failures"]) == (50, {})
+        (sample / "H264.h264").write_bytes(b"\0\0\0\x20ftypisom")
+        assert "H264 has no key frame" in server.bevctl("bench", sample, "--model=pixels").stderr
+
+
+def test_video_goes_on_across_a_lost_server(video):
+    def await_frames(server):
+        until(lambda: server.metrics()['bevserve_frames_total{code="OK",model="pixels"}'] > 2 * KEY)
+
+    flags, sample = video
+    with Server(*flags) as first:
+        load = "--model=pixels", "--clients=3", "--retries=100", "--warmup=0", "--seconds=100"
+        bench = start_bench(first.target, sample, *load)
+        try:
+            await_frames(first)
+            first.process.kill()
+            first.stop()
+            with Server(*flags, listen=first.target) as second:
+                await_frames(second)
+                bench.send_signal(signal.SIGINT)
+                assert result_of(bench)["failures"] == {}
+        finally:
+            bench.kill()

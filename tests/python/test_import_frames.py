@@ -5,7 +5,8 @@ import pytest
 import yaml
 from scipy.spatial.transform import Rotation
 
-from bevserve.calibration.poses import invert, make_pose
+from bevserve._arrays import invert
+from bevserve.calibration.poses import make_pose
 from examples.demo.street import camera_pose
 from tests.python.test_import import imported, refusal
 from tests.python.test_import_data_sets import assert_placed

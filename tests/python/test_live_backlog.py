@@ -1,9 +1,12 @@
 """Which of a live stream's frames are sent whole, and when its source is read."""
 
+from collections import deque
+from types import SimpleNamespace
+
 import pytest
 from grpc import StatusCode
 
-from bevserve import Frame, ServerError, _calls
+from bevserve import Frame, ServerError, VideoPacket, _calls, _live_backlog
 from bevserve._connection import Retries
 from bevserve._live_backlog import LiveBacklog
 from bevserve._live_window import LiveWindow
@@ -102,3 +105,46 @@ def test_the_window_opens_on_a_long_link_and_not_on_a_slow_one(seconds, sizes):
         window.note_answer(seconds(window.size), window.size)
         seen.append(window.size)
     assert set(seen[10:]) == sizes
+
+
+def send_video(monkeypatch, bytes_per_second, round_trip, key_interval=20):
+    """A 10 Hz camera that needs 100 kB/s, on a simulated link. Gives the answers' ages."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_live_backlog, "time", clock)
+    backlog, under_way, ages, link_is_free, decoded = backlog_of(), deque(), [], 0, -1
+    for tick in range(3000):
+        clock.now = tick / 100
+        if not tick % 10:
+            kind = b"\x41" if (n := tick // 10) % key_interval else b"\x65"
+            packet = VideoPacket(b"\0\0\1" + kind * 10_000, "h264", n)
+            backlog.add(_calls.stream_request(Frame(axis_rig(), [packet]), {}))
+        while under_way and under_way[0][0] <= clock.now:
+            message = under_way.popleft()[1]
+            status = {"code": StatusCode.ABORTED.value[0] * message.dropped}
+            reply = pb.InferStreamResponse(result={"status": status})
+            result = backlog.answer(reply.SerializeToString())
+            assert result.needs_key_frame == ("front",) * ("skips" in str(result.error))
+            for packet in message.inputs:
+                assert packet.packet_index == decoded + 1 or not packet.packet_index % key_interval
+                decoded = packet.packet_index
+            ages += [] if message.dropped else [clock.now - decoded / 10]
+        while backlog.can_take(0):
+            request = backlog.take(0)
+            link_is_free = max(link_is_free, clock.now) + len(request) / bytes_per_second
+            message = pb.InferStreamRequest.FromString(request).frame
+            under_way.append((link_is_free + round_trip, message))
+    return ages
+
+
+@pytest.mark.parametrize("key_interval", [20, 100])
+@pytest.mark.parametrize(("share", "oldest"), [(0.8, 1.5), (0.5, 1.5), (0.1, 3)])
+def test_video_on_a_slow_link_skips_to_key_frames(monkeypatch, share, oldest, key_interval):
+    ages = send_video(monkeypatch, share * 1e5, 0.01, key_interval)
+    assert len(ages) >= 300 / key_interval
+    assert max(ages) < oldest
+
+
+def test_video_on_a_long_wide_link_soon_loses_no_frame(monkeypatch):
+    ages = send_video(monkeypatch, 1e7, 0.3)
+    assert len(ages) > 250
+    assert max(ages[-250:]) < 0.35

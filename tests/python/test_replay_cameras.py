@@ -7,7 +7,8 @@ import pytest
 from scipy.spatial.transform import Rotation, Slerp
 
 from bevserve import Camera, Distortion, EgoMotion, Rig
-from bevserve.calibration.poses import OPTICAL_TO_BODY, invert, make_pose
+from bevserve._arrays import invert
+from bevserve.calibration.poses import OPTICAL_TO_BODY, make_pose
 from bevserve.errors import InputError
 from bevserve.logs.transforms import Link, Moment, Transforms
 from tests.e2e import wire

@@ -195,7 +195,7 @@ def test_the_results_of_one_log_are_not_mixed_with_many(replay, tmp_path):
         assert "it holds the results of one log" in replay(*paths).stderr
     # Under format 2 they were one log, which must still resume.
     record = tmp_path / "out/replay.json"
-    record.write_text(record.read_text().replace('"format": 3', '"format": 2'))
+    record.write_text(record.read_text().replace('"format": 4', '"format": 2'))
     assert replay(first.parent).stdout == "2 frames written, 2 already there, 0 failed\n"
 
 

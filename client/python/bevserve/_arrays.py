@@ -49,6 +49,17 @@ def to_matrix(value: ArrayLike, side: int) -> Matrix:
     return matrix
 
 
+def invert(pose: ArrayLike) -> Matrix:
+    try:
+        return np.asarray(np.linalg.inv(to_matrix(pose, 4)), np.float64)
+    except np.linalg.LinAlgError:
+        raise InputError("a transform is singular; was it left unfilled?") from None
+
+
+def pose_of_grid(ego_to_world: Matrix, ego_to_grid: Matrix | None) -> Matrix:
+    return ego_to_world if ego_to_grid is None else ego_to_world @ invert(ego_to_grid)
+
+
 def without_batch(array: Array, axes: int) -> Array:
     """Drops a leading batch axis of one."""
     return array[0] if array.ndim == axes + 1 and len(array) == 1 else array

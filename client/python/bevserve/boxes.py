@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bevserve._arrays import Array, ArrayLike, Matrix, to_matrix
+from bevserve._arrays import Array, ArrayLike, Matrix, pose_of_grid, to_matrix
 from bevserve.errors import InputError, within
 from bevserve.frame import Frame
 from bevserve.rig import to_rig
@@ -16,7 +16,7 @@ def _grid_to_world(frame: Frame) -> Matrix | None:
     if motion is None and not rig.stationary:
         return None
     to_world = np.eye(4) if motion is None else to_matrix(motion.reference_to_world, 4)
-    return to_world if rig.ego_to_grid is None else to_world @ np.linalg.inv(rig.ego_to_grid)
+    return pose_of_grid(to_world, rig.ego_to_grid)
 
 
 @dataclass(frozen=True, eq=False)

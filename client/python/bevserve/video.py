@@ -52,16 +52,16 @@ class VideoPacket:
         return any(kind == _KEY_SLICE for kind, _ in self._units)
 
     @cached_property
-    def _units(self) -> list[tuple[int, memoryview]]:
-        """Each parameter set or key frame's slice, with its kind, from its header on."""
-        units, view, start = [], memoryview(self.data), self.data.find(_START_CODE) + 3
-        while 3 <= start < len(view) - 1:
+    def _units(self) -> list[tuple[int, slice]]:
+        """The kind and the place of each parameter set or key frame's slice, from its header on."""
+        units, start = [], self.data.find(_START_CODE) + 3
+        while 3 <= start < len(self.data) - 1:
             end = self.data.find(_START_CODE, start)
-            first, second = view[start : start + 2]
+            first, second = self.data[start : start + 2]
             is_base_layer = self.codec == "h264" or not (first & 1 or second >> 3)
             kind = _KINDS[self.codec].get(first & 31 if self.codec == "h264" else first >> 1 & 63)
             if kind is not None and is_base_layer:
-                units.append((kind, view[start : end if end > 0 else None]))
+                units.append((kind, slice(start, end if end > 0 else len(self.data))))
             start = end + 3
         return units
 
@@ -117,10 +117,10 @@ class ParameterSets:
         if packet.codec != self._codec:
             self._codec, self._sets = packet.codec, {}
         earlier, own = dict(self._sets), set()
-        for kind, unit in packet._units:
-            if kind == _KEY_SLICE or len(unit) > _MOST_SET_BYTES:
+        for kind, place in packet._units:
+            if kind == _KEY_SLICE or place.stop - place.start > _MOST_SET_BYTES:
                 continue
-            content = bytes(unit).rstrip(b"\0")
+            content = packet.data[place].rstrip(b"\0")
             key = kind, _pps_id(content[1 if packet.codec == "h264" else 2 :]) * (kind == _PPS)
             if kind == _SPS and self._sets.get(key, content) != content:
                 self._sets = {k: v for k, v in self._sets.items() if k[0] != _PPS}

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bevserve._arrays import Matrix
+from bevserve._arrays import Matrix, invert
 from bevserve.calibration._files import reading
-from bevserve.calibration.poses import invert
 from bevserve.errors import InputError, printable, unknown
 
 

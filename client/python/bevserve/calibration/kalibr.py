@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bevserve._arrays import Matrix, to_matrix
+from bevserve._arrays import Matrix, invert, to_matrix
 from bevserve.calibration._files import numbers_at, pick_cameras, read_yaml, reading
 from bevserve.calibration.lens_names import confirm, model_spelt, plain, refuse_unsupported
 from bevserve.calibration.lenses import make_intrinsics, read_lens
-from bevserve.calibration.poses import invert, place_by_anchor
+from bevserve.calibration.poses import place_by_anchor
 from bevserve.errors import InputError
 from bevserve.rig import Camera, Rig
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bevserve._arrays import to_matrix
+from bevserve._arrays import invert, to_matrix
 from bevserve._text import read_text
 from bevserve.calibration._files import Size, need_size, numbers_at, pick_cameras, reading
 from bevserve.calibration.lenses import read_optional_lens
-from bevserve.calibration.poses import invert, make_pose, split_projection
+from bevserve.calibration.poses import make_pose, split_projection
 from bevserve.errors import InputError, within
 from bevserve.rig import Camera, Rig
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bevserve._arrays import Matrix, to_matrix, to_numbers
+from bevserve._arrays import Matrix, invert, to_matrix, to_numbers
 from bevserve.calibration import safe_pickle
 from bevserve.calibration._files import Size, need_size, reading
 from bevserve.calibration.lenses import read_optional_lens
 from bevserve.calibration.nuscenes import in_usual_order
-from bevserve.calibration.poses import from_wxyz, invert, make_pose, split_projection
+from bevserve.calibration.poses import from_wxyz, make_pose, split_projection
 from bevserve.errors import InputError, unknown, within
 from bevserve.rig import Camera, Rig
 

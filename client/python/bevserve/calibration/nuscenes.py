@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from bevserve._arrays import Matrix
+from bevserve._arrays import Matrix, invert
 from bevserve.calibration._files import reading
 from bevserve.calibration.lenses import read_optional_lens
-from bevserve.calibration.poses import from_wxyz, invert
+from bevserve.calibration.poses import from_wxyz
 from bevserve.errors import InputError, unknown, within
 from bevserve.rig import Camera, Rig
 

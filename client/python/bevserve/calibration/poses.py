@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from bevserve._arrays import ArrayLike, Matrix, to_matrix, to_numbers
+from bevserve._arrays import ArrayLike, Matrix, invert, to_matrix, to_numbers
 from bevserve.errors import InputError, unknown
 
 # From x right, y down, z forward to x forward, y left, z up.
@@ -22,13 +22,6 @@ def make_pose(rotation: ArrayLike, translation: ArrayLike) -> Matrix:
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = np.reshape(rotation, (3, 3)), np.reshape(translation, 3)
     return pose
-
-
-def invert(pose: ArrayLike) -> Matrix:
-    try:
-        return np.asarray(np.linalg.inv(to_matrix(pose, 4)), np.float64)
-    except np.linalg.LinAlgError:
-        raise InputError("a transform is singular; was it left unfilled?") from None
 
 
 def is_rigid(pose: Matrix) -> bool:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from scipy.spatial.transform import Rotation
 
 from bevserve._arrays import ArrayLike, Matrix, to_matrix
-from bevserve._motion import PoseNumbers, interpolate, is_dropout, jump_between
+from bevserve._motion import PoseNumbers, ego_motion_at, interpolate, is_dropout
 from bevserve.calibration.poses import is_rigid
 from bevserve.errors import InputError
 from bevserve.rig import EgoMotion
@@ -39,14 +39,8 @@ class Poses:
         return bool(self._poses) and self._poses[-1][0] >= stamp
 
     def motion(self, time: int, exposures: Mapping[str, int], tolerance_ns: int) -> EgoMotion:
-        poses = {stamp: self._at(stamp, tolerance_ns) for stamp in {time, *exposures.values()}}
-        for stamp, pose in poses.items():
-            if metres := jump_between(pose, poses[time], stamp - time):
-                raise InputError(
-                    f"the vehicle jumps {metres:.1f} m between two cameras' exposures; push poses "
-                    "in a frame that does not jump, such as odom"
-                )
-        return EgoMotion(poses[time], {name: poses[stamp] for name, stamp in exposures.items()})
+        mend = "push poses in a frame that does not jump, such as odom"
+        return ego_motion_at(time, exposures, lambda at: self._at(at, tolerance_ns), int, mend)
 
     def _at(self, stamp: int, tolerance_ns: int) -> Matrix:
         if not self._poses:

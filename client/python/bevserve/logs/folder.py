@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bevserve._arrays import Matrix, load_npy, to_matrix
+from bevserve._arrays import Matrix, load_npy, pose_of_grid, to_matrix
 from bevserve._text import read_json
 from bevserve.calibration._files import reading
 from bevserve.calibration.poses import is_rigid
 from bevserve.errors import InputError, within
 from bevserve.frame import Frame
-from bevserve.logs.log import Entry, Place, pose_of_grid
+from bevserve.logs.log import Entry, Place
 from bevserve.logs.timeline import END_OF_TIME
 from bevserve.model import Model
 from bevserve.rig import EgoMotion, Rig, to_rig

@@ -2,7 +2,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from bevserve._arrays import Matrix
-from bevserve.calibration.poses import invert
 from bevserve.frame import Frame
 
 
@@ -13,10 +12,6 @@ class Place(NamedTuple):
     world_frame: str  # its name in tf
     grid_to_world: Matrix | None  # None if the log has no pose at this time
     is_in_world: bool = True  # False if the log has no odometry, and that frame is the vehicle's
-
-
-def pose_of_grid(ego_to_world: Matrix, ego_to_grid: Matrix | None) -> Matrix:
-    return ego_to_world if ego_to_grid is None else ego_to_world @ invert(ego_to_grid)
 
 
 class Entry(NamedTuple):

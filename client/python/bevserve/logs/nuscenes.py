@@ -10,15 +10,15 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from bevserve._arrays import Matrix
+from bevserve._arrays import Matrix, invert, pose_of_grid
 from bevserve.calibration.code_bases import MEAN_OF_CAMERAS, EgoFrame
 from bevserve.calibration.nuscenes import Tables
-from bevserve.calibration.poses import invert, mean_pose
+from bevserve.calibration.poses import mean_pose
 from bevserve.errors import InputError
 from bevserve.frame import Frame
 from bevserve.history import History
 from bevserve.logs.lidar import Bounds, gather_points
-from bevserve.logs.log import Entry, Place, pose_of_grid
+from bevserve.logs.log import Entry, Place
 from bevserve.logs.time_units import choose_unit, to_nanoseconds
 from bevserve.rig import EgoMotion, Rig
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import combinations
+from operator import attrgetter
 
 import numpy as np
 
-from bevserve._arrays import Matrix
-from bevserve._motion import jump_between
+from bevserve._arrays import Matrix, pose_of_grid
+from bevserve._motion import ego_motion_at
 from bevserve.errors import InputError, unknown, within
 from bevserve.frame import Frame, StreamImage
 from bevserve.images import RawImage
@@ -17,7 +18,7 @@ from bevserve.logs.camera_track import CameraTrack
 from bevserve.logs.cameras import CHOOSE, CameraChooser, Source
 from bevserve.logs.coded_image import CodedImage
 from bevserve.logs.image_checks import check_images, check_size
-from bevserve.logs.log import Entry, Place, pose_of_grid
+from bevserve.logs.log import Entry, Place
 from bevserve.logs.options import EVERY_CAMERA, NO_WORLD, RecordingOptions
 from bevserve.logs.pairing import Moments, Pairing
 from bevserve.logs.recording import Recording
@@ -216,14 +217,10 @@ class RecordedLog:
         if not world or not (is_staggered or options.temporal or options.world_frame):
             return None
         each = {source.name: moments.get(source.name, at) for source in self.sources}
-        by_moment = {moment: world.ego_to_world(moment) for moment in {at, *each.values()}}
-        for moment, pose in by_moment.items():
-            if metres := jump_between(pose, by_moment[at], moment.stamp - at.stamp):
-                raise InputError(
-                    f"the vehicle jumps {metres:.1f} m in {world.frame!r} between two cameras' "
-                    "exposures; give a --world-frame that does not jump, such as odom"
-                )
-        return EgoMotion(by_moment[at], {name: by_moment[m] for name, m in each.items()})
+        mend = "give a --world-frame that does not jump, such as odom"
+        return ego_motion_at(
+            at, each, world.ego_to_world, attrgetter("stamp"), mend, repr(world.frame)
+        )
 
     def _image(self, track: CameraTrack, moment: Moment, camera: Camera) -> StreamImage:
         read = partial(self._pixels, track, moment, camera)

@@ -88,7 +88,7 @@ class Recording(ABC):
         if 0 < (lead_in := stamp - self.ends_of(topic)[0].stamp) <= _LONGEST_LEAD_IN_NS:
             described.lead_in, count = lead_in, self.images.remove_before(topic, stamp)
             self.notes.append(f"{count} packets of {topic!r} come before its first key frame")
-        is_plain = index.codec in CODECS and not index.is_reordered
+        is_plain = index.codec in CODECS and not index.has_b_frames
         if self._options.video_packets and is_plain and described.orientation == UPRIGHT:
             self._start_packets(topic, index, read, first)
         return True

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from bevserve._arrays import Matrix
+from bevserve._arrays import Matrix, invert
 from bevserve._motion import interpolate, is_dropout
-from bevserve.calibration.poses import invert, make_pose
+from bevserve.calibration.poses import make_pose
 from bevserve.errors import InputError, unknown
 from bevserve.logs.timeline import Timeline
 

@@ -50,6 +50,7 @@ class VideoIndex:
         # The pictures that are shown before the one that precedes them, by whether their stamps
         # say so.
         self._reordered: Counter[bool] = Counter()
+        self.has_b_frames = False  # whether any of those is not just the effect of a lost IDR
         self._period = 0
         self._unsure_stamp: int | None = None
 
@@ -84,6 +85,7 @@ class VideoIndex:
             self._order_step = math.gcd(self._order_step, header.order - last.order)
             if header.order < last.order:
                 self._reordered[stamp < last.stamp] += 1
+                self.has_b_frames |= not header.follows_loss
 
     def _close(self) -> None:
         if self._open:
@@ -104,12 +106,8 @@ class VideoIndex:
     def _stamps_are_reordered(self) -> bool:
         return self._reordered[True] > self._reordered[False]
 
-    @property
-    def is_reordered(self) -> bool:
-        return bool(self._reordered)
-
     def may_be_damaged(self, last: CodedPicture | None, picture: CodedPicture) -> bool:
-        """Whether it takes a decoder to tell. For a stream that is not reordered."""
+        """Whether it takes a decoder to tell. For a stream without B-frames."""
         if not picture.parts or picture.follows_loss or picture.stamp == self._unsure_stamp:
             return True
         if self.codec == "h264":

@@ -46,7 +46,7 @@ class PacketSource:
             group, last = group.followed_by(packet) if is_sound else Group(), picture
             if is_sound and picture.is_idr:
                 idr = packet.index
-            if picture.is_shown:
+            if picture.is_shown and picture.is_timed:
                 yield picture.stamp, _Position(group, idr)
 
     def decode(self) -> Decoded:
