@@ -406,7 +406,7 @@ def test_a_folder_of_format_1_is_resumed(replay, server, tmp_path):
     assert "this log's frames differ" in replay(log).stderr
     assert grids(tmp_path)["f0"] == 0
     (tmp_path / "out/replay.json").write_text(json.dumps(manifest | {"format": 5}))
-    assert "its format is 4" in replay(log).stderr
+    assert "its format is 5" in replay(log).stderr
 
 
 def test_it_resumes_after_a_kill(replay, server, grid_of, tmp_path):

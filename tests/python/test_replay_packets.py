@@ -150,6 +150,14 @@ def test_a_replay_resumes_whoever_decoded_it(tmp_path, server_flags, replay, beg
     assert done.stdout.startswith("7 frames written, 13 already there")
 
 
+def test_a_replica_with_no_decoder(tmp_path, server_flags, replay, monkeypatch):
+    bag = write_bag(tmp_path, "h265", stream("h265"))
+    monkeypatch.setattr(Client, "video_codecs", lambda _: ("h265",))  # as another replica says
+    with Server(*server_flags, "--plugin-dir", tmp_path) as bare:
+        results, done, _ = replay(bag, target=bare.target)
+    assert (results, done.returncode) == (replay(bag, out="pixels", pixels=True)[0], 0)
+
+
 def test_an_earlier_packet_that_changes_makes_later_results_stale(tmp_path, replay):
     packets = list(stream("h264"))
     replay(write_bag(tmp_path, "h264", packets))

@@ -17,10 +17,12 @@ from bevserve.tools import quantise, tracking_replayer
 from tests.e2e import networks
 from tests.e2e.conftest import serve
 from tests.e2e.vehicle import RIG, VIEW, ego_pose, picture
-from tests.python import drives, logs, videos
+from tests.python import drives, logs, test_stream_video, videos
 from tests.python.logs import PERIOD, START
 from tests.python.programs import bevtools, kill_while_reading
+from tests.python.test_history import across_kills
 from tests.python.test_replay_labels import write_bag, write_samples
+from tests.python.test_streams import blocking
 from tests.python.test_whole_models import BOX_MAPS, GRID, read_topics
 
 CLASSES = ["car", "barrier", "pedestrian"]
@@ -38,7 +40,7 @@ def flicker(_, grid):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server_flags(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tracks")
     boxes = {
         "tasks": [CLASSES],
@@ -54,7 +56,12 @@ def server(tmp_path_factory):
         head = networks.write(folder, name, "pt", flicker, {"grid": GRID.repeat(1, frames, 1, 1)})
         models.append({"name": name, "head": head | {"outputs": BOX_MAPS}, **common, **keys})
     (folder / "models.yaml").write_text(json.dumps({"models": models}))
-    yield from serve("--backend", "cpu", "--config", folder / "models.yaml")
+    return "--backend", "cpu", "--config", folder / "models.yaml"
+
+
+@pytest.fixture(scope="module")
+def server(server_flags):
+    yield from serve(*server_flags)
 
 
 @pytest.fixture
@@ -293,3 +300,17 @@ def test_the_other_tools_take_a_model_with_tracks(server, tmp_path):
     np.savez(tmp_path / "dump.npz", **dump, grid=grid, tracks=np.arange(3))
     done = bevtools("compare", sample, tmp_path / "dump.npz", *where)
     assert (done.returncode, "depends on earlier frames" in done.stdout) == (0, True), done.stderr
+
+
+@either_model
+def test_a_stream_of_video_keeps_its_ids_across_lost_servers(server, server_flags, model):
+    def read(results):
+        return [result["tracks"].tolist() for result in results]
+
+    frame, outputs = test_stream_video.frame, ["boxes", "tracks"]
+    raw = [frame(n, test_stream_video.pixels) for n in range(12)]
+    wanted = read(blocking(server.target, model, raw, outputs=outputs))
+    assert {-1} < set(wanted[8]) & set(wanted[9])
+    frames = map(frame, range(12))
+    seen = across_kills(blocking, server_flags, model, frames, [4, 9], read=read, outputs=outputs)
+    assert seen == wanted

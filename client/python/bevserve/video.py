@@ -1,7 +1,7 @@
 """H.264 and H.265 packets, which stand for a camera's images in a stream."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Literal, get_args
@@ -27,7 +27,7 @@ _MOST_SET_BYTES = 8 << 10  # far more than any real parameter set has
 class VideoPacket:
     """One coded picture in Annex B. `index` counts the camera's packets, lost ones included."""
 
-    data: bytes
+    data: bytes = field(repr=False)
     codec: VideoCodec
     index: int
     # For video that does not state its colours.
