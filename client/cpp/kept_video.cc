@@ -46,7 +46,7 @@ bool ParameterSets::Complete(v1::Tensor& packet) {
     std::string sets;
     for (const auto& [key, bytes] : earlier) absl::StrAppend(&sets, kStartCode, bytes);
     data.Prepend(std::move(sets));
-    packet.set_data(std::move(data));
+    packet.set_data(data);
   }
   return is_key_frame;
 }

@@ -20,13 +20,13 @@ VideoCodec CodecOf(v1::Encoding encoding) {
   return encoding == v1::ENCODING_H264 ? VideoCodec::kH264 : VideoCodec::kH265;
 }
 
-v1::Tensor MakeVideoPacket(std::string_view camera, v1::Encoding encoding, absl::Cord data,
+v1::Tensor MakeVideoPacket(std::string_view camera, v1::Encoding encoding, const absl::Cord& data,
                            int64_t index) {
   v1::Tensor packet;
   packet.set_name("image");
   packet.set_camera(camera);
   packet.set_encoding(encoding);
-  packet.set_data(std::move(data));
+  packet.set_data(data);
   packet.set_packet_index(index);
   return packet;
 }

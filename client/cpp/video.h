@@ -14,7 +14,7 @@ namespace bevserve::client {
 
 // One of Frame.inputs. `encoding` is ENCODING_H264 or ENCODING_H265, `data` is one picture in
 // Annex B, and `index` counts the camera's packets, lost ones included.
-v1::Tensor MakeVideoPacket(std::string_view camera, v1::Encoding encoding, absl::Cord data,
+v1::Tensor MakeVideoPacket(std::string_view camera, v1::Encoding encoding, const absl::Cord& data,
                            int64_t index);
 
 bool IsVideoPacket(const v1::Tensor& tensor);

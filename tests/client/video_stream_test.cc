@@ -19,11 +19,11 @@ using namespace std::string_literals;
 using testing::ElementsAre;
 
 // H.264's units. Each slice starts a picture, and each PPS starts with its id.
-const std::string kSps = "\0\0\1\x67S"s;
-const std::string kPps0 = "\0\0\1\x68\x80"s;
-const std::string kPps1 = "\0\0\1\x68\x40"s;
-const std::string kIdr = "\0\0\1\x65\x80"s;
-const std::string kDelta = "\0\0\1\x41\x80"s;
+const std::string sps = "\0\0\1\x67S"s;
+const std::string pps_0 = "\0\0\1\x68\x80"s;
+const std::string pps_1 = "\0\0\1\x68\x40"s;
+const std::string idr = "\0\0\1\x65\x80"s;
+const std::string delta = "\0\0\1\x41\x80"s;
 
 v1::Frame VideoFrame(int index, const std::string& data) {
   v1::Frame frame;
@@ -34,7 +34,7 @@ v1::Frame VideoFrame(int index, const std::string& data) {
 
 // Every fourth is a key frame, and only the first has parameter sets.
 v1::Frame VideoFrame(int index) {
-  return VideoFrame(index, index == 0 ? kSps + kPps0 + kIdr : index % 4 == 0 ? kIdr : kDelta);
+  return VideoFrame(index, index == 0 ? sps + pps_0 + idr : index % 4 == 0 ? idr : delta);
 }
 
 std::string IndicesIn(const v1::Frame& frame) {
@@ -151,7 +151,7 @@ TEST_F(VideoStreamTest, ANewCallStartsAtTheLastKeyFrameWithItsParameterSets) {
     for (int i = 0; i < 6; ++i) EXPECT_EQ(SentWith(i), absl::StrCat(i));
     Break();
     EXPECT_EQ(SentWith(6), "4 5 6");
-    EXPECT_EQ(wire_.first_packet, kSps + kPps0 + kIdr);
+    EXPECT_EQ(wire_.first_packet, absl::StrCat(sps, pps_0, idr));
     EXPECT_EQ(SentWith(7), "7");
     stream_.reset();
   }
@@ -189,7 +189,7 @@ TEST(KeptVideoTest, PastEitherBoundItForgetsUpToAKeyFrame) {
     KeptVideo video;
     v1::Frame frame;
     for (int i = 0; i < count; ++i)
-      video.Add(i, frame = VideoFrame(i, (i == 0 ? kIdr : kDelta) + filler));
+      video.Add(i, frame = VideoFrame(i, (i == 0 ? idr : delta) + filler));
     return video.EarlierFor(count - 1, frame).packets.size();
   };
   EXPECT_EQ(resent(1000, ""), 999U);
@@ -206,21 +206,21 @@ TEST(ParameterSetsTest, AKeyFrameGetsTheLatestOfEach) {
     sets.Complete(packet);
     return std::string(packet.data());
   };
-  EXPECT_EQ(completed(kSps + kPps0 + kIdr), kSps + kPps0 + kIdr);
-  EXPECT_EQ(completed(kPps1 + kPps0 + "new" + kDelta), kPps1 + kPps0 + "new" + kDelta);
-  EXPECT_EQ(completed(kIdr), kSps + kPps0 + "new" + kPps1 + kIdr);
-  const std::string other_encoder = kSps + "new" + kPps0 + kIdr;
+  EXPECT_EQ(completed(sps + pps_0 + idr), sps + pps_0 + idr);
+  EXPECT_EQ(completed(pps_1 + pps_0 + "new" + delta), pps_1 + pps_0 + "new" + delta);
+  EXPECT_EQ(completed(idr), sps + pps_0 + "new" + pps_1 + idr);
+  const std::string other_encoder = sps + "new" + pps_0 + idr;
   EXPECT_EQ(completed(other_encoder), other_encoder);
-  EXPECT_EQ(completed(kIdr), other_encoder);
+  EXPECT_EQ(completed(idr), other_encoder);
 }
 
 TEST(SplitVideoTest, EachPictureHasItsSlicesAndTheUnitsAroundThem) {
   const std::string second_slice = "\0\0\1\x65\x40"s;
   const std::string end = "\0\0\1\x0A"s;
   const std::string file =
-      kSps + kDelta + kPps0 + kIdr + second_slice + kPps1 + kDelta + end + kIdr + kSps;
+      sps + delta + pps_0 + idr + second_slice + pps_1 + delta + end + idr + sps;
   EXPECT_THAT(SplitVideo(v1::ENCODING_H264, file),
-              ElementsAre(kSps + kPps0 + kIdr + second_slice, kPps1 + kDelta + end, kIdr));
+              ElementsAre(sps + pps_0 + idr + second_slice, pps_1 + delta + end, idr));
 }
 
 }  // namespace
