@@ -1,7 +1,7 @@
 """Times the example from video packets to boxes, beside JPEG files of the same scene.
 
 Run from the top folder on a GPU host, after `python3 -m examples.bevdet_r50 EXAMPLE_DIR`:
-python3 -m benchmarks.video_bench EXAMPLE_DIR JPEG_SAMPLE. It needs PyAV.
+python3 -m benchmarks.video_bench EXAMPLE_DIR JPEG_SAMPLE. It needs the Python package and PyAV.
 
 Each camera's video zooms slowly into its image, at 10 Hz, with a key frame every two seconds.
 """
@@ -12,38 +12,29 @@ import shutil
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import av
 import numpy as np
 from PIL import Image
 
 from benchmarks.example import read_entries, serve
 from benchmarks.model_bench import gpu_memory_mib, print_heading, print_served
+from bevserve.video import VideoCodec
 from examples.local_server import Server
+from examples.video import encode_video
 
 _MODEL = "torchscript"
-_ENCODERS = {"h265": "libx265", "h264": "libx264"}
 _HZ, _PICTURES, _BITS_PER_SECOND = 10, 20, 3_000_000
 
 
 def _write_video(file: Path, video: Path) -> None:
     image = Image.open(file)
-    width, height = image.size
-    encoder: Any = av.CodecContext.create(_ENCODERS[video.suffix[1:]], "w")
-    encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
-    encoder.time_base, encoder.framerate = Fraction(1, _HZ), _HZ
-    encoder.bit_rate, encoder.gop_size = _BITS_PER_SECOND, _PICTURES
-    encoder.options = {"tune": "zerolatency", "preset": "veryfast", "x265-params": "log-level=none"}
-    with video.open("wb") as out:
-        for n in range(_PICTURES):
-            x, y = width * n / 200, height * n / 200
-            zoomed = image.resize(image.size, box=(x, y, width - x, height - y))
-            frame = av.VideoFrame.from_image(zoomed)  # type: ignore[no-untyped-call]
-            frame.pts = n
-            out.writelines(map(bytes, encoder.encode(frame)))
+    margins = np.arange(_PICTURES)[:, None] * image.size / 200
+    boxes = ((x, y, image.width - x, image.height - y) for x, y in margins)
+    pictures = (np.asarray(image.resize(image.size, box=box)) for box in boxes)
+    codec = cast(VideoCodec, video.suffix[1:])
+    video.write_bytes(b"".join(encode_video(pictures, codec, _HZ, _PICTURES, _BITS_PER_SECOND)))
 
 
 def _write_sample(sample: Path, folder: Path) -> Path:
@@ -114,7 +105,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as work,
         serve(args.example, [entry], "--backend", "cuda") as server,
     ):
-        h265, h264 = (_write_sample(args.sample, Path(work, codec)) for codec in _ENCODERS)
+        h265, h264 = (_write_sample(args.sample, Path(work, codec)) for codec in ("h265", "h264"))
         print_heading()
         _bench(server, args.sample, "--clients=16", 0, 0.3)
         notes = _time_loads(server, "JPEG", args.sample, args)

@@ -26,7 +26,10 @@ std::string DescribeHistory(const v1::History& history) {
   const std::string spacing = history.spacing_seconds() > 0
                                   ? std::format("{} s apart", history.spacing_seconds())
                                   : "consecutive";
-  if (history.frames() == 0) return "the encoder's earlier frame, " + spacing;
+  if (history.frames() == 0)
+    return (history.rebuild_frames() > 0 ? "the head's memory, "
+                                         : "the encoder's earlier frame, ") +
+           spacing;
   return std::format("{} earlier frame{}, {}", history.frames(), history.frames() == 1 ? "" : "s",
                      spacing);
 }

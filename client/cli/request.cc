@@ -1,7 +1,6 @@
 #include "client/cli/request.h"
 
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
@@ -13,10 +12,11 @@
 namespace bevserve::cli {
 namespace {
 
-bool ComesFromHead(std::string_view output) {
-  constexpr std::array<std::string_view, 5> kOthers{"grid", "input", "depth", "features",
-                                                    "joined_grid"};
-  return std::ranges::count(kOthers, output) == 0;
+// Of the outputs, only a head's are among the model's tensors.
+bool RunsHead(const v1::Model& model, const std::vector<std::string>& outputs) {
+  return std::ranges::any_of(model.tensors(), [&](const v1::Tensor& tensor) {
+    return std::ranges::count(outputs, tensor.name()) > 0;
+  });
 }
 
 client::SampleOptions WhatToLoad(const v1::Model& model, const FrameFlags& flags) {
@@ -33,7 +33,7 @@ client::SampleOptions WhatToLoad(const v1::Model& model, const FrameFlags& flags
     const bool for_each_camera = !tensor.shape().empty() && tensor.shape(0) == -1;
     if (for_each_camera) {
       options.extra_inputs.push_back(tensor);
-    } else if (std::ranges::any_of(flags.outputs, ComesFromHead)) {
+    } else if (RunsHead(model, flags.outputs)) {
       options.head_inputs.push_back(tensor);
     }
   }

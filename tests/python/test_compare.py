@@ -162,9 +162,14 @@ def test_the_rig(stages, compare, street):
 
 def test_another_resize_and_other_dumps(compare, street):
     files = (street / f"{name}.jpg" for name in Rig.load(street / "rig.json").names)
-    crops = [np.asarray(Image.open(f).resize((96, 54), Image.NEAREST))[6:, :, ::-1] for f in files]
-    normalised = (np.array(crops) - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
-    assert "differs: your resize is Pillow's nearest" in compare({"input": normalised}).stderr
+    images = [Image.open(file) for file in files]
+    for kind, advice in (
+        (Image.BILINEAR, "in models.yaml, set resize_filter: bilinear\n"),
+        (Image.NEAREST, "your resize is Pillow's nearest"),
+    ):
+        crops = [np.asarray(image.resize((96, 54), kind))[6:, :, ::-1] for image in images]
+        normalised = (np.array(crops) - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
+        assert f"differs: {advice}" in compare({"input": normalised}).stderr
     assert (
         "set input_size: [40, 96]"
         in compare({"input": normalised[:, 8:].transpose(0, 3, 1, 2)}).stderr

@@ -9,9 +9,10 @@ from typing import Any
 class History:
     """Which earlier frames a model uses."""
 
-    frames: int  # how many are joined to the current one; 0 if only a stereo encoder looks back
+    frames: int  # how many are joined to the current one; 0 if only a network looks back
     spacing_seconds: float | None  # None if they are consecutive
     key_frame_step: int = 1  # how many key frames that spacing was in training
+    has_memory: bool = False  # whether its head depends on every earlier frame of a scene
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class HistoryReport:
 
 
 def read_history(message: Any) -> History:
-    return History(message.frames, message.spacing_seconds or None, message.key_frame_step)
+    spacing = message.spacing_seconds or None
+    return History(message.frames, spacing, message.key_frame_step, message.rebuild_frames > 0)
 
 
 def read_history_report(message: Any) -> HistoryReport:

@@ -1,5 +1,6 @@
 """What a server says of its models and of itself."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -20,6 +21,7 @@ class Preprocessing:
     colour_order: str
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    resize_filter: str = "bicubic"  # or "bilinear"
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,21 @@ class Model:
     depth_along: str = "axis"  # or "ray"
     code_base: str = ""  # that it was trained with, such as "bevdet", if that is known
     stateful_outputs: tuple[str, ...] = ()  # that depend on earlier frames, as `tracks` does
+    head_outputs: tuple[str, ...] = ()  # that the head gives, or that are made from those
 
     @property
     def allows_missing_cameras(self) -> bool:
         return bool(self.cameras) and not self.strict_cameras
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.history and self.history.has_memory)
+
+    def runs_head(self, outputs: Collection[str]) -> bool:
+        return any(output in self.head_outputs for output in outputs)
+
+    def joins_grids(self, outputs: Collection[str]) -> bool:
+        return "joined_grid" in outputs or self.runs_head(outputs)
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,7 @@ def _read_model(message: Any) -> Model:
             word_for(steps, "colour_order"),
             tuple(steps.mean),
             tuple(steps.deviation),
+            word_for(steps, "resize_filter") if steps.resize_filter else "bicubic",
         ),
         extra_inputs,
         tuple(message.outputs),
@@ -96,6 +110,7 @@ def _read_model(message: Any) -> Model:
         depth_along=word_for(message, "depth_along"),
         code_base=message.code_base,
         stateful_outputs=tuple(message.stateful_outputs),
+        head_outputs=tuple(t.name for t in message.tensors if t.name in message.outputs),
     )
 
 

@@ -16,6 +16,7 @@ _FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
     "Lanczos": Image.Resampling.LANCZOS,
 }
+_SERVED_FILTERS = "bicubic", "bilinear"
 _SEND_PIXELS = "send the resized and cropped images, with image_to_input in the rig"
 
 
@@ -117,8 +118,11 @@ def explain(
     for key, found, current in (("mean", mean, now.mean), ("deviation", deviation, now.deviation)):
         if (np.abs(found - current) > slack * np.abs(deviation)).any():
             settings.append(f"{key}: [{', '.join(f'{round(value, 3) + 0:g}' for value in found)}]")
+    is_served = error <= tolerance and kind in _SERVED_FILTERS
+    if is_served and kind != now.resize_filter:
+        settings.append(f"resize_filter: {kind}")
     advice = [f"in models.yaml, set {', '.join(settings)}"] if settings else []
-    if kind != "bicubic" or error > tolerance or not settings:
-        yours = f"Pillow's {kind}" if error <= tolerance and kind != "bicubic" else "another"
-        advice.append(f"your resize is {yours}, not Pillow's bicubic: {_SEND_PIXELS}")
+    if not is_served or not settings:
+        yours = f"Pillow's {kind}" if error <= tolerance and not is_served else "another"
+        advice.append(f"your resize is {yours}, not Pillow's {now.resize_filter}: {_SEND_PIXELS}")
     return "; and ".join(advice)

@@ -1,6 +1,7 @@
 """Chooses some of a log's frames, with the earlier ones that a temporal model needs for them."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ class ChosenFrames:
         places = max(history.frames, 1) + _SPARE_PLACES if history else 0
         # The earlier frames that are sent are the last so many, and all within so long.
         self._least = places * history.key_frame_step if history else 0
+        if history and history.has_memory:
+            self._least = sys.maxsize
         self._reach_ns = places * 1e9 * ((history.spacing_seconds or 0) if history else 0)
 
     def _bounds(self, selection: Selection) -> tuple[float, float]:

@@ -24,21 +24,11 @@ from bevserve.tools.whole_files import file_name
 # neither.
 _CALIBRATION_BYTES = 1 << 20
 _ID_LETTERS = 64  # enough for the server's log; results are matched to frames by their order
-_BEFORE_HISTORY = {"input", "depth", "features", "grid"}  # the outputs of one frame alone
-
-
-def needs_history(outputs: Collection[str]) -> bool:
-    """Of a model that has it."""
-    return not set(outputs) <= _BEFORE_HISTORY
-
-
-def runs_head(outputs: Collection[str]) -> bool:
-    return needs_history(set(outputs) - {"joined_grid"})
 
 
 def needed_inputs(model: Model, outputs: Collection[str]) -> list[str]:
     """Those of the encoder, and those of the head if it runs."""
-    with_head = runs_head(outputs)
+    with_head = model.runs_head(outputs)
     return [name for name, shape in model.extra_inputs.items() if shape[0] == -1 or with_head]
 
 

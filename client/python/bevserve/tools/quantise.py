@@ -22,7 +22,7 @@ from bevserve.frame import EncodedFrame
 from bevserve.logs.discovery import FoundLog
 from bevserve.logs.selection import ChosenFrames, Selection
 from bevserve.tools import flags, replay
-from bevserve.tools.frame_reader import frame_reader_for, runs_head, with_fields
+from bevserve.tools.frame_reader import frame_reader_for, with_fields
 from bevserve.tools.open_log import check_flags, open_log
 from bevserve.tools.own_server import serving
 from bevserve.tools.reporter import Reporter, counted, print_table
@@ -107,7 +107,7 @@ def _frames(args: argparse.Namespace, client: Client, model: Model) -> Iterator[
 def _answers(client: Client, name: str, frames: list[EncodedFrame]) -> list[Result]:
     model = client.model(name)
     left_out = {"boxes", *model.stateful_outputs}
-    outputs = [output for output in model.outputs if runs_head([output]) and output not in left_out]
+    outputs = [output for output in model.head_outputs if output not in left_out]
     last_grid = "joined_grid" if "joined_grid" in model.outputs else "grid"
     results = list(client.stream(name, frames, outputs=outputs or [last_grid]))
     for result in results:

@@ -17,7 +17,7 @@ from bevserve.logs.log import Entry
 from bevserve.result import FrameWarning
 from bevserve.tools.accepting import check_warnings
 from bevserve.tools.error_text import describe
-from bevserve.tools.frame_reader import ReadFrame, digest_of, needs_history, with_fields
+from bevserve.tools.frame_reader import ReadFrame, digest_of, with_fields
 from bevserve.tools.reporter import Reporter
 from bevserve.tools.results_folder import ResultsFolder, Stored
 
@@ -198,7 +198,8 @@ class TemporalReplayer(Replayer):
 
     So a result is stored under a digest of all the scene's frames that succeeded, up to its own.
     A scene is taken up at its first frame without a current result, after the frames that rebuild
-    the history there. All the rest is then sent, and written where the digest has changed.
+    the history there. All the rest is then sent, and written where the digest has changed. A
+    head's memory is rebuilt from the scene's start.
     """
 
     _scene_digest = ""  # up to the last frame that record() saw succeed
@@ -220,41 +221,43 @@ class TemporalReplayer(Replayer):
 
     def frames(self, entries: Iterable[Entry]) -> Iterator[EncodedFrame]:
         for _, scene in groupby(entries, attrgetter("scene")):
-            for sent, frame in self._rest_of(self._readable(scene)):
+            for sent, frame in self._rest_of(scene):
                 self._under_way.append(sent)
                 # The server refuses history_only in a call whose outputs need no history.
                 yield with_fields(
                     frame,
                     reset_history=sent.scene_so_far is not None,
-                    history_only=not sent.is_wanted and needs_history(self.outputs),
+                    history_only=not sent.is_wanted and self.model.joins_grids(self.outputs),
                 )
 
-    def _rest_of(
-        self, scene: Iterator[tuple[Sent, EncodedFrame]]
-    ) -> Iterator[tuple[Sent, EncodedFrame]]:
-        # Each frame that may have to be sent, with the digest of the scene before it.
-        waiting: deque[tuple[str, Sent, EncodedFrame]] = deque()
-        digest = ""
-        for sent, frame in scene:
+    def _rest_of(self, scene: Iterator[Entry]) -> Iterator[tuple[Sent, EncodedFrame]]:
+        # Each frame that may have to be sent, with the digest of the scene before it. A whole scene
+        # would not fit in memory, so its frames are read again.
+        waiting: deque[tuple[str, Sent, EncodedFrame | Entry]] = deque()
+        digest, has_memory = "", self.model.has_memory
+        for entry, (sent, frame) in ((e, read) for e in scene for read in self._readable([e])):
             earlier, digest = digest, chained(digest, sent.digest)
+            kept = entry if has_memory else frame
             if not sent.is_wanted:
-                waiting.append((earlier, sent, frame))
+                waiting.append((earlier, sent, kept))
                 continue
             if self.folder.look_up(sent.id, digest) is not Stored.CURRENT:
                 waiting.append((earlier, sent, frame))
                 break
             self._needs_writing(sent.id, Stored.CURRENT, self._unsent)
             self.bar.update()
-            waiting.append((earlier, sent._replace(is_wanted=False, stored=Stored.CURRENT), frame))
-            for _ in range(len(waiting) - self.folder.frames_to_rebuild(sent.id)):
+            waiting.append((earlier, sent._replace(is_wanted=False, stored=Stored.CURRENT), kept))
+            while not has_memory and len(waiting) > self.folder.frames_to_rebuild(sent.id):
                 waiting.popleft()
         else:
             return
-        earlier, sent, frame = waiting.popleft()
-        yield sent._replace(scene_so_far=earlier), frame
+        so_far: str | None = waiting[0][0]
         while waiting:
-            yield waiting.popleft()[1:]
-        yield from scene
+            _, sent, kept = waiting.popleft()
+            frame_sent = self.read(kept) if isinstance(kept, Entry) else kept
+            yield sent._replace(scene_so_far=so_far), frame_sent
+            so_far = None
+        yield from self._readable(scene)
 
     def record(self, result: Result) -> None:
         sent = self._under_way.popleft()

@@ -92,7 +92,7 @@ class TrackingReplayer(TemporalReplayer):
                 digest = chained(inputs, record.state_hash)
                 if entry.is_wanted and self.folder.look_up(entry.id, digest) is not Stored.CURRENT:
                     return checkpoint, since
-                if record.state:
+                if record.state and not self.model.has_memory:
                     history = deque([*checkpoint.history, *since], record.frames_to_rebuild)
                     checkpoint = _Checkpoint(digest, record.state, tuple(history))
                     self._count_found(since)
