@@ -164,7 +164,7 @@ def test_another_resize_and_other_dumps(compare, street):
     files = (street / f"{name}.jpg" for name in Rig.load(street / "rig.json").names)
     images = [Image.open(file) for file in files]
     for kind, advice in (
-        (Image.BILINEAR, "in models.yaml, set resize_filter: bilinear\n"),
+        (Image.BILINEAR, "in models.yaml, set resize_filter: bilinear"),
         (Image.NEAREST, "your resize is Pillow's nearest"),
     ):
         crops = [np.asarray(image.resize((96, 54), kind))[6:, :, ::-1] for image in images]
