@@ -10,6 +10,8 @@ import torch
 from PIL import Image
 from torch import nn
 
+from tests.python.mimics import lift
+
 HEIGHT, WIDTH, STRIDE, CHANNELS, CELLS = 48, 96, 8, 6, 32
 DEPTH, SIDE, LEVEL = [1, 21, 2], [-16, 16, 1], [-10, 10, 20]
 BINS, SCALE = 10, 0.06
@@ -38,9 +40,8 @@ def read_cameras(folder, rig, planes):
     return map(tensor, (images, poses, intrinsics, crops))
 
 
-def pool(maps, poses, intrinsics, crops):
-    """A depth network's result, as a grid of [1,C,X,Y]."""
-    depth, features = maps[:, :BINS].softmax(1), maps[:, BINS:]
+def pool(lifted, poses, intrinsics, crops):
+    """[N,D,H,W,C] as a grid of [1,C,X,Y]."""
     rows, columns = (torch.linspace(0, n - 1, n // STRIDE) for n in (HEIGHT, WIDTH))
     d, v, u = torch.meshgrid(torch.arange(*DEPTH).float(), rows, columns, indexing="ij")
     grid = torch.zeros(CELLS * CELLS, CHANNELS)
@@ -51,9 +52,12 @@ def pool(maps, poses, intrinsics, crops):
         low, _, step = tensor([SIDE, SIDE, LEVEL]).T
         cells = ((points - low) / step).long()
         inside = ((cells >= 0) & (cells < torch.tensor([CELLS, CELLS, 1]))).all(-1)
-        lifted = depth[i, ..., None] * features[i].permute(1, 2, 0)
-        grid.index_add_(0, (cells[..., 0] * CELLS + cells[..., 1])[inside], lifted[inside])
+        grid.index_add_(0, (cells[..., 0] * CELLS + cells[..., 1])[inside], lifted[i][inside])
     return grid.T.reshape(1, CHANNELS, CELLS, CELLS)
+
+
+def voxel_pooling_inference(geometry, depth, features):
+    return pool(lift(depth, features), *geometry).transpose(2, 3)
 
 
 class Listed(nn.Conv2d):
@@ -75,7 +79,7 @@ class BoxLayers(nn.Module):
         self.sizes = {"heatmap": 2, "reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}
         self.conv, self.bbox_coder = nn.Conv2d(channels, 12, 3, padding=1), coder()
 
-    def predict(self, maps):
+    def dense_maps(self, maps):
         values = nn.functional.softsign(self.conv(maps)).split(list(self.sizes.values()), 1)
         return dict(zip(self.sizes, values, strict=True))
 
@@ -102,7 +106,7 @@ class CenterHead(BoxLayers):
         self.test_cfg = {"nms_type": "circle", "min_radius": [1e-9], "post_max_size": 83}
 
     def forward(self, maps, _metas=None):
-        return ([self.predict(maps)],)
+        return ([self.dense_maps(maps)],)
 
     def decode(self, tasks, x_is_row):
         """Its radius is so small that a box is suppressed only by a better one in its own cell."""
@@ -114,10 +118,10 @@ class CenterHead(BoxLayers):
 class TransFusionHead(BoxLayers):
     def __init__(self, channels):
         super().__init__(channels)
-        self.num_proposals, self.test_cfg = BOXES, {"nms_type": None}
+        self.num_proposals, self.num_classes, self.test_cfg = BOXES, 2, {"nms_type": None}
 
     def forward(self, maps, _metas):
-        self.dense = self.predict(maps)
+        self.dense = self.dense_maps(maps)
         picked, cells, labels = self.best(self.dense)
         self.query_labels = labels[None]
         picked["center"] = picked.pop("reg") + cells
@@ -150,7 +154,11 @@ class LSSTransform(nn.Module):
 
     def forward(self, maps, _points, geometry):
         """As in BEVFusion, it lacks the last argument that its model passes."""
-        return self.downsample(pool(self.depthnet(maps), *geometry))
+        depth, features = self.depthnet(maps).split([BINS, CHANNELS], 1)
+        return self.downsample(self.bev_pool(geometry, lift(depth.softmax(1), features)))
+
+    def bev_pool(self, geometry, lifted):
+        return pool(lifted, *geometry)
 
 
 class DepthLSSTransform(LSSTransform):
@@ -215,6 +223,55 @@ class BEVFusion(nn.Module):
             boxes[:, 2] -= boxes[:, 5] / 2
             result["boxes_3d"] = SimpleNamespace(tensor=boxes)
         return [result]
+
+
+class Mmdet3dTransFusionHead(TransFusionHead):
+    def predict(self, maps, metas):
+        boxes, scores, labels = self.decode(self(maps, metas), True)
+        boxes[:, 2] -= boxes[:, 5] / 2
+        found = {"scores_3d": scores, "labels_3d": labels}
+        return [SimpleNamespace(bboxes_3d=SimpleNamespace(tensor=boxes), **found)]
+
+
+class Mmdet3dBEVFusion(nn.Module):
+    """It normalises its own images, and runs its lidar branch after the pooling."""
+
+    def __init__(self):
+        super().__init__()
+        self.img_backbone, self.view_transform = (
+            nn.Conv2d(3, 8, STRIDE, STRIDE),
+            DepthLSSTransform(),
+        )
+        self.fusion_layer, self.bbox_head = Fuser(CHANNELS + 2, 8, 1), Mmdet3dTransFusionHead(8)
+
+    def data_preprocessor(self, batch, _training):
+        pixels = torch.stack(batch["inputs"]["img"]) / 255
+        images = (pixels - tensor(MEAN)[:, None, None]) / tensor(DEVIATION)[:, None, None]
+        return batch | {"inputs": {"imgs": images, "points": batch["inputs"]["points"]}}
+
+    def extract_pts_feat(self, inputs):
+        return LidarEncoder()(inputs["points"][0])
+
+    def extract_feat(self, inputs, metas):
+        geometry = [tensor(metas[0][key]) for key in ("cam2lidar", "cam2img", "img_aug_matrix")]
+        maps = self.img_backbone(inputs["imgs"][0])
+        grid = self.view_transform(maps, inputs["points"][0], geometry, metas)
+        return self.fusion_layer([grid, self.extract_pts_feat(inputs)])
+
+
+def for_mmdet3d(batch):
+    """The configuration and the batch, from a bevfusion_batch()."""
+    first = {key: value.data[0][0] for key, value in batch.items()}
+    keys = {"cam2lidar": "camera2lidar", "cam2img": "camera_intrinsics"}
+    metas = {key: first[keys.get(key, key)].numpy() for key in (*keys, "img_aug_matrix")}
+    pixels = (first["img"] * tensor(DEVIATION)[:, None, None] + tensor(MEAN)[:, None, None]) * 255
+    data_set = {"metainfo": {"classes": CLASSES}, **bevfusion_config()["data"]["test"]}
+    config = {
+        "model": {"data_preprocessor": {"mean": MEAN * 255, "std": DEVIATION * 255}},
+        "test_dataloader": {"dataset": data_set},
+    }
+    inputs = {"img": [pixels], "points": [first["points"]]}
+    return config, {"inputs": inputs, "data_samples": [SimpleNamespace(metainfo=metas)]}
 
 
 def bevfusion_config():
@@ -297,13 +354,14 @@ class BaseLSSFPN(nn.Module):
         self.img_backbone, self.img_neck = nn.Conv2d(3, 8, STRIDE, STRIDE), Listed(8, 8, 1)
         self.depth_net = DepthNet(deformable)
 
+    def _forward_single_sweep(self, index, images, mats):
+        maps = self.depth_net(self.img_neck(self.img_backbone(images[0, 0]))[0], mats)
+        geometry = [mats[f"{key}_mats"][0, index] for key in ("sensor2ego", "intrin", "ida")]
+        return voxel_pooling_inference(geometry, maps[:, :BINS].softmax(1), maps[:, BINS:])
+
     def forward(self, sweeps, mats):
-        grids = []
-        for k, images in enumerate(sweeps[0]):
-            maps = self.depth_net(self.img_neck(self.img_backbone(images))[0], mats)
-            geometry = (mats[f"{key}_mats"][0, k] for key in ("sensor2ego", "intrin", "ida"))
-            grids.append(pool(maps, *geometry).transpose(2, 3))
-        return torch.cat(grids, 1)
+        each = enumerate(sweeps.split(1, 1))
+        return torch.cat([self._forward_single_sweep(k, images, mats) for k, images in each], 1)
 
 
 class BEVDepthHead(CenterHead):

@@ -63,8 +63,13 @@ class Drive:
         return [t[None] for t in (images, to_ego[:, :3, :3], to_ego[:, :3, 3], *others, labels)]
 
 
-def _pool(maps, to_ego, intrinsics, post_rots, post_trans, z_range=GRID["z"]):
-    """A depth network's [N,D+C,H,W] as a grid of [1,C,Z,Y,X]."""
+def lift(depth, features):
+    """[N,D,H,W] and [N,C,H,W] as [N,D,H,W,C]."""
+    return depth[..., None] * features[:, None].movedim(2, -1)
+
+
+def splat(lifted, to_ego, intrinsics, post_rots, post_trans, z_range=GRID["z"]):
+    """As a grid of [1,C,Z,Y,X]."""
     rows, columns = (torch.linspace(0, side - 1, side // STRIDE) for side in SIZE)
     v, u = torch.meshgrid(rows, columns, indexing="ij")
     pixels = torch.stack([u, v, torch.ones_like(u)], -1) - post_trans[:, None, None]
@@ -75,7 +80,6 @@ def _pool(maps, to_ego, intrinsics, post_rots, post_trans, z_range=GRID["z"]):
     low, high, step = torch.tensor([GRID["x"], GRID["y"], z_range]).T
     cells, counts = ((points - low) / step).long(), ((high - low) / step).long()
     inside = ((cells >= 0) & (cells < counts)).all(-1)
-    lifted = maps[:, :BINS].softmax(1)[..., None] * maps[:, None, BINS:].movedim(2, -1)
     grid = torch.zeros(*counts.tolist(), CHANNELS)
     grid.index_put_(tuple(cells[inside].T), lifted[inside], accumulate=True)
     return grid.permute(3, 2, 1, 0)[None]
@@ -112,12 +116,15 @@ class _DepthNet(nn.Module):
     def forward(self, maps, numbers, metas=None):
         maps = maps * self.gate(self.bn(numbers.reshape(-1, 27)))[:, :, None, None]
         if metas is not None and metas["cv_feat_list"][0] is not None:
-            then, now = metas["cv_feat_list"]
-            to_pixels = metas["post_rots"][0] @ metas["intrins"][0]
-            shifts = metas["k2s_sensor"][0, :, :3, 3] + metas["post_trans"][0]
-            disparity = (to_pixels.inverse() @ shifts[..., None]).sum(1)
-            maps = maps + self.cost_volumn_net(now - then * disparity[..., None, None])
+            maps = maps + self.cost_volumn_net(self.calculate_cost_volumn(metas))
         return self.last(maps)
+
+    def calculate_cost_volumn(self, metas):
+        then, now = metas["cv_feat_list"]
+        to_pixels = metas["post_rots"][0] @ metas["intrins"][0]
+        shifts = metas["k2s_sensor"][0, :, :3, 3] + metas["post_trans"][0]
+        disparity = (to_pixels.inverse() @ shifts[..., None]).sum(1)
+        return now - then * disparity[..., None, None]
 
 
 class _View(nn.Module):
@@ -130,9 +137,12 @@ class _View(nn.Module):
         self.depth_net = _DepthNet() if depth_aware else nn.Conv2d(8, BINS + CHANNELS, 1)
 
     def forward(self, inputs, *metas):
-        maps, numbers, *geometry = inputs
+        maps, numbers = inputs[:2]
         maps = self.depth_net(maps, numbers, *metas) if self.depth_aware else self.depth_net(maps)
-        grid = _pool(maps, *geometry, self.grid_config["z"])
+        return self.view_transform(inputs, maps[:, :BINS].softmax(1), maps[:, BINS:])
+
+    def view_transform(self, inputs, depth, features):
+        grid = splat(lift(depth, features), *inputs[2:], self.grid_config["z"])
         return (grid[:, :, 0] if self.collapse_z else grid), None
 
 
@@ -169,6 +179,8 @@ class _CenterHead(nn.Module):
 
 
 class _OccupancyHead(nn.Conv2d):
+    num_classes = 18
+
     def __init__(self):
         super().__init__(8, 2 * 18, 1, bias=False)
 
@@ -198,7 +210,7 @@ class BEVDet(nn.Module):
             self.occ_head, self.upsample = _OccupancyHead(), False
         if head == "voxels":
             self.final_conv, self.predicter = conv(8, 8, 1), nn.Linear(8, 3)
-            self.use_predicter = True
+            self.use_predicter, self.num_classes = True, 3
         self.config = {
             "data_config": {"input_size": SIZE, "src_size": (900, 1600), "crop_h": (0.0, 0.0)},
             "multi_adj_frame_id_cfg": (1, earlier + 1, 1),
@@ -292,5 +304,8 @@ class LiftSplatShoot(nn.Module):
     def forward(self, images, rots, trans, *calibration):
         maps = self.camencode.depthnet(self.camencode.get_eff_depth(images[0]))
         to_ego = torch.cat([rots, trans[..., None]], -1)[0]
-        grid = _pool(maps, to_ego, *(item[0] for item in calibration))
-        return self.bevencode(grid[:, :, 0].transpose(2, 3))
+        lifted = lift(maps[:, :BINS].softmax(1), maps[:, BINS:])
+        return self.bevencode(self.voxel_pooling([to_ego, *(c[0] for c in calibration)], lifted))
+
+    def voxel_pooling(self, geometry, lifted):
+        return splat(lifted, *geometry)[:, :, 0].transpose(2, 3)

@@ -17,11 +17,12 @@ from tests.python.programs import bevtools
 
 STAGES = {"input", "depth", "features", "grid"}
 CENTER_MAPS = {f"0.{name}" for name in ("heatmap", "reg", "height", "dim", "rot", "vel")}
+TRANSFUSION = {"dense_heatmap", "proposals", "boxes"}
 # Whether it has a lidar, its heads, and what its dump holds beyond the stages.
 BEVFUSIONS = {
     "camera detector": (False, {"object": models.CenterHead}, {*CENTER_MAPS, "boxes"}),
     "camera map": (False, {"map": models.MapHead}, {"map_scores", "map"}),
-    "fusion detector": (True, {"object": models.TransFusionHead}, {"dense_heatmap", "proposals"}),
+    "fusion detector": (True, {"object": models.TransFusionHead}, TRANSFUSION),
     "fusion map": (True, {"map": models.MapHead}, {"map_scores", "map"}),
 }
 EGO_TO_LIDAR = from_xyzw([0, 0, 0.7, 0.714], [0.03, -0.94, -1.84])
@@ -76,6 +77,14 @@ def test_bevfusion(sample, fusion_batch, tmp_path, kind, fp16):
     assert brought == ({"points", "lidar_grid"} if lidar else set())
     with Server("--backend", "cpu", "--config", config) as server:
         assert agreeing_stages(server, config, sample, fp16) == STAGES | answers
+
+
+def test_mmdet3ds_bevfusion(sample, fusion_batch, tmp_path):
+    model, (settings, batch) = models.Mmdet3dBEVFusion(), models.for_mmdet3d(fusion_batch)
+    config = export_bevfusion(model, settings, batch, tmp_path, name="mine")
+    assert yaml.safe_load(config.read_text())["models"][0]["boxes"]["classes"] == models.CLASSES
+    with Server("--backend", "cpu", "--config", config) as server:
+        assert agreeing_stages(server, config, sample, False) == STAGES | TRANSFUSION
 
 
 @pytest.mark.parametrize("deformable", [False, True])

@@ -1,7 +1,7 @@
 """Exports a trained model for bevserve: its networks, models.yaml, and a dump to compare with.
 
 This folder runs in the training environment, and may be copied there on its own, under any name.
-So its imports are relative, and take nothing else from bevserve. It needs Python 3.8, PyTorch 1.8,
+So its imports are relative, and take nothing else from bevserve. It needs Python 3.8, PyTorch 1.10,
 NumPy and PyYAML, or anything later.
 """
 
@@ -10,13 +10,17 @@ from ._bevdet import export_bevdet
 from ._bevfusion import export_bevfusion
 from ._errors import ExportError
 from ._flashocc import export_flashocc
+from ._inputs import Input
 from ._lss import export_lss
+from ._model import export_model
 
 __all__ = [
     "ExportError",
+    "Input",
     "export_bevdepth",
     "export_bevdet",
     "export_bevfusion",
     "export_flashocc",
     "export_lss",
+    "export_model",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -10,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ._boxes import ROTATED_NMS_FILTERS, box_rows, center_boxes, center_maps
+from ._boxes import ROTATED_NMS_FILTERS, box_rows, center_boxes
+from ._copies import inference_copy
 from ._entry import history_keys, setting
 from ._errors import ExportError
-from ._exporter import Exporter
+from ._inputs import Input
+from ._model import export_model
 from ._sample import check_sample, check_unaugmented
-from ._stages import depth_and_features, recording, stages_of_dump
-from ._tracing import inference_copy
 
 
 def _scene_start(model: nn.Module, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
@@ -44,11 +45,9 @@ def _geometry(experiment: Mapping[str, Any]) -> dict[str, Any]:
         "colour_order": "bgr" if colours["to_rgb"] else "rgb",  # its images are RGB already
         "mean": colours["img_mean"],
         "deviation": colours["img_std"],
-        "stride": view["downsample_factor"],
         "depth": view["d_bound"],
         "grid": {f"{axis}_range": view[f"{axis}_bound"] for axis in "xyz"},
         "axes": "yx",
-        "channels": view["output_channels"],
     }
 
 
@@ -59,24 +58,6 @@ def _history(experiment: Mapping[str, Any], seconds: float) -> dict[str, Any] | 
     if keys != [keys[0] * place for place, _ in enumerate(keys, 1)]:
         raise ExportError(f"config: key_idxes is {keys}; it must go back in even steps")
     return history_keys(len(keys), -keys[0], seconds) if keys else None
-
-
-def _encoder(exporter: Exporter, view: Any, images: Tensor, seen: Any) -> dict[str, Any]:
-    net = view.depth_net
-
-    def encode(images: Tensor, calibration: Tensor) -> dict[str, Tensor]:
-        """DepthNet.forward(), from where it has gathered the 27 numbers."""
-        maps = net.reduce_conv(view.img_neck(view.img_backbone(images))[0])
-        numbers = net.bn(calibration)
-        depth = net.depth_se(maps, net.depth_mlp(numbers)[..., None, None])
-        context = net.context_se(maps, net.context_mlp(numbers)[..., None, None])
-        return {"depth": net.depth_conv(depth), "features": net.context_conv(context)}
-
-    expected = depth_and_features(seen["depth_net"], view.depth_channels, view.output_channels)
-    return {
-        **exporter.network("encoder", encode, [images, seen["calibration_in"]], expected),
-        "inputs": [{"name": "calibration", "from": "calibration", "dtype": "fp32"}],
-    }
 
 
 def export_bevdepth(
@@ -98,27 +79,27 @@ def export_bevdepth(
     view, experiment = network.backbone, vars(config)
     if view.use_da or hasattr(view, "num_ranges"):
         raise ExportError("model: neither use_da nor BEVStereo can be served")
-    entry = {"name": name, "code_base": "bevdepth", **_geometry(experiment)}
     history = _history(experiment, key_frame_seconds)
     boxes = center_boxes(network.head, experiment.get("class_names"), ROTATED_NMS_FILTERS)
+    settings = {
+        "code_base": "bevdepth",
+        **_geometry(experiment),
+        "history": history,
+        "boxes": boxes,
+    }
     sweeps, matrices = _scene_start(network, inputs)
-    check_sample(sweeps, matrices["ida_mats"], entry["input_size"])
-
-    watched = {"depth_net": view.depth_net, "calibration": view.depth_net.bn, "head": network.head}
-    with recording(**watched) as seen:
-        tasks = network(sweeps, matrices)
-        decoded = box_rows(*network.get_bboxes(tasks, inputs[3][:1])[0])
-    images, joined, outputs = sweeps[0, 0], seen["head_in"], center_maps(tasks)
-    encoded = depth_and_features(seen["depth_net"], view.depth_channels, view.output_channels)
-    dump = stages_of_dump(images, encoded, joined.chunk(sweeps.shape[1], 1)[0])
-
-    exporter = Exporter(network, fp16)
-    for layer in network.head.modules():
-        if fp16 and isinstance(layer, (nn.Conv2d, nn.ConvTranspose2d)):
-            # The head starts by casting its grid to fp32.
-            layer.register_forward_pre_hook(lambda _, arguments: exporter.cast(arguments[0]))
-    entry.update(encoder=_encoder(exporter, view, images, seen), history=history)
-    entry["head"] = exporter.network(
-        "head", lambda x: center_maps(network.head(x)), [joined], outputs
+    check_sample(sweeps, matrices["ida_mats"], settings["input_size"])
+    source = sys.modules[view._forward_single_sweep.__module__]
+    return export_model(
+        network,
+        (sweeps, matrices),
+        folder,
+        pool=getattr(source, "voxel_pooling_inference", None) or source.voxel_pooling,
+        settings=settings,
+        name=name,
+        fp16=fp16,
+        images=view._forward_single_sweep,
+        other_inputs=[Input("calibration", view.depth_net.bn, "calibration")],
+        joined_grid=network.head if history else None,
+        answers=lambda own, tasks: {"boxes": box_rows(*own.get_bboxes(tasks, inputs[3][:1])[0])},
     )
-    return exporter.write(folder, {**entry, "boxes": boxes}, {**dump, **outputs, "boxes": decoded})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import warnings
 from pathlib import Path
@@ -11,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ._boxes import center_boxes, center_maps
+from ._boxes import center_boxes
+from ._copies import inference_copy
 from ._entry import class_names_for, form_of_pooling, history_keys, setting
 from ._errors import ExportError
-from ._exporter import Exporter
+from ._inputs import Input
+from ._model import export_model
 from ._sample import check_sample, check_unaugmented, first_sample
-from ._stages import depth_and_features, recording, stages_of_dump
-from ._tracing import inference_copy
 
 # The classes of Occ3D-nuScenes, which no model or configuration of FlashOcc or BEVDet names.
 _OCC3D_CLASSES = (
@@ -64,12 +65,10 @@ def _geometry(view: Any, data_config: Any) -> dict[str, Any]:
         "resize_scale": scale,
         "bottom_margin": np.mean(setting(data_config, "crop_h")),
         "colour_order": "bgr",  # its loader swaps the planes of an image that is already RGB
-        "stride": view.downsample,
         "depth": view.grid_config["depth"],
         "depth_spacing": "log" if view.sid else "linear",
         "grid": {f"{axis}_range": view.grid_config[axis] for axis in "xyz"},
         "axes": "yx",
-        "channels": view.out_channels,
         **form_of_pooling(view),
     }
 
@@ -114,67 +113,57 @@ def _stereo_geometry(calibration: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _encoder(exporter: Exporter, model: Any, images: Tensor, seen: Any) -> dict[str, Any]:
-    view = model.img_view_transformer
-    inputs, keys = [images], []
-    if len(seen["depth_net_arguments"]) > 1:
-        inputs.append(seen["depth_net_arguments"][1][0])
-        keys.append({"name": "calibration", "from": "calibration", "dtype": "fp32"})
-    if _is_stereo(model):
-        return _stereo_encoder(exporter, model, inputs, keys, seen)
+class _Matching(nn.Module):
+    """A stereo model's depth network. When it is traced, it takes only what the server has."""
 
-    def encode(images: Tensor, *calibration: Tensor) -> dict[str, Tensor]:
-        maps, _ = model.image_encoder(images[None])
-        maps = view.depth_net(maps[0], *calibration)
-        return depth_and_features(maps, view.D, view.out_channels)
+    def __init__(self, depth_net: nn.Module) -> None:
+        super().__init__()
+        self.depth_net = depth_net
+        self.now, self.then, self.motion = nn.Identity(), nn.Identity(), nn.Identity()
 
-    expected = depth_and_features(seen["depth_net"], view.D, view.out_channels)
-    return {**exporter.network("encoder", encode, inputs, expected), "inputs": keys or None}
-
-
-def _stereo_encoder(
-    exporter: Exporter, model: Any, inputs: list[Tensor], keys: list[dict[str, Any]], seen: Any
-) -> dict[str, Any]:
-    """`inputs` are the images and the calibration, and `keys` describes the latter."""
-    view, metas = model.img_view_transformer, seen["depth_net_arguments"][2]
-    expected = depth_and_features(seen["depth_net"], view.D, view.out_channels)
-    if model.with_prev:
-        expected["stereo"] = features = metas["cv_feat_list"][1]
-        has_earlier = torch.ones_like(inputs[1][:, :1])
-        inputs = [*inputs, exporter.cast(features), metas["k2s_sensor"][0], has_earlier]
-        keys = [
-            *keys,
-            {"name": "then", "from": "earlier", "output": "stereo", "shape": features.shape[1:]},
-            {"name": "motion", "from": "camera_motion", "dtype": "fp32"},
-            {"name": "has_earlier", "from": "has_earlier", "dtype": "fp32"},
-        ]
-    # The cost volume stays in fp32, since fp16 cannot place a sample within a pixel.
-    view.depth_net.cost_volumn_net.register_forward_pre_hook(
-        lambda _, arguments: exporter.cast(arguments[0])
-    )
-
-    def encode(images: Tensor, calibration: Tensor, *earlier: Tensor) -> dict[str, Tensor]:
-        maps, now = model.image_encoder(images[None], stereo=True)
-        matching = {**metas, **_stereo_geometry(calibration), "cv_feat_list": [None, now]}
-        if earlier:
-            then, motion, has_earlier = earlier
+    def forward(self, maps: Tensor, calibration: Tensor, metas: Mapping[str, Any]) -> Any:
+        then, now = metas["cv_feat_list"]
+        if then is not None:
             # At a scene's start, BEVDet's data set has a frame matched with itself.
-            then = torch.where(has_earlier[:, :, None, None] > 0, then, now)
-            matching.update(cv_feat_list=[then.float(), now.float()], k2s_sensor=motion[None])
-        maps = view.depth_net(maps[0], calibration, matching)
-        return {**depth_and_features(maps, view.D, view.out_channels), "stereo": now}
-
-    return {
-        **exporter.network("encoder", encode, inputs, expected, batch=len(inputs[0])),
-        "cuda_graphs": False,  # BEVDet's cost volume waits on the host
-        "inputs": keys,
-    }
+            served = {"cv_feat_list": [self.then(self.now(now)), now]}
+            served["k2s_sensor"] = self.motion(metas["k2s_sensor"])
+            if torch.jit.is_tracing():
+                metas = {**metas, **served, **_stereo_geometry(calibration[0])}
+        return self.depth_net(maps, calibration, metas)
 
 
-def _outputs(model: Any, encoded: Tensor) -> dict[str, Tensor]:
-    """What the model's last layers make of its BEV encoder's result."""
+def _encoder_options(model: Any, settings: dict[str, Any], cameras: int) -> dict[str, Any]:
+    """Arguments for export_model(). For a stereo model, this changes `model` and `settings`."""
+    view, inputs, fp32 = model.img_view_transformer, [], []
+    if _is_stereo(model) and model.with_prev:
+        fp32.append(view.depth_net.calculate_cost_volumn)
+        view.depth_net = matching = _Matching(view.depth_net)
+        inputs.append(Input("then", matching.then, "earlier", output=matching.now))
+        inputs.append(Input("motion", matching.motion, "camera_motion"))
+        # BEVDet's cost volume waits on the host.
+        settings["encoder"] = {"batch": cameras, "cuda_graphs": False}
+    if len(inspect.signature(view.depth_net.forward).parameters) > 1:
+        inputs.insert(0, Input("calibration", (view.depth_net, 1), "calibration"))
+    return {"images": model.image_encoder, "other_inputs": inputs, "fp32": fp32}
+
+
+def _answer(model: Any, config: Any, classes: Sequence[str] | None) -> dict[str, Any]:
+    """The entry's `boxes` or `maps`."""
     if getattr(model, "pts_bbox_head", None) is not None:
-        return center_maps(model.pts_bbox_head([encoded]))
+        names = config.get("class_names")
+        return {"boxes": center_boxes(model.pts_bbox_head, names, ["nms_rescale_factor"])}
+    if not hasattr(model, "occ_head") and not hasattr(model, "final_conv"):
+        raise ExportError("model: it has none of pts_bbox_head, occ_head and final_conv")
+    count = getattr(model, "occ_head", model).num_classes
+    voxels = {"name": "occupancy", "from": "logits", "axes": "xyzc", "reduce": "argmax"}
+    return {"maps": [{**voxels, "classes": class_names_for(classes, count, _OCC3D_CLASSES)}]}
+
+
+def _forward(model: Any, *sample: Tensor) -> Any:
+    """Its test, without the decoding."""
+    encoded = model.extract_img_feat(list(sample), None)[0][0]
+    if getattr(model, "pts_bbox_head", None) is not None:
+        return model.pts_bbox_head([encoded])
     if hasattr(model, "occ_head"):
         # FlashOcc's temporal models have the attribute too, but their tests ignore it.
         if model.upsample and not hasattr(model, "num_frame"):
@@ -182,36 +171,8 @@ def _outputs(model: Any, encoded: Tensor) -> dict[str, Tensor]:
                 encoded, scale_factor=2, mode="bilinear", align_corners=True
             )
         return {"logits": model.occ_head(encoded)}
-    if hasattr(model, "final_conv"):
-        voxels = model.final_conv(encoded).permute(0, 4, 3, 2, 1)
-        return {"logits": model.predicter(voxels) if model.use_predicter else voxels}
-    raise ExportError("model: it has none of pts_bbox_head, occ_head and final_conv")
-
-
-def _grid_networks(
-    exporter: Exporter, model: Any, seen: Any, outputs: Mapping[str, Tensor], has_history: bool
-) -> dict[str, Any]:
-    """The entry's `grid_network`, if it needs one, and its `head`."""
-    grid, entry = seen["view"][0], {}
-
-    def prepare(grid: Tensor) -> Tensor:
-        return model.pre_process_net(grid)[0] if "pre_process" in seen else grid
-
-    def run_head(joined: Tensor) -> dict[str, Tensor]:
-        if not has_history:  # a temporal model under with_prev=False always joins zeros
-            current = prepare(joined)
-            earlier = [torch.zeros_like(current)] * _earlier_frames(model)
-            parts = [*earlier, current] if _is_stereo(model) else [current, *earlier]
-            joined = torch.cat(parts, 1) if earlier else current
-        return _outputs(model, model.bev_encoder(joined))
-
-    if has_history and "pre_process" in seen:
-        entry["grid_network"] = exporter.network(
-            "grid_network", lambda x: {"grid": prepare(x)}, [grid], {"grid": seen["pre_process"][0]}
-        )
-    joined = seen["bev_backbone_in"] if has_history else grid
-    entry["head"] = exporter.network("head", run_head, [joined], outputs)
-    return entry
+    voxels = model.final_conv(encoded).permute(0, 4, 3, 2, 1)
+    return {"logits": model.predicter(voxels) if model.use_predicter else voxels}
 
 
 def export_bevdet(
@@ -234,37 +195,32 @@ def export_bevdet(
     network = inference_copy(model, _PARTS, "BEVDet or FlashOcc")
     view, sample = network.img_view_transformer, _scene_start(network, inputs)
     view.accelerate = False  # or else it would pool with the first calibration that it ever saw
-    code_base = "flashocc" if hasattr(network, "occ_head") else "bevdet"
-    entry = {
-        "name": name,
-        "code_base": code_base,
-        **_geometry(view, setting(config, "data_config")),
-    }
-    check_sample(sample[0], sample[4], entry["input_size"])
     history = _history(network, config, key_frame_seconds)
-
-    watched = {"view": view, "depth_net": view.depth_net}
-    watched["bev_backbone"] = network.img_bev_encoder_backbone
-    if getattr(network, "pre_process", False):
-        watched["pre_process"] = network.pre_process_net
-    with recording(**watched) as seen:
-        outputs = _outputs(network, network.extract_img_feat(sample, None)[0][0])
-    images = sample[0][0, :: getattr(network, "num_frame", 1)]
-    encoded = depth_and_features(seen["depth_net"], view.D, view.out_channels)
-    dump = {**stages_of_dump(images, encoded, seen["view"][0]), **outputs}
-
-    if "logits" in outputs:
-        names = class_names_for(classes, outputs["logits"].shape[-1], _OCC3D_CLASSES)
-        voxels = {"name": "occupancy", "from": "logits", "axes": "xyzc", "reduce": "argmax"}
-        answer: dict[str, Any] = {"maps": [{**voxels, "classes": names}]}
-        dump["occupancy"] = outputs["logits"][0].argmax(-1).byte()
-    else:
-        head, class_names = network.pts_bbox_head, config.get("class_names")
-        answer = {"boxes": center_boxes(head, class_names, ["nms_rescale_factor"])}
+    settings = {
+        "code_base": "flashocc" if hasattr(network, "occ_head") else "bevdet",
+        **_geometry(view, setting(config, "data_config")),
+        "history": history,
+        **_answer(network, config, classes),
+    }
+    check_sample(sample[0], sample[4], settings["input_size"])
     if getattr(network, "aux_centerness_head", None) is not None:
         warnings.warn("the panoptic step is left out: only classes are exported", stacklevel=2)
-
-    exporter = Exporter(network, fp16)
-    entry.update(encoder=_encoder(exporter, network, images, seen), history=history)
-    entry.update(_grid_networks(exporter, network, seen, outputs, history is not None))
-    return exporter.write(folder, {**entry, **answer}, dump)
+    options = _encoder_options(
+        network, settings, sample[0].shape[1] // getattr(network, "num_frame", 1)
+    )
+    if history:
+        options["joined_grid"] = network.bev_encoder
+        options["grid_network"] = network.pre_process_net if network.pre_process else None
+    else:  # a temporal model under with_prev=False joins zeros, which need no warp
+        network.align_after_view_transfromation = False
+    return export_model(
+        network,
+        sample,
+        folder,
+        pool=view.view_transform,
+        settings=settings,
+        name=name,
+        fp16=fp16,
+        forward=_forward,
+        **options,
+    )

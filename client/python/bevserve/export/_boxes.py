@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 import torch
@@ -11,11 +11,6 @@ from torch import Tensor, nn
 from ._errors import ExportError
 
 ROTATED_NMS_FILTERS = ("score_threshold", "post_center_limit_range")
-
-
-def center_maps(tasks: Sequence[Sequence[Mapping[str, Tensor]]]) -> dict[str, Tensor]:
-    """Names the result of mmdet3d's CenterHead as the server's box decoder expects."""
-    return {f"{i}.{name}": maps for i, task in enumerate(tasks) for name, maps in task[0].items()}
 
 
 def center_boxes(

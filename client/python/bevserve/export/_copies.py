@@ -11,31 +11,41 @@ from torch import Tensor, nn
 from ._errors import ExportError
 
 
-def inference_copy(model: nn.Module, needs: Sequence[str], code_base: str) -> Any:
-    """An fp32 copy that can be traced, so that the caller's model is left as it was.
-
-    `needs` are the attributes that every model of `code_base` has.
-    """
+def unwrapped(model: nn.Module) -> nn.Module:
     while isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
         model = model.module
-    for attribute in needs:
-        if not hasattr(model, attribute):
-            raise ExportError(
-                f"model: {type(model).__name__} has no {attribute}; is it from {code_base}?"
-            )
+    return model
+
+
+def prepare(model: nn.Module) -> None:
+    """Changes it in place, to infer in fp32 in a way that can be traced."""
     for name, values in model.state_dict().items():
         if isinstance(values, Tensor) and not torch.isfinite(values).all():
             raise ExportError(
                 f"model: {name} holds NaN or infinity. If you called half(), load the checkpoint "
                 "again and pass fp16=True instead"
             )
-    duplicate = copy.deepcopy(model).float().requires_grad_(False)
-    duplicate.eval()
-    for module in duplicate.modules():
+    model.float().requires_grad_(False)
+    model.eval()
+    for module in model.modules():
         # Activation checkpointing cannot be traced, and mmcv's fp16 mode casts behind our back.
         for switch in ("with_cp", "fp16_enabled"):
             if hasattr(module, switch):
                 setattr(module, switch, False)
+        if hasattr(module, "set_swish"):  # EfficientNet's usual one is a Python function
+            module.set_swish(memory_efficient=False)  # type: ignore[operator]
+
+
+def inference_copy(model: nn.Module, needs: Sequence[str], code_base: str) -> Any:
+    """A copy that an exporter may change. `needs` are attributes of each model of `code_base`."""
+    model = unwrapped(model)
+    for attribute in needs:
+        if not hasattr(model, attribute):
+            raise ExportError(
+                f"model: {type(model).__name__} has no {attribute}; is it from {code_base}?"
+            )
+    duplicate = copy.deepcopy(model)
+    prepare(duplicate)
     return duplicate
 
 
