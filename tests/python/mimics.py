@@ -3,6 +3,7 @@
 Each has a forward pass of its own, pooling and history included, for the server to agree with.
 """
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,6 +58,10 @@ class Drive:
         by_camera = torch.stack(images, 1).flatten(0, 1)
         return [item[None] for item in (by_camera, *map(torch.cat, matrices), torch.eye(3))]
 
+    def motion(self, now, then):
+        poses = [self.frames[index].ego_motion.reference_to_world for index in (now, then)]
+        return torch.tensor(np.linalg.inv(poses[1]) @ poses[0]).float()
+
     def lss_batch(self, index):
         images, to_ego, _, *others = self._loaded(index, [0, 1, 2])
         labels = torch.zeros(1, 32, 24)
@@ -83,6 +88,22 @@ def splat(lifted, to_ego, intrinsics, post_rots, post_trans, z_range=GRID["z"]):
     grid = torch.zeros(*counts.tolist(), CHANNELS)
     grid.index_put_(tuple(cells[inside].T), lifted[inside], accumulate=True)
     return grid.permute(3, 2, 1, 0)[None]
+
+
+def calibration_numbers(to_ego, intrinsics, post_rots, post_trans):
+    to_input = torch.cat([post_rots[:, :2, :2], post_trans[:, :2, None]], 2).flatten(1)
+    bda = torch.tensor([1.0, 0, 0, 1, 1]).expand(len(to_ego), 5)
+    lens = intrinsics[:, [0, 1, 0, 1], [0, 1, 2, 2]]
+    return torch.cat([lens, to_input, bda, to_ego[:, :3].flatten(1)], 1)
+
+
+def warp(grid, now_to_then):
+    """An earlier [1,C,Y,X] as seen now. As in BEVDet, a cell stands at its lower corner."""
+    y, x = torch.meshgrid(*(torch.arange(*GRID[axis]).float() for axis in "yx"), indexing="ij")
+    then = torch.stack([x, y], -1) @ now_to_then[:2, :2].T + now_to_then[:2, 3]
+    low, high, step = torch.tensor([GRID["x"], GRID["y"]]).T
+    at = (then - low) / (high - step - low) * 2 - 1
+    return nn.functional.grid_sample(grid, at[None], align_corners=True)
 
 
 class _Backbone(nn.Module):
@@ -225,13 +246,9 @@ class BEVDet(nn.Module):
         return self.img_bev_encoder_backbone(grid)[0]
 
     def _grid(self, images, to_ego, calibration, index):
-        intrinsics, post_rots, post_trans = calibration
         stereo = hasattr(self, "extra_ref_frames")
         maps, now = self.image_encoder(images[None, :, index], stereo)
-        to_input = torch.cat([post_rots[:, :2, :2], post_trans[:, :2, None]], 2).flatten(1)
-        bda = torch.tensor([1.0, 0, 0, 1, 1]).expand(len(images), 5)
-        lens = intrinsics[:, [0, 1, 0, 1], [0, 1, 2, 2]]
-        numbers = torch.cat([lens, to_input, bda, to_ego[0, :, :3].flatten(1)], 1)[None]
+        numbers = calibration_numbers(to_ego[0], *calibration)[None]
         metas = []
         if stereo:
             then = self.image_encoder(images[None, :, index + 1], True)[1]
@@ -249,7 +266,8 @@ class BEVDet(nn.Module):
         to_ego, calibration = poses[0, 0].inverse() @ poses @ mounts, [c[0] for c in calibration]
         grids = [self._grid(images, to_ego, calibration, 0)]
         for index in range(1, getattr(self, "temporal_frame", frames)):
-            grids.append(self._grid(images, to_ego, calibration, index) * self.with_prev)
+            earlier = partial(self._grid, images, to_ego, calibration, index)
+            grids.append(earlier() if self.with_prev else torch.zeros_like(grids[0]))
         joined = torch.cat(grids[::-1] if hasattr(self, "extra_ref_frames") else grids, 1)
         return [self.bev_encoder(joined)], None
 

@@ -5,14 +5,19 @@ So its imports are relative, and take nothing else from bevserve. It needs Pytho
 NumPy and PyYAML, or anything later.
 """
 
-from ._bevdepth import export_bevdepth
-from ._bevdet import export_bevdet
-from ._bevfusion import export_bevfusion
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._errors import ExportError
-from ._flashocc import export_flashocc
-from ._inputs import Input
-from ._lss import export_lss
-from ._model import export_model
+
+if TYPE_CHECKING:
+    from ._bevdepth import export_bevdepth
+    from ._bevdet import export_bevdet
+    from ._bevfusion import export_bevfusion
+    from ._flashocc import export_flashocc
+    from ._inputs import Input
+    from ._lss import export_lss
+    from ._model import export_model
 
 __all__ = [
     "ExportError",
@@ -24,3 +29,11 @@ __all__ = [
     "export_lss",
     "export_model",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports PyTorch only when asked, since `bevtools split` reads settings here without it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "._inputs" if name == "Input" else name.replace("export", ".")
+    return getattr(import_module(module, __name__), name)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ._boxes import ROTATED_NMS_FILTERS, box_rows, center_boxes
+from ._boxes import box_rows
 from ._copies import inference_copy
-from ._entry import history_keys, setting
+from ._entry import ROTATED_NMS_FILTERS, center_boxes, history_keys, setting
 from ._errors import ExportError
 from ._inputs import Input
 from ._model import export_model

@@ -8,13 +8,19 @@ import warnings
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ._boxes import center_boxes
 from ._copies import inference_copy
-from ._entry import class_names_for, form_of_pooling, history_keys, setting
+from ._entry import (
+    bevdet_geometry,
+    bevdet_step,
+    center_boxes,
+    class_names_for,
+    form_of_pooling,
+    history_keys,
+    setting,
+)
 from ._errors import ExportError
 from ._inputs import Input
 from ._model import export_model
@@ -53,26 +59,6 @@ def _scene_start(model: Any, batch: Any) -> list[Tensor]:
     return [key_images, *(torch.cat([item[:, :cameras]] * frames, 1) for item in by_frame), bda]
 
 
-def _geometry(view: Any, data_config: Any) -> dict[str, Any]:
-    input_size = setting(data_config, "input_size")
-    extra_scale = data_config.get("resize_test", 0)
-    scale = None
-    if extra_scale:
-        scale = input_size[1] / setting(data_config, "src_size")[1] + extra_scale
-    return {
-        "input_size": input_size,
-        "fit": "width",
-        "resize_scale": scale,
-        "bottom_margin": np.mean(setting(data_config, "crop_h")),
-        "colour_order": "bgr",  # its loader swaps the planes of an image that is already RGB
-        "depth": view.grid_config["depth"],
-        "depth_spacing": "log" if view.sid else "linear",
-        "grid": {f"{axis}_range": view.grid_config[axis] for axis in "xyz"},
-        "axes": "yx",
-        **form_of_pooling(view),
-    }
-
-
 def _earlier_frames(model: Any) -> int:
     """How many are joined. A stereo model loads one more, only to match features with."""
     return int(getattr(model, "temporal_frame", getattr(model, "num_frame", 1))) - 1
@@ -85,14 +71,9 @@ def _is_stereo(model: Any) -> bool:
 def _history(model: Any, config: Any, key_frame_seconds: float) -> dict[str, Any] | None:
     if getattr(model, "num_frame", 1) == 1 or not model.with_prev:
         return None
-    first, _, step = ids = setting(config, "multi_adj_frame_id_cfg")
-    if first != step or len(range(*ids)) != _earlier_frames(model):
-        raise ExportError(
-            f"config: multi_adj_frame_id_cfg is {tuple(ids)}; it must give the model's "
-            f"{_earlier_frames(model)} earlier frames, evenly spaced from the current one"
-        )
+    frames = _earlier_frames(model)
     return {
-        **history_keys(_earlier_frames(model), step, key_frame_seconds),
+        **history_keys(frames, bevdet_step(config, frames), key_frame_seconds),
         "align": "warp" if model.align_after_view_transfromation else "pool",
         "order": "oldest_first" if _is_stereo(model) else "newest_first",
     }
@@ -198,7 +179,9 @@ def export_bevdet(
     history = _history(network, config, key_frame_seconds)
     settings = {
         "code_base": "flashocc" if hasattr(network, "occ_head") else "bevdet",
-        **_geometry(view, setting(config, "data_config")),
+        **bevdet_geometry(setting(config, "data_config"), view.grid_config, view.sid),
+        **form_of_pooling(view),
+        "colour_order": "bgr",  # its loader swaps the planes of an image that is already RGB
         "history": history,
         **_answer(network, config, classes),
     }

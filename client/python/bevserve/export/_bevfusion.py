@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from . import _transfusion
-from ._boxes import ROTATED_NMS_FILTERS, box_rows, center_boxes
+from ._boxes import box_rows
 from ._copies import inference_copy, unwrapped
-from ._entry import setting
+from ._entry import ROTATED_NMS_FILTERS, center_boxes, setting
 from ._errors import ExportError
 from ._inputs import Input
 from ._model import export_model

@@ -109,7 +109,7 @@ class Halves:
     encoded: Encoded
 
     def __init__(self, model: nn.Module, cuts: Cuts, sample: Arguments) -> None:
-        self._model, self._cuts, self._sample = model, cuts, sample
+        self._cuts, self._sample = cuts, sample
         self.poolings = 0
         self.bindings: dict[str, Binding] = {}
         self.outputs: dict[str, Tensor] = {}
@@ -120,6 +120,7 @@ class Halves:
         self._watch(run, lift)
         with lift.watching():
             self.result, self.model = run.run(), run.model
+        self._at_start, self._after_a_frame = (model, cuts), (run.model, run.cuts)
 
     def _watch(self, run: Pass, lift: Lift) -> None:
         def keep(name: str, values: Tensor) -> Tensor:
@@ -187,9 +188,12 @@ class Halves:
                 run.on_argument(place, _identity_like)
 
     def _compute(
-        self, role: str, names: Sequence[str], sample: Arguments, first: Tensor, *others: Tensor
+        self, role: str, names: Sequence[str], start_from: Any, first: Tensor, *others: Tensor
     ) -> dict[str, Tensor]:
-        """Runs the forward pass as far as the outputs `names`, and traces it from `first` on."""
+        """Runs the forward pass as far as the outputs `names`, and traces it from `first` on.
+
+        `start_from` has the arguments of a Pass.
+        """
         outputs: dict[str, Tensor] = {}
 
         def take(named: Mapping[str, Tensor]) -> None:
@@ -198,7 +202,7 @@ class Halves:
                 raise Finished
 
         with untraced() as resume:
-            run, lift = Pass(self._model, self._cuts, sample), Lift()
+            run, lift = Pass(*start_from), Lift()
             cuts, shape = run.cuts, tuple(self.images.shape)
             replace_deformable(run.model)
 
@@ -248,16 +252,19 @@ class Halves:
         outputs = {**outputs, **memories}
         flags = [first.new_zeros(len(first), 1)] * any(b.needs_has_earlier for b in bindings)
         cases = [Case([first, *(b.at_scene_start() for b in bindings), *flags], outputs)]
+        # Another sample, and a model that has run before, show in the checks whatever reaches the
+        # outputs past the declared inputs. But a memory must be traced as it starts a scene.
+        sample = changed(self._sample, _other_sample)
+        state = self._at_start if memories else self._after_a_frame
+        function = partial(self._compute, role, list(outputs), (*state, sample))
         if memories and role == "head":
-            # A scene's first frame shows nothing of how the memory is used.
             later = [memories.get(b.output, other_values(b.at_scene_start())) for b in bindings]
             inputs = [first, *later, *(flag + 1 for flag in flags)]
-            computed = self._compute(role, list(outputs), self._sample, *cloned(inputs))
+            next_frame = *self._after_a_frame, changed(sample, _other_sample)
+            computed = self._compute(role, list(outputs), next_frame, *cloned(inputs))
             cases.append(Case(inputs, {name: computed[name] for name in outputs}))
-        # The sample's other values show whatever reaches the outputs past the declared inputs.
-        function = partial(self._compute, role, list(outputs), changed(self._sample, _other_sample))
-        in_fp32 = [*(b.is_fp32 for b in bindings), *(True for _ in flags)]
-        fp32_inputs = [index for index, is_fp32 in enumerate(in_fp32, 1) if is_fp32]
+        stay = [*(b.is_fp32 for b in bindings), *(True for _ in flags)]
+        fp32_inputs = [index for index, is_fp32 in enumerate(stay, 1) if is_fp32]
         fp16_outputs = memories if role == "head" else outputs
         return Network(role, function, cases, fp32_inputs, list(fp16_outputs), boxes)
 

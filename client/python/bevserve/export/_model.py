@@ -11,22 +11,13 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
-import yaml
 from torch import Tensor, nn
 
 from ._copies import unwrapped
+from ._entry import plain, step_count, to_yaml
 from ._errors import ExportError
 from ._halves import Cuts, Halves
 from ._inputs import Input
-
-
-def _plain(value: Any) -> Any:
-    """`value` in the built-in types that YAML has, and without the keys that are None."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items() if item is not None}
-    if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _check_settings(settings: Mapping[str, Any]) -> None:
@@ -38,12 +29,7 @@ def _check_settings(settings: Mapping[str, Any]) -> None:
 
 def _steps(settings: Mapping[str, Any], key: str) -> int | None:
     """How many steps a range has, if it is given."""
-    if key not in settings:
-        return None
-    bounds = settings[key]
-    if np.shape(bounds) != (3,) or not bounds[2] > 0:
-        raise ExportError(f"settings: {key} is {bounds}; give [low, high, step]")
-    return int(np.ceil(round((bounds[1] - bounds[0]) / bounds[2], 4)))
+    return step_count(settings[key], f"settings: {key}") if key in settings else None
 
 
 def _shapes(halves: Halves, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -141,7 +127,7 @@ def export_model(
     `inputs` are the forward pass's arguments for a batch of one, as a tuple or by keyword, and
     `settings` the keys of models.yaml that tracing cannot tell. docs/exporting.md has the rest.
     """
-    model, settings = unwrapped(model), _plain(settings)
+    model, settings = unwrapped(model), plain(settings)
     _check_settings(settings)
     if forward is None or isinstance(forward, nn.Module):
         forward = model if forward is None else forward
@@ -194,7 +180,7 @@ def _write(
     sent: Mapping[str, Tensor],
 ) -> Path:
     """`sent` are the inputs that the sample must bring."""
-    text = yaml.safe_dump({"models": [_plain(entry)]}, sort_keys=False, default_flow_style=None)
+    text = to_yaml(entry)
     arrays: dict[str, Any] = {name: values.cpu().numpy() for name, values in dump.items()}
     root.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():

@@ -7,12 +7,13 @@ import sys
 
 from bevserve import __version__
 from bevserve.errors import InputError, ServerError, printable
-from bevserve.tools import compare, importing, inspect_log, perf_input, quantise, replay
+from bevserve.tools import compare, importing, inspect_log, perf_input, quantise, replay, split
 from bevserve.tools.error_text import describe
 
 # The package's extras, by the first word of the modules that they bring.
 _EXTRAS = dict.fromkeys(("av", "foxglove", "mcap", "rosbags", "zstandard"), "mcap")
 _EXTRAS["pyarrow"] = "parquet"
+_EXTRAS["onnx"] = "onnx"
 
 
 def main() -> None:
@@ -21,6 +22,7 @@ def main() -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     modules = {
         "import": importing,
+        "split": split,
         "compare": compare,
         "inspect": inspect_log,
         "replay": replay,

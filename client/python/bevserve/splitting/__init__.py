@@ -1,0 +1,1 @@
+"""Cuts a whole ONNX model at its pooling, for `bevtools split`."""
