@@ -110,7 +110,7 @@ def warped_by_the_server(model):
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def seeded():
     torch.manual_seed(0)
 
 

@@ -16,7 +16,9 @@ from examples.local_server import ROOT, Server
 from tests.python import mimics
 from tests.python.mimics import BINS, CHANNELS, GRID, SIZE
 from tests.python.programs import ENVIRONMENT, bevtools
+from tests.python.test_export_model import drive, seeded
 
+__all__ = ["drive", "seeded"]
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
 )
@@ -129,16 +131,6 @@ class LCHForm(Layers):
         inputs = tuple(map(torch.zeros, shapes.values()))
         torch.onnx.export(self, inputs, path, dynamo=False, opset_version=13, **names)
         return path
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
-@pytest.fixture(scope="module")
-def drive(street):
-    return mimics.Drive(street, 3)
 
 
 @pytest.fixture

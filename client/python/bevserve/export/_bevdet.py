@@ -108,7 +108,7 @@ class _Matching(nn.Module):
             # At a scene's start, BEVDet's data set has a frame matched with itself.
             served = {"cv_feat_list": [self.then(self.now(now)), now]}
             served["k2s_sensor"] = self.motion(metas["k2s_sensor"])
-            if torch.jit.is_tracing():
+            if torch._C._get_tracing_state():
                 metas = {**metas, **served, **_stereo_geometry(calibration[0])}
         return self.depth_net(maps, calibration, metas)
 

@@ -18,7 +18,8 @@ def shares_first_argument(node: Any) -> bool:
 
 def prune(graph: Any) -> None:
     """PyTorch's own pass keeps Python operators, and any write to a tensor that was in a list."""
-    nodes, bases = list(graph.nodes()), {}
+    nodes = list(graph.nodes())
+    bases: dict[int, int] = {}  # for each view, the value that owns its memory
 
     def base(value: Any) -> Any:
         return bases.get(value.unique(), value.unique())

@@ -19,16 +19,15 @@ _HALF, _FLOAT = 5, 6  # TorchScript's numbers for the dtypes
 
 
 @contextmanager
-def in_fp32() -> Iterator[None]:
-    """Marks what is traced meanwhile."""
-    state = torch._C._get_tracing_state()
-    if state:
-        state.push_scope(_SCOPE)
+def in_fp32(tracer: Any) -> Iterator[None]:
+    """Marks what `tracer`, if there is one, records meanwhile."""
+    if tracer:
+        tracer.push_scope(_SCOPE)
     try:
         yield
     finally:
-        if state:
-            state.pop_scope()
+        if tracer:
+            tracer.pop_scope()
 
 
 def _is_float(value: Any) -> bool:

@@ -97,8 +97,8 @@ def _identity_like(own: Tensor) -> Tensor:
     return torch.eye(int(own.shape[-1]), dtype=own.dtype, device=own.device).expand(own.shape)
 
 
-def _keep_in_fp32(call: Call, arguments: Arguments) -> Any:
-    with in_fp32():
+def _keep_in_fp32(tracer: Any, call: Call, arguments: Arguments) -> Any:
+    with in_fp32(tracer):
         return call(arguments)
 
 
@@ -201,6 +201,7 @@ class Halves:
             if set(names) <= set(outputs):
                 raise Finished
 
+        tracer = torch._C._get_tracing_state()
         with untraced() as resume:
             run, lift = Pass(*start_from), Lift()
             cuts, shape = run.cuts, tuple(self.images.shape)
@@ -221,7 +222,7 @@ class Halves:
                 return grid
 
             for part in cuts.fp32:
-                run.around(part, _keep_in_fp32)
+                run.around(part, partial(_keep_in_fp32, tracer))
             run.around(cuts.pool, pool)
             self._supply(run, role, others)
             _on_memories(run, lambda named: take(self._memories_of(role, named)))

@@ -18,8 +18,8 @@ from ._half import convert_to_half
 _TOLERANCE = {False: 1e-3, True: 5e-2}  # by whether it is in fp16
 _ADVICE = {
     False: "it depends on something besides its inputs, or on a value that became a Python number. "
-    "Declare each other tensor that it takes or remembers under other_inputs, and choose outputs that come "
-    "before any NMS",
+    "Declare each other tensor that it takes or remembers under other_inputs, and choose outputs "
+    "that come before any NMS",
     True: "try without fp16, or name the layers that need fp32",
 }
 

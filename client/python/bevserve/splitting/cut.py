@@ -75,6 +75,7 @@ class Cut:
             )
         images = self._images()
         early = [name for name in graph.outputs if pool.output[0] not in graph.needed([name])]
+        self._pooling()
         self._encoder(images, early)
         grid, kept = self._history(key_frame_seconds)
         self._head(grid, [name for name in graph.outputs if name not in (*early, kept)], classes)
@@ -106,7 +107,7 @@ class Cut:
         shape = [own or other for own, other in zip(shapes[names[0]], usual, strict=True)]
         self._must_fit("an input_size", size, shape[-2:])
         self._shapes.state(names[0], graph.inputs[names[0]].type.tensor_type.elem_type, shape)
-        return names[0]
+        return str(names[0])
 
     def _after_preprocessing(self, node: NodeProto) -> str:
         """LCH1238's node scales and crops bytes that are packed four to an int32."""
@@ -160,25 +161,16 @@ class Cut:
                 inputs.append({"name": name, "shape": shapes.of(name)[1 + has_frame_axis :]})
                 self.assumed.append(f"what the input {name} holds: clients must send it")
         types = {**shapes.types, **graph.inputs}
-        if first in graph.inputs and not all(sizes(graph.inputs[first])):
-            # It takes any number of cameras, so its outputs have no fixed shape.
-            kinds = {name: shapes.element_type(name) for name in outputs}
-            for name, kind in kinds.items():
-                shape_of_any = ["cameras", *shapes.of(name)[1:]]
-                types[name] = onnx.helper.make_tensor_value_info(name, kind, shape_of_any)
+        takes_any_number = first in graph.inputs and not all(sizes(graph.inputs[first]))
         for name in outputs:
-            shapes.of(name)
+            count, *rest = shapes.of(name)
+            axes: list[str | int] = ["cameras" if takes_any_number else count, *rest]
+            types[name] = onnx.helper.make_tensor_value_info(name, shapes.element_type(name), axes)
         self.networks[role] = graph.part([first, *others], outputs, types)
         self.entry[role] = {"path": f"{role}.onnx", **keys, "inputs": inputs or None}
 
     def _encoder(self, images: str, further: Sequence[str]) -> None:
-        """Also states the shape of the pooling's result."""
-        geometry, shapes, (depth, features) = (
-            self._metres.geometry,
-            self._shapes,
-            self._pool.input[:2],
-        )
-        order = _ORDERS[self._form.layout]
+        (depth, features), order = self._pool.input[:2], _ORDERS[self._form.layout]
         logits = self._before_softmax(depth)
         earlier = self._graph.before_transposes(features, order)
         ends = {
@@ -198,19 +190,21 @@ class Cut:
             output_layout=layouts if len(set(layouts.values())) > 1 else layouts["depth"],
             depth="logits" if logits else "probabilities",
         )
+
+    def _pooling(self) -> None:
+        """Checks the metres against its tensors, and states the shape of its result."""
+        geometry, shapes, given = self._metres.geometry, self._shapes, attributes(self._pool)
+        (depth, features), order = self._pool.input[:2], _ORDERS[self._form.layout]
         _, bins, *pixels = shapes.of(depth)
         self._must_fit("depth bins", step_count(geometry["depth"], "depth"), bins)
-        self._must_fit(
-            "feature maps", [s // geometry["stride"] for s in geometry["input_size"]], pixels
-        )
+        strides = [side // geometry["stride"] for side in geometry["input_size"]]
+        self._must_fit("feature maps", strides, pixels)
         self._must_fit("axes", geometry.get("axes", "yx"), "yx")
         cells = [step_count(geometry["grid"][f"{axis}_range"], axis) for axis in "zyx"]
-        given = attributes(self._pool)
         self._must_fit("a grid [Z,Y,X]", cells, [1, *(given.get(key) for key in self._form.cells)])
         self.entry["channels"] = channels = shapes.of(features)[order[1]]
-        grid = (
-            [1, channels, *cells[1:]] if self._form.layout == "nchw" else [1, *cells[1:], channels]
-        )
+        grid = [1, *cells[1:]]
+        grid.insert(order[1], channels)
         shapes.state(self._pool.output[0], shapes.element_type(features), grid)
 
     def _history(self, key_frame_seconds: float | None) -> tuple[str, str | None]:

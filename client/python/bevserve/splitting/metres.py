@@ -54,7 +54,8 @@ def _read_config(path: Path) -> Keys:
             f"{path}: it does not run as plain Python ({type(error).__name__}: {error}); give the "
             "whole configuration that training saved in its work folder"
         ) from None
-    bases, merged = own.get("_base_", ()), {}
+    bases = own.get("_base_", ())
+    merged: Keys = {}
     for base in (path.parent / name for name in ([bases] if isinstance(bases, str) else bases)):
         merged = _merged(merged, _read_config(base) if base.is_file() else {})
     return _merged(merged, {key: value for key, value in own.items() if not key.startswith("_")})
