@@ -56,8 +56,13 @@ def pool(lifted, poses, intrinsics, crops):
     return grid.T.reshape(1, CHANNELS, CELLS, CELLS)
 
 
-def voxel_pooling_inference(geometry, depth, features):
-    return pool(lift(depth, features), *geometry).transpose(2, 3)
+class VoxelPooling(torch.autograd.Function):
+    @staticmethod
+    def forward(_, geometry, depth, features):
+        return pool(lift(depth, features), *geometry).transpose(2, 3)
+
+
+voxel_pooling_inference = VoxelPooling.apply
 
 
 class Listed(nn.Conv2d):

@@ -76,13 +76,15 @@ class Pass:
             return [(self._entry, "forward")]
         if isinstance(function, nn.Module):
             return [(function, "forward")]
-        if isinstance(getattr(function, "__self__", None), nn.Module):
-            return [(function.__self__, function.__name__)]
-        return [
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, nn.Module):
+            return [(owner, function.__name__)]
+        # An autograd function's `apply` is a new object at each mention, and may have an alias.
+        return [(owner, function.__name__)] * isinstance(owner, type) + [
             (holder, name)
             for holder in (*self.model.modules(), *sys.modules.values())
             for name, value in list(getattr(holder, "__dict__", {}).items())
-            if value is function
+            if type(value) is type(function) and value == function
         ]
 
     def around(self, function: Any, wrapper: Callable[[Call, Arguments], Any]) -> None:
