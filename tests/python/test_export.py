@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -174,7 +175,9 @@ def test_settings_come_from_the_model_and_its_configuration(exported):
 
 def test_a_swapped_in_operators_form_of_pooling_is_kept(exported):
     model, form = mimics.BEVDet(), {"splat": "bilinear", "depth_threshold": 0.001}
-    model.img_view_transformer.bev_pool = SimpleNamespace(settings=form.copy)
+    view = model.img_view_transformer
+    view.bev_pool = SimpleNamespace(settings=form.copy)
+    view.view_transform = partial(type(view).view_transform, view)  # as swap_in() leaves it
     assert form.items() <= exported(model).items()
 
 

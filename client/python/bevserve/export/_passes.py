@@ -80,7 +80,8 @@ class Pass:
         if isinstance(owner, nn.Module):
             return [(owner, function.__name__)]
         # An autograd function's `apply` is a new object at each mention, and may have an alias.
-        return [(owner, function.__name__)] * isinstance(owner, type) + [
+        classes = [(owner, function.__name__)] if isinstance(owner, type) else []
+        return classes + [
             (holder, name)
             for holder in (*self.model.modules(), *sys.modules.values())
             for name, value in list(getattr(holder, "__dict__", {}).items())
