@@ -16,24 +16,21 @@ void CameraDecoder::Open(const PendingPicture& first, const VideoDecoders& decod
   }());
 }
 
-absl::Status CameraDecoder::Decode(const PendingPictures& pictures, Nv12Target target,
-                                   absl::FunctionRef<absl::Status()> note_progress) {
-  for (const PendingPicture& picture : pictures) {
-    BEV_RETURN_IF_ERROR(note_progress());
-    if (std::exchange(next_serial_, std::nullopt) != picture.coded.serial) {
-      if (!lease_ || !picture.coded.is_key) {
-        return failure_.ok() ? absl::FailedPreconditionError("an earlier packet was not decoded")
-                             : failure_;
-      }
-      lease_->decoder().Restart();
+absl::Status CameraDecoder::Start(const PendingPicture& picture) {
+  if (std::exchange(next_serial_, std::nullopt) != picture.coded.serial) {
+    if (!lease_ || !picture.coded.is_key) {
+      return failure_.ok() ? absl::FailedPreconditionError("an earlier packet was not decoded")
+                           : failure_;
     }
-    uint8_t* pixels = &picture == &pictures.back() ? target.pixels : nullptr;
-    failure_ =
-        AtPacket(picture.index, lease_->decoder().Decode(picture.coded, {pixels, target.stream}));
-    BEV_RETURN_IF_ERROR(failure_);
-    next_serial_ = picture.coded.serial + 1;
+    lease_->decoder().Restart();
   }
-  return absl::OkStatus();
+  return failure_ = AtPacket(picture.index, lease_->decoder().Start(picture.coded));
+}
+
+absl::Status CameraDecoder::Finish(const PendingPicture& picture, Nv12Target target) {
+  failure_ = AtPacket(picture.index, lease_->decoder().Finish(picture.coded, target));
+  if (failure_.ok()) next_serial_ = picture.coded.serial + 1;
+  return failure_;
 }
 
 }  // namespace bevserve

@@ -3,7 +3,6 @@
 #include <deque>
 #include <memory>
 
-#include "absl/functional/function_ref.h"
 #include "server/video/decoders.h"
 
 namespace bevserve {
@@ -19,8 +18,7 @@ struct PendingPicture {
 using PendingPictures = std::deque<PendingPicture>;
 
 // Decodes one camera's pictures, and gives none that builds on one which it has not decoded whole.
-// Each call takes the pictures since the last, of which only the first may be a key frame. Not
-// thread-safe.
+// Not thread-safe.
 class CameraDecoder {
  public:
   bool must_open_for(const CodedPicture& first) const {
@@ -28,12 +26,11 @@ class CameraDecoder {
   }
   bool is_on_device() const { return lease_ && lease_->is_on_device(); }
 
-  // Gets a decoder if need be. Any failure is for Decode() to report.
+  // Gets a decoder for the next picture if need be. Any failure is for Start() to report.
   void Open(const PendingPicture& first, const VideoDecoders& decoders, size_t device,
             const Sender& sender, Stream& stream);
-  // The last picture goes to `target`.
-  absl::Status Decode(const PendingPictures& pictures, Nv12Target target,
-                      absl::FunctionRef<absl::Status()> note_progress);
+  absl::Status Start(const PendingPicture& picture);
+  absl::Status Finish(const PendingPicture& picture, Nv12Target target);
 
  private:
   std::unique_ptr<DecoderPool::Lease> lease_;

@@ -15,15 +15,18 @@ struct Nv12Target {
   Stream& stream;             // on which a device writes them
 };
 
-// Decodes one camera's pictures, in order. For one thread at a time, which may be any.
+// Decodes one camera's pictures, in order. Any one thread may decode each picture.
 class VideoDecoder {
  public:
   virtual ~VideoDecoder() = default;
 
   // Forgets every picture. The next must be a key frame.
   virtual void Restart() = 0;
-  // Fails if the picture is damaged, and must then be restarted.
-  virtual absl::Status Decode(const CodedPicture& picture, Nv12Target target) = 0;
+  // Hands a picture to any hardware, and does not wait. After a failure of this or of Finish(), the
+  // decoder must be restarted.
+  virtual absl::Status Start(const CodedPicture& /*picture*/) { return absl::OkStatus(); }
+  // Takes the same picture, and fails if it is damaged.
+  virtual absl::Status Finish(const CodedPicture& picture, Nv12Target target) = 0;
 };
 
 // A way to decode video: a GPU's NVDEC units, or libavcodec. Thread-safe.

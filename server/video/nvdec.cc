@@ -48,7 +48,7 @@ class NvdecDecoder final : public VideoDecoder {
     if (parser_ != nullptr) cuvid_->cuvidDestroyVideoParser(std::exchange(parser_, nullptr));
   }
 
-  absl::Status Decode(const CodedPicture& picture, Nv12Target target) override {
+  absl::Status Start(const CodedPicture& picture) override {
     BEV_RETURN_IF_CUDA_ERROR(cudaSetDevice(gpu_), "choosing the GPU");
     if (parser_ == nullptr) BEV_RETURN_IF_ERROR(CreateParser());
     CUVIDSOURCEDATAPACKET packet{CUVID_PKT_ENDOFPICTURE, picture.data.size(),
@@ -56,7 +56,10 @@ class NvdecDecoder final : public VideoDecoder {
     surface_ = Invalid("NVDEC found no picture in it");
     const CUresult parsed = cuvid_->cuvidParseVideoData(parser_, &packet);
     BEV_RETURN_IF_ERROR(surface_.status());
-    BEV_RETURN_IF_ERROR(CuvidStatus(parsed, "parsing it"));
+    return CuvidStatus(parsed, "parsing it");
+  }
+
+  absl::Status Finish(const CodedPicture& picture, Nv12Target target) override {
     return Fetch(*surface_, picture.format, target);
   }
 
@@ -215,7 +218,8 @@ class NvdecEngine final : public VideoEngine {
     auto decoder =
         std::make_unique<NvdecDecoder>(cuvid_, gpu_, key_frame.format.decoder, std::move(copied));
     // Only the parser knows how many surfaces to make.
-    BEV_RETURN_IF_ERROR(decoder->Decode(key_frame, {nullptr, stream}));
+    BEV_RETURN_IF_ERROR(decoder->Start(key_frame));
+    BEV_RETURN_IF_ERROR(decoder->Finish(key_frame, {nullptr, stream}));
     return decoder;
   }
 

@@ -18,7 +18,7 @@ class SoftwareDecoder final : public VideoDecoder {
   // After some errors, a context that has only been flushed fails at the next key frame too.
   void Restart() override { decoder_.reset(); }
 
-  absl::Status Decode(const CodedPicture& picture, Nv12Target target) override {
+  absl::Status Finish(const CodedPicture& picture, Nv12Target target) override {
     const DecoderKind& kind = picture.format.decoder;
     // libavcodec counts the pixels of rows that it has padded.
     const int64_t most_pixels = int64_t{kind.coded.width + 64} * kind.coded.height;

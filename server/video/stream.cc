@@ -173,16 +173,37 @@ bool VideoTurn::is_on_device(std::string_view camera) const {
 absl::Status VideoTurn::Decode(std::span<const Target> targets, Stream& stream,
                                cpu::ThreadPool& threads,
                                absl::FunctionRef<absl::Status()> note_progress) {
-  std::vector<absl::Status> outcomes(targets.size());
-  threads.ParallelFor(std::ssize(targets), [&](int64_t i) {
-    const Picture& picture = Find(targets[i].camera);
-    outcomes[i] =
-        picture.camera->decoder.Decode(picture.taken, {targets[i].pixels, stream}, note_progress);
-  });
+  // A device's decoders work at once for one thread, which spares waking others.
+  std::vector<std::vector<const Target*>> groups;
+  std::vector<const Target*> on_device;
+  for (const Target& target : targets)
+    (is_on_device(target.camera) ? on_device : groups.emplace_back()).push_back(&target);
+  if (!on_device.empty()) groups.push_back(std::move(on_device));
+  threads.ParallelFor(std::ssize(groups),
+                      [&](int64_t i) { DecodeTogether(groups[i], stream, note_progress); });
   BEV_RETURN_IF_ERROR(note_progress());
   VideoErrors errors;
-  for (size_t i = 0; i < targets.size(); ++i) errors.Add(targets[i].camera, outcomes[i]);
+  for (const auto& [name, picture] : pictures_) errors.Add(name, picture.outcome);
   return errors.status();
+}
+
+void VideoTurn::DecodeTogether(std::span<const Target* const> targets, Stream& stream,
+                               absl::FunctionRef<absl::Status()> note_progress) {
+  for (bool has_more = true; has_more && note_progress().ok();) {
+    std::vector<std::pair<Picture*, uint8_t*>> started;
+    for (const Target* target : targets) {
+      Picture& picture = pictures_.find(target->camera)->second;
+      if (picture.taken.empty() || !picture.outcome.ok()) continue;
+      picture.outcome = picture.camera->decoder.Start(picture.taken.front());
+      if (picture.outcome.ok())
+        started.emplace_back(&picture, picture.taken.size() == 1 ? target->pixels : nullptr);
+    }
+    for (const auto& [picture, pixels] : started) {
+      picture->outcome = picture->camera->decoder.Finish(picture->taken.front(), {pixels, stream});
+      picture->taken.pop_front();
+    }
+    has_more = !started.empty();
+  }
 }
 
 }  // namespace bevserve

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/core/load_turn.h"
 #include "server/core/request.h"
 #include "server/video/camera_decoder.h"
@@ -92,11 +93,14 @@ class VideoTurn final : public LoadTurn {
   struct Picture {
     VideoStream::Camera* camera = nullptr;
     VideoFormat format;
-    PendingPictures taken;  // from the backlog, as the turn begins
+    PendingPictures taken;  // from the backlog, up to the frame's own
+    absl::Status outcome;
   };
 
   const Picture& Find(std::string_view camera) const { return pictures_.find(camera)->second; }
   void EndOpening();
+  void DecodeTogether(std::span<const Target* const> targets, Stream& stream,
+                      absl::FunctionRef<absl::Status()> note_progress);
 
   const std::shared_ptr<VideoStream> stream_;
   const int64_t frame_;
