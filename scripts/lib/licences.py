@@ -6,7 +6,15 @@ import sys
 from pathlib import Path
 
 # These are compiled into the programs, so no file in lib/ speaks for them.
-_BUILT_IN = {"cccl", "cli11", "cpp-httplib", "cuda-cudart-static", "indicators", "nlohmann_json"}
+_BUILT_IN = {
+    "cccl",
+    "cli11",
+    "cpp-httplib",
+    "cuda-cudart-static",
+    "ffnvcodec-headers",
+    "indicators",
+    "nlohmann_json",
+}
 
 
 def main(prefix: Path, tree: Path) -> None:

@@ -47,17 +47,21 @@ MetricFamily VideoFamily(std::string_view name, const char* help, const Pipeline
                 {Sample(hardware, {{"decoder", "hardware"}}), Sample(cpu, {{"decoder", "cpu"}})});
 }
 
-}  // namespace
-
-std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
-  const PipelineStats stats = pipeline.stats();
-  const PipelineOptions& options = pipeline.options();
+std::vector<ClientMetric> DeviceSamples(const Pipeline& pipeline) {
   std::vector<ClientMetric> devices;
   for (const auto& backend : pipeline.backends()) {
     devices.push_back(Sample(1, {{"backend", backend->name()},
                                  {"device", backend->device()},
                                  {"index", std::to_string(devices.size())}}));
   }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
+  const PipelineStats stats = pipeline.stats();
+  const PipelineOptions& options = pipeline.options();
   std::vector<ClientMetric> busy_slots;
   std::vector<ClientMetric> busy_seconds;
   for (size_t i = 0; i < stats.lanes.size(); ++i) {
@@ -67,7 +71,7 @@ std::vector<MetricFamily> CollectPipelineMetrics(const Pipeline& pipeline) {
   }
   return {
       Family("build_info", "Always 1.", {Sample(1, {{"version", std::string(Version())}})}),
-      Family("backend_info", "Always 1; the labels say what computes.", devices),
+      Family("backend_info", "Always 1; the labels say what computes.", DeviceSamples(pipeline)),
       Family("queue_frames", "Frames waiting for a lane.", {Sample(stats.queue.frames)}),
       Family("queue_arriving_calls",
              "Calls that have a place in the queue while their message arrives.",

@@ -91,7 +91,7 @@ class NvdecDecoder final : public VideoDecoder {
         format.chroma_format != cudaVideoChromaFormat_420 || format.bit_depth_luma_minus8 != 0)
       return Invalid("NVDEC reads another format in its SPS");
     const ImageSize size{static_cast<int>(width), static_cast<int>(height)};
-    if (size == surface_size_ && surfaces_ >= format.min_num_decode_surfaces)
+    if (size == surface_size_ && std::cmp_greater_equal(surfaces_, format.min_num_decode_surfaces))
       return absl::OkStatus();
     DestroySurfaces();
     CUVIDDECODECREATEINFO options{.ulWidth = width,
@@ -136,8 +136,8 @@ class NvdecDecoder final : public VideoDecoder {
     BEV_RETURN_IF_ERROR(CuvidStatus(
         cuvid_->cuvidMapVideoFrame(decoder_, surface, &mapped, &pitch, &how), "mapping it"));
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's pointers are integers
-    absl::Status status =
-        CopyAsync(reinterpret_cast<const uint8_t*>(mapped), pitch, format, target);
+    const auto* pixels = reinterpret_cast<const uint8_t*>(mapped);
+    absl::Status status = CopyAsync(pixels, pitch, format, target);
     status.Update(gpu::ToStatus(cudaEventRecord(copied_.get(), stream), "ordering a picture"));
     status.Update(CheckDecoded(surface));
     status.Update(CuvidStatus(cuvid_->cuvidUnmapVideoFrame(decoder_, mapped), "unmapping it"));
@@ -195,7 +195,8 @@ class NvdecEngine final : public VideoEngine {
   absl::Status Check(const DecoderKind& kind) const override {
     const CUVIDDECODECAPS& can = capabilities_[static_cast<size_t>(kind.codec)];
     const auto [width, height] = kind.coded;
-    if (can.bIsSupported != 0 && width >= can.nMinWidth && height >= can.nMinHeight &&
+    if (can.bIsSupported != 0 && std::cmp_greater_equal(width, can.nMinWidth) &&
+        std::cmp_greater_equal(height, can.nMinHeight) &&
         std::cmp_less_equal(width, can.nMaxWidth) && std::cmp_less_equal(height, can.nMaxHeight) &&
         kind.coded.pixels() / 256 <= can.nMaxMBCount)
       return absl::OkStatus();
