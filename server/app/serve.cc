@@ -13,7 +13,7 @@
 #include "server/app/stop_request.h"
 #include "server/core/build_info.h"
 #include "server/core/failure.h"
-#include "server/frontend/rpc/connection_limit.h"
+#include "server/frontend/rpc/descriptor_limit.h"
 #include "server/frontend/rpc_server.h"
 #include "server/loading/load_networks.h"
 #include "server/loading/models_file.h"

@@ -15,7 +15,8 @@
 #include "kernels/status_macros.h"
 #include "proto/transport.h"
 #include "server/frontend/oip/service.h"
-#include "server/frontend/rpc/connection_limit.h"
+#include "server/frontend/rpc/connection_gate.h"
+#include "server/frontend/rpc/descriptor_limit.h"
 #include "server/frontend/rpc/router.h"
 #include "server/frontend/shared_memory/regions.h"
 #include "server/frontend/v1/service.h"
@@ -70,8 +71,7 @@ void SetLimits(grpc::ServerBuilder& builder, const RpcOptions& options) {
 // `limit` is for each listener.
 void SetConnectionRules(grpc::ServerBuilder& builder, double stall_seconds, int limit) {
   for (const auto& [name, value] : {
-           std::pair{GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, limit},
-           {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs},
+           std::pair{GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs},
            // These close the connection of a client that is frozen or gone, with the replies that
            // its socket still holds.
            {GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(stall_seconds / 3)},
@@ -138,9 +138,10 @@ class RpcServer::Running {
     SetLimits(builder, options_);
     builder.SetResourceQuota(receiving_.quota());
     SetConnectionRules(builder, options_.stall_seconds, connection_limit_);
+    connections_ = LimitConnections(builder, connection_limit_);
     server_ = builder.BuildAndStart();
     if (!server_ || port == 0) return CannotListen(address);
-    address.port = port_ = port;
+    address.port = port;
     ReportCredentials();
     ReportConnections();
     for (const std::unique_ptr<Service>& service : services_)
@@ -251,16 +252,14 @@ class RpcServer::Running {
   }
 
   void ReportConnections() {
-    const absl::StatusOr<ConnectionCounts> open = CountConnections(port_, options_.unix_socket);
-    std::string problem(open.status().message());
-    if (open.ok()) {
-      parts_.metrics.SetConnections("tcp", open->tcp, connection_limit_);
-      if (!options_.unix_socket.empty())
-        parts_.metrics.SetConnections("unix", open->unix_socket, connection_limit_);
-      if (std::max(open->tcp, open->unix_socket) >= connection_limit_) {
-        problem = absl::StrCat("at the limit of ", connection_limit_,
-                               " connections: new ones are refused, and readiness is off");
-      }
+    const int tcp = connections_->tcp, unix_socket = connections_->unix_socket;
+    parts_.metrics.SetConnections("tcp", tcp, connection_limit_);
+    if (!options_.unix_socket.empty())
+      parts_.metrics.SetConnections("unix", unix_socket, connection_limit_);
+    std::string problem;
+    if (std::max(tcp, unix_socket) >= connection_limit_) {
+      problem = absl::StrCat("at the limit of ", connection_limit_,
+                             " connections: new ones are refused, and readiness is off");
     }
     accepts_connections_ = problem.empty();
     if (LogIfNew(problem, connection_problem_) && problem.empty())
@@ -275,8 +274,8 @@ class RpcServer::Running {
       std::make_shared<tls::InMemoryCertificateProvider>();
   Access access_;
   ServerParts parts_;
-  int port_ = 0;
   int connection_limit_ = 0;
+  std::shared_ptr<const ConnectionCounts> connections_;
   std::atomic<bool> accepts_connections_ = true;
   // What was last logged of each. Once the server listens, only housekeeping uses them.
   std::string tls_problem_;
