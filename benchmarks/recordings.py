@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,11 @@ class Drive:
     rig: Rig
     jpegs: dict[str, bytes]
     pixels: dict[str, Array]
-    packets: dict[str, list[bytes]]  # a second of H.264 that starts with a key frame
+
+    @cached_property
+    def packets(self) -> dict[str, list[bytes]]:
+        """A second of H.264 that starts with a key frame."""
+        return {name: pan(array) for name, array in self.pixels.items()}
 
 
 def pan(pixels: Array, count: int = _RATE, bits_per_second: int = 0) -> list[bytes]:
@@ -56,7 +60,7 @@ def load_drive(sample: Path, size: tuple[int, int] | None = None) -> Drive:
             image.save(file := BytesIO(), "JPEG")
             jpegs[camera.name] = file.getvalue()
         pixels[camera.name] = np.asarray(image)
-    return Drive(rig, jpegs, pixels, {name: pan(array) for name, array in pixels.items()})
+    return Drive(rig, jpegs, pixels)
 
 
 class _Messages:

@@ -16,7 +16,7 @@ _ENCODERS = {"h264": "libx264", "h265": "libx265"}
 def decode_video(packets: Iterable[bytes], codec: VideoCodec) -> list[RawImage]:
     """The pixels that a server should find in them."""
     decoder: Any = av.CodecContext.create("hevc" if codec == "h265" else codec, "r")
-    pictures = (picture for data in packets for picture in decoder.decode(av.Packet(data)))
+    pictures = (picture for data in (*packets, None) for picture in decoder.decode(av.Packet(data)))
     return [RawImage(picture.to_ndarray(format="nv12"), "nv12") for picture in pictures]
 
 

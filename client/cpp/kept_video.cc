@@ -1,26 +1,24 @@
 #include "client/cpp/kept_video.h"
 
 #include <algorithm>
-#include <bit>
 #include <ranges>
 #include <set>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/shared_memory.h"
 #include "client/cpp/video.h"
+#include "common/bit_reader.h"
 
 namespace bevserve::client {
 namespace {
 
 constexpr size_t kMostSetBytes = 8 << 10;  // far more than any real parameter set has
 
-// Its first field, in Exp-Golomb code. No valid one is over 255.
+// Every invalid one is 256.
 int PpsId(std::string_view payload) {
-  uint32_t bits = 0;
-  for (size_t i = 0; i < 4; ++i)
-    bits = bits << 8 | (i < payload.size() ? static_cast<uint8_t>(payload[i]) : 0);
-  const int zeros = std::countl_zero(bits);
-  return zeros > 8 ? 256 : std::min(static_cast<int>(bits >> (31 - 2 * zeros)) - 1, 256);
+  BitReader bits(payload);
+  const int id = bits.Golomb(255);
+  return bits.ok() ? id : 256;
 }
 
 }  // namespace

@@ -59,8 +59,22 @@ class NvdecDecoder final : public VideoDecoder {
     return CuvidStatus(parsed, "parsing it");
   }
 
+  // Mapping waits for the hardware, and has `stream` write the decoder's one output surface.
   absl::Status Finish(const CodedPicture& picture, Nv12Target target) override {
-    return Fetch(*surface_, picture.format, target);
+    cudaStream_t stream = target.stream.cuda_stream();
+    BEV_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(stream, copied_.get()), "ordering a picture");
+    CUVIDPROCPARAMS how{.progressive_frame = 1, .output_stream = stream};
+    unsigned long long mapped = 0;  // NOLINT(google-runtime-int): as the library has it
+    unsigned int pitch = 0;
+    BEV_RETURN_IF_ERROR(CuvidStatus(
+        cuvid_->cuvidMapVideoFrame(decoder_, *surface_, &mapped, &pitch, &how), "mapping it"));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's pointers are integers
+    const auto* pixels = reinterpret_cast<const uint8_t*>(mapped);
+    absl::Status status = CopyAsync(pixels, pitch, picture.format, target);
+    status.Update(gpu::ToStatus(cudaEventRecord(copied_.get(), stream), "ordering a picture"));
+    status.Update(CheckDecoded(*surface_));
+    status.Update(CuvidStatus(cuvid_->cuvidUnmapVideoFrame(decoder_, mapped), "unmapping it"));
+    return status;
   }
 
  private:
@@ -124,24 +138,6 @@ class NvdecDecoder final : public VideoDecoder {
     if (decoder_ == nullptr) return surface_;
     BEV_RETURN_IF_ERROR(CuvidStatus(cuvid_->cuvidDecodePicture(decoder_, &picture), "decoding it"));
     return picture.CurrPicIdx;
-  }
-
-  // Mapping waits for the hardware, and has `stream` write the decoder's one output surface.
-  absl::Status Fetch(int surface, const VideoFormat& format, Nv12Target target) const {
-    cudaStream_t stream = target.stream.cuda_stream();
-    BEV_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(stream, copied_.get()), "ordering a picture");
-    CUVIDPROCPARAMS how{.progressive_frame = 1, .output_stream = stream};
-    unsigned long long mapped = 0;  // NOLINT(google-runtime-int): as the library has it
-    unsigned int pitch = 0;
-    BEV_RETURN_IF_ERROR(CuvidStatus(
-        cuvid_->cuvidMapVideoFrame(decoder_, surface, &mapped, &pitch, &how), "mapping it"));
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's pointers are integers
-    const auto* pixels = reinterpret_cast<const uint8_t*>(mapped);
-    absl::Status status = CopyAsync(pixels, pitch, format, target);
-    status.Update(gpu::ToStatus(cudaEventRecord(copied_.get(), stream), "ordering a picture"));
-    status.Update(CheckDecoded(surface));
-    status.Update(CuvidStatus(cuvid_->cuvidUnmapVideoFrame(decoder_, mapped), "unmapping it"));
-    return status;
   }
 
   absl::Status CopyAsync(const uint8_t* from, int64_t pitch, const VideoFormat& format,

@@ -69,8 +69,9 @@ std::shared_ptr<VideoTurn> VideoStream::Receive(std::span<const InputTensor> pac
 absl::StatusOr<std::optional<VideoFormat>> VideoStream::AddPacket(const InputTensor& packet,
                                                                   Camera& camera, int64_t frame) {
   const auto lose = [&](const absl::Status& why) {
-    camera.checker.Break(AtPacket(packet.packet_index, why));
-    return AtPacket(packet.packet_index, why);
+    absl::Status error = AtPacket(packet.packet_index, why);
+    camera.checker.Break(error);
+    return error;
   };
   if (packet.shared && packet.shared->on_gpu) return lose(Invalid("it cannot be in GPU memory"));
   if (packet.bytes() > VideoLimits::kBytes)

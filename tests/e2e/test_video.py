@@ -5,11 +5,11 @@ import queue
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import av
 import numpy as np
 import pytest
 
 from examples.local_server import Server
+from examples.video import decode_video
 from tests.e2e.scenes import axis_rig
 from tests.e2e.stage import until
 from tests.e2e.wire import (
@@ -89,12 +89,8 @@ def packets_of(codec, count=3 * KEY, seed=0, size=(WIDTH, HEIGHT), **settings):
 
 
 def decoded(codec, packets, camera="front", **colours):
-    decoder = av.CodecContext.create(codec.lower().replace("h265", "hevc"), "r")
-    frames = [frame for data in (*packets, None) for frame in decoder.decode(av.Packet(data))]
-    planes = [frame.to_ndarray().reshape(-1) for frame in frames]
-    luma = frames[0].width * frames[0].height
-    nv12 = [p[:luma].tobytes() + p[luma:].reshape(2, -1).T.tobytes() for p in planes]
-    return [image(camera, "NV12", pixels, **colours) for pixels in nv12]
+    raw = decode_video(packets, codec.lower())
+    return [image(camera, "NV12", picture.data.tobytes(), **colours) for picture in raw]
 
 
 def packet(codec, data, index, camera="front", **fields):

@@ -6,6 +6,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Literal, get_args
 
+from bevserve._bits import Bits
 from bevserve._wire import Buffer, as_field, pb
 from bevserve.errors import ImageError, InputError, unknown
 from bevserve.images import YuvMatrix, yuv_fields
@@ -99,10 +100,11 @@ def as_inputs(packets: Packets) -> Iterator[Buffer]:
 
 
 def _pps_id(payload: bytes) -> int:
-    """Its first field, in Exp-Golomb code. No valid one is over 255."""
-    bits = int.from_bytes(payload[:3].ljust(3, b"\0"), "big")
-    zeros = 24 - bits.bit_length()
-    return 256 if zeros > 8 else min((bits >> 23 - 2 * zeros) - 1, 256)
+    """Every invalid one is 256."""
+    try:
+        return min(Bits(payload[:3]).golomb(), 256)
+    except ValueError:
+        return 256
 
 
 class ParameterSets:

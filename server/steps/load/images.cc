@@ -145,13 +145,14 @@ class ImageLoading {
   }
 
   absl::Status StageOnHost() {
-    std::vector<size_t> staged;
+    std::vector<size_t> staged;  // not video, whose decoder fills its own place
+    bool only_extras = !places_.device_is_host;
     for (size_t i = 0; i < cameras_.size(); ++i) {
       if (cameras_[i].on_device || IsReadInPlace(inputs_.images[i])) continue;
-      staged.push_back(i);
+      only_extras = false;
+      if (!is_video(i)) staged.push_back(i);
       loaded_.images[i].view = cameras_[i].host_layout;
     }
-    const bool only_extras = staged.empty() && !places_.device_is_host;
     BEV_RETURN_IF_ERROR(context_.take_staging(only_extras ? places_.extras.staging_bytes()
                                                           : places_.staging_bytes));
     places_.extras.Stage(context_);
@@ -167,7 +168,6 @@ class ImageLoading {
 
   // Writes at least the rows that the resize will read.
   absl::Status StageImage(size_t index) const {
-    if (is_video(index)) return absl::OkStatus();
     const ImageInput& input = inputs_.images[index];
     const SourceImage& image = loaded_.images[index];
     const Camera& camera = cameras_[index];

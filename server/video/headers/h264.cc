@@ -21,8 +21,9 @@ struct Sps {
   bool frame_num_may_skip = false;
 };
 
-void SkipScalingLists(BitReader& bits, int lists) {
-  for (int list = 0; list < lists; ++list) {
+// With 4:2:0 sampling, there are six of 4x4 and two of 8x8.
+void SkipScalingLists(BitReader& bits) {
+  for (int list = 0; list < 8; ++list) {
     if (!bits.Flag()) continue;
     int scale = 8;
     for (int i = 0; i < (list < 6 ? 16 : 64) && scale != 0; ++i) {
@@ -40,7 +41,7 @@ absl::Status ReadSampling(BitReader& bits, int profile) {
   const int luma_bits = 8 + bits.Golomb(6);
   BEV_RETURN_IF_ERROR(CheckSampling(chroma_format, luma_bits, 8 + bits.Golomb(6)));
   bits.Skip(1);
-  if (bits.Flag()) SkipScalingLists(bits, 8);
+  if (bits.Flag()) SkipScalingLists(bits);
   return absl::OkStatus();
 }
 

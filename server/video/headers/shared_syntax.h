@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "common/bit_reader.h"
 #include "server/video/format.h"
-#include "server/video/headers/bit_reader.h"
 
 namespace bevserve {
 

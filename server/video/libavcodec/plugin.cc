@@ -24,10 +24,10 @@ struct Canaries {
 
   // Returns whether `visit` returned true for any.
   template <typename Visit>
-  static bool ForEach(const AVFrame& frame, int width, int height, Visit visit) {
+  static bool ForEach(const AVFrame& frame, Visit visit) {
     bool any = false;
-    for (int64_t y = kInset; y < height; y += kBlockSide) {
-      for (int x = kInset; x + int{sizeof(kValue)} <= width; x += kBlockSide)
+    for (int64_t y = kInset; y < frame.height; y += kBlockSide) {
+      for (int x = kInset; x + int{sizeof(kValue)} <= frame.width; x += kBlockSide)
         any |= visit(frame.data[0] + y * frame.linesize[0] + x);
     }
     return any;
@@ -36,14 +36,14 @@ struct Canaries {
   static int GetBuffer(AVCodecContext* context, AVFrame* frame, int flags) {
     const int error = avcodec_default_get_buffer2(context, frame, flags);
     if (error != 0) return error;
-    ForEach(*frame, frame->width, frame->height,
+    ForEach(*frame,
             [](uint8_t* at) { return std::memcpy(at, &kValue, sizeof(kValue)) == nullptr; });
     return 0;
   }
 
   // Before it is cropped.
   static bool AnyIsLeft(const AVFrame& frame) {
-    return ForEach(frame, frame.width, frame.height,
+    return ForEach(frame,
                    [](const uint8_t* at) { return std::memcmp(at, &kValue, sizeof(kValue)) == 0; });
   }
 };

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from bevserve._bits import Bits
+
 COUNTED_CODECS = "h264", "hevc"  # as FFmpeg names those whose headers count their pictures
 _START_CODE = re.compile(b"\0\0\1")
 _SLICE_BYTES, _PARAMETER_BYTES = 32, 1024  # these hold all the fields that are read
@@ -29,28 +31,6 @@ class Header:
     order: int | None = None  # the picture order count, which rises in the order of display
     frame_num: int | None = None  # H.264 counts its reference pictures, modulo 16 or more
     follows_loss: bool = False  # whether either count shows that a reference is lost
-
-
-class _Bits:
-    """Raises ValueError at the end."""
-
-    def __init__(self, unit: memoryview) -> None:
-        data = bytes(unit).replace(b"\0\0\3", b"\0\0")
-        self._value, self._left = int.from_bytes(data, "big"), 8 * len(data)
-
-    def take(self, count: int) -> int:
-        self._left -= count
-        taken = self._value >> self._left
-        self._value &= (1 << self._left) - 1
-        return taken
-
-    def golomb(self) -> int:
-        """An unsigned Exp-Golomb code. It also passes over a signed one."""
-        return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1
-
-    def skip_golombs(self, count: int) -> None:
-        for _ in range(count):
-            self.golomb()
 
 
 class _Reader(ABC):
@@ -74,7 +54,7 @@ class _Reader(ABC):
     def _read_unit(self, unit: memoryview, header: Header) -> None: ...
 
     @staticmethod
-    def _count_slice(bits: _Bits, header: Header) -> bool:
+    def _count_slice(bits: Bits, header: Header) -> bool:
         """Returns whether it starts a picture, which in both standards its first bit says."""
         header.slices += 1
         is_first = bool(bits.take(1))
@@ -97,20 +77,20 @@ class _Reader(ABC):
             self._recent_orders.clear()
         self._recent_orders.append(self._last_order)
 
-    def _read_chroma_format(self, bits: _Bits) -> int:
+    def _read_chroma_format(self, bits: Bits) -> int:
         chroma_format = bits.golomb()
         self._colour_plane_bits = 2 * bits.take(1) if chroma_format == 3 else 0
         return chroma_format
 
 
-def _bits_of_count(bits: _Bits) -> int:
+def _bits_of_count(bits: Bits) -> int:
     """From a field such as log2_max_frame_num_minus4."""
     if (count := bits.golomb() + 4) > 16:
         raise ValueError
     return count
 
 
-def _skip_scaling_list(bits: _Bits, size: int) -> None:
+def _skip_scaling_list(bits: Bits, size: int) -> None:
     scale = 8
     for _ in range(size):
         code = bits.golomb()
@@ -128,13 +108,13 @@ class _H264Reader(_Reader):
     def _read_unit(self, unit: memoryview, header: Header) -> None:
         kind, is_reference = unit[0] & 31, bool(unit[0] >> 5)
         if kind == 7:
-            self._read_sps(_Bits(unit[1:_PARAMETER_BYTES]))
+            self._read_sps(Bits(unit[1:_PARAMETER_BYTES]))
         elif kind in (1, 5):
-            bits = _Bits(unit[1:_SLICE_BYTES])
+            bits = Bits(unit[1:_SLICE_BYTES])
             if self._count_slice(bits, header) and self._frame_num_bits:
                 self._read_slice(bits, kind == 5, is_reference, header)
 
-    def _read_sps(self, bits: _Bits) -> None:
+    def _read_sps(self, bits: Bits) -> None:
         profile = bits.take(24) >> 16
         bits.golomb()  # seq_parameter_set_id
         if profile in _PROFILES_WITH_CHROMA_FORMAT:
@@ -156,7 +136,7 @@ class _H264Reader(_Reader):
         bits.skip_golombs(2)  # the size
         self._has_fields = not bits.take(1)
 
-    def _read_slice(self, bits: _Bits, is_idr: bool, is_reference: bool, header: Header) -> None:
+    def _read_slice(self, bits: Bits, is_idr: bool, is_reference: bool, header: Header) -> None:
         bits.skip_golombs(2)  # slice_type and pic_parameter_set_id
         bits.take(self._colour_plane_bits)
         header.frame_num = number = bits.take(self._frame_num_bits)
@@ -189,17 +169,17 @@ class _H265Reader(_Reader):
         if unit[0] & 1 or unit[1] >> 3:  # not of the base layer
             return
         if kind == 33:
-            self._read_sps(_Bits(unit[2:_PARAMETER_BYTES]))
+            self._read_sps(Bits(unit[2:_PARAMETER_BYTES]))
         elif kind == 34:
-            bits = _Bits(unit[2:_SLICE_BYTES])
+            bits = Bits(unit[2:_SLICE_BYTES])
             bits.skip_golombs(2)  # its id, and its SPS's
             self._output_flag_bits, self._extra_bits = bits.take(2) & 1, bits.take(3)
         elif kind < 32:
-            bits = _Bits(unit[2:_SLICE_BYTES])
+            bits = Bits(unit[2:_SLICE_BYTES])
             if self._count_slice(bits, header) and self._order_bits:
                 self._read_slice(bits, kind, header)
 
-    def _read_sps(self, bits: _Bits) -> None:
+    def _read_sps(self, bits: Bits) -> None:
         sub_layers = bits.take(8) >> 1 & 7
         bits.take(96)  # the general profile, tier and level
         present = [bits.take(2) for _ in range(8 if sub_layers else 0)][:sub_layers]
@@ -211,7 +191,7 @@ class _H265Reader(_Reader):
         bits.skip_golombs(2)  # the bit depths
         self._order_bits = _bits_of_count(bits)
 
-    def _read_slice(self, bits: _Bits, kind: int, header: Header) -> None:
+    def _read_slice(self, bits: Bits, kind: int, header: Header) -> None:
         is_idr = kind in (19, 20)
         header.is_idr |= is_idr
         bits.take(int(kind >= 16))  # no_output_of_prior_pics_flag
