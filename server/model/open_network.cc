@@ -102,12 +102,8 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
   BEV_RETURN_IF_ERROR(backend.BindThread());
   const std::string provider = settings.provider.empty() ? backend.name() : settings.provider;
   const bool on_host = provider == "cpu";
-  const bool is_encoder = context.role == "encoder";
-  // Under load the encoder always has blocks waiting. At its priority, each of a head's many small
-  // kernels would queue behind them.
-  const Priority priority = is_encoder ? Priority::kLow : Priority::kHigh;
   BEV_ASSIGN_OR_RETURN(auto workspace, Within("provider " + provider + ": ",
-                                              backend.CreateWorkspace(on_host, priority)));
+                                              backend.CreateWorkspace(on_host, context.priority)));
   std::vector<const char*> libraries(settings.libraries.size() + 1);
   std::ranges::transform(settings.libraries, libraries.begin(), &std::filesystem::path::c_str);
   const std::string label = absl::StrCat("model ", context.model_name, ": ", context.role);
@@ -122,9 +118,11 @@ absl::StatusOr<std::unique_ptr<Network>> OpenOn(Backend& backend, const NetworkS
            static_cast<int32_t>(settings.int8_scales.size())}));
   BEV_ASSIGN_OR_RETURN(std::vector<TensorSpec> declared, session->DescribeInputs());
   if (!declared.empty()) BEV_RETURN_IF_ERROR(MatchByName(wanted, declared));
-  const bool may_lack_frame_axis = is_encoder && declared.empty() && !settings.has_frame_axis;
+  const bool may_lack_frame_axis =
+      context.may_have_frame_axis && declared.empty() && !settings.has_frame_axis;
   const char* mend = may_lack_frame_axis ? "; if it takes [1,N,3,H,W], give `layout: bnchw`" : "";
-  FrameAxes frame_axes = is_encoder ? TakeFrameAxes(settings, wanted, declared) : FrameAxes();
+  FrameAxes frame_axes =
+      context.may_have_frame_axis ? TakeFrameAxes(settings, wanted, declared) : FrameAxes();
   if (batch_sizes.empty()) batch_sizes = DeclaredBatchSizes(declared);
   BEV_ASSIGN_OR_RETURN(auto inputs,
                        AgreeOnInputs(wanted, std::move(declared),

@@ -18,6 +18,8 @@ struct LoadingContext {
   const std::filesystem::path& plugin_folder;
   std::string_view model_name;
   std::string_view role;
+  Priority priority = Priority::kHigh;  // of the network's stream
+  bool may_have_frame_axis = false;     // whether its inputs may be [1,N,...] in place of [N,...]
 };
 
 // One row of an input, as the configuration has it.

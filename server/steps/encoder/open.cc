@@ -241,6 +241,10 @@ absl::StatusOr<std::shared_ptr<EncoderNetwork>> LoadEncoder(const Model& model,
     wanted.push_back(WantedFor(extra));
     if (extra.source == InputSource::kPoints) wanted.back().shape = {1, 1, size.height, size.width};
   }
+  // Under load the encoder always has blocks waiting. At its priority, each of a head's many small
+  // kernels would queue behind them.
+  context.priority = Priority::kLow;
+  context.may_have_frame_axis = true;
   auto encoder = std::make_shared<EncoderNetwork>();
   BEV_ASSIGN_OR_RETURN(OpenedNetwork opened,
                        OpenNetwork(settings, wanted, settings.batch_sizes, context));
