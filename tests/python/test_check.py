@@ -227,3 +227,7 @@ def test_the_table_the_picture_and_the_images(server, client, tmp_path):
         done = server.bevctl("check", tmp_path)
         assert (done.returncode, "problem: left: the image is 100x50" in done.stdout) == (1, True)
         (tmp_path / file).unlink()
+
+
+def test_the_default_geometry_is_the_presets(street, preset_server):
+    assert check(street) == check(street, "--model", "bevdet-r50", "--target", preset_server.target)
