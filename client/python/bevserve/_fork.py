@@ -3,6 +3,10 @@
 Such a child has none of gRPC's threads, and shares its parent's poller and sockets: its calls hang
 past their deadlines, and closing a channel can break the parent's. gRPC stops by itself shortly
 after its last channel is closed, and a child that is forked after that starts it afresh.
+
+gRPC's own fork handlers are not enough. With grpcio 1.80, a child may hang if it is forked just
+after a channel is closed. With 1.80 and 1.86, an asyncio channel in the parent hangs or kills a
+child that opens one, even with GRPC_ENABLE_FORK_SUPPORT=1.
 """
 
 import contextlib
