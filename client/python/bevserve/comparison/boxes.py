@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy  # which loads scipy.optimize only when it is used
 from scipy.spatial.distance import cdist
 
 from bevserve._arrays import Array, Matrix
@@ -32,7 +32,7 @@ def _unpaired(served: Matrix, theirs: Matrix, tolerance: float) -> tuple[Array, 
     """The boxes of each that are left when as many as can be are paired."""
     near = cdist(_coordinates(served), _coordinates(theirs), "chebyshev")
     alike = (near <= _PAIR_DISTANCE * tolerance) & (served[:, _CLASS, None] == theirs[:, _CLASS])
-    ours, yours = linear_sum_assignment(np.where(alike, near, 1e6))
+    ours, yours = scipy.optimize.linear_sum_assignment(np.where(alike, near, 1e6))
     paired = alike[ours, yours]
     return np.delete(served, ours[paired], 0), np.delete(theirs, yours[paired], 0)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads scipy.signal only when it is used
 from PIL import Image
-from scipy.signal import correlate
 
 from bevserve._arrays import Matrix
 from bevserve.comparison.measures import relative_error
@@ -49,7 +49,7 @@ def _best_top(grey: Image.Image, wanted: Matrix, scale: float) -> tuple[float, _
         np.convolve((strip**n).sum(1, np.float64), np.ones(height), "valid") for n in (1, 2)
     )
     spread = np.sqrt(np.maximum(squares - sums**2 / wanted.size, 1e-9)) * np.linalg.norm(wanted)
-    scores = correlate(strip, wanted, "valid")[:, 0] / np.maximum(spread, 1e-9)
+    scores = scipy.signal.correlate(strip, wanted, "valid")[:, 0] / np.maximum(spread, 1e-9)
     return float(scores.max()), _Crop(scale, int(scores.argmax()) - above)
 
 

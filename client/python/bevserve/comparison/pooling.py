@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.signal import correlate
+import scipy  # which loads scipy.signal only when it is used
 
 from bevserve._arrays import Matrix
 from bevserve.comparison.measures import relative_error
@@ -40,7 +40,7 @@ def _rearrangements(served: Matrix, grid: Grid) -> Iterator[tuple[Matrix, str]]:
 
 def _shift(served: Matrix, theirs: Matrix, grid: Grid, within: float) -> str | None:
     ours, yours = (np.sqrt(np.linalg.norm(values, axis=0)) for values in (served, theirs))
-    scores = correlate(ours - ours.mean(), yours - yours.mean())
+    scores = scipy.signal.correlate(ours - ours.mean(), yours - yours.mean())
     shift = np.array(np.unravel_index(scores.argmax(), scores.shape)) - np.array(ours.shape) + 1
     # The first row and column are left out, since rounding may double them.
     mine, own = (
