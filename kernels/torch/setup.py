@@ -15,15 +15,20 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtensio
 
 KERNELS = Path(__file__).resolve().parents[1]
 SOURCES = KERNELS / "torch/csrc"
+# The C++ files are compiled as one, since most of each one's time would go on PyTorch's headers.
+UNITY = KERNELS / "torch/build/operators.cc"
 RELEASE = ".".join(torch.__version__.split(".")[:2])
 
 if torch.__version__ < "2.6":
     sys.exit(f"error: bevserve-torch needs PyTorch 2.6 or later, and this is {torch.__version__}")
 
-sources = [SOURCES / f"{name}.cc" for name in ("arguments", "autograd", "cpu_operators", "library")]
+names = ["arguments", "autograd", "cpu_operators", "library"]
+sources = [UNITY]
 if torch.version.cuda:
-    sources += [SOURCES / "cuda_operators.cc", *SOURCES.glob("*.cu")]
-    sources.append(KERNELS / "detail/gather/build.cu")
+    names.append("cuda_operators")
+    sources += [*SOURCES.glob("*.cu"), KERNELS / "detail/gather/build.cu"]
+UNITY.parent.mkdir(exist_ok=True)
+UNITY.write_text("".join(f'#include "kernels/torch/csrc/{name}.cc"\n' for name in names))
 
 # Without contraction, a point falls in the same cell as it does in the server.
 flags = {
