@@ -11,6 +11,7 @@ option(BEVSERVE_CLIENT_ONLY "Build only the C++ client library, with no CUDA" OF
 option(BEVSERVE_KERNELS_ONLY "Build only the kernel library, with just CUDA, Abseil and Highway" OFF)
 option(BEVSERVE_BUILD_TESTS "Build the tests and benchmarks" ON)
 option(BEVSERVE_WERROR "Treat compiler warnings as errors" OFF)
+set(BEVSERVE_SANITIZER_FLAGS "" CACHE STRING "A list of flags for C++ that protoc did not write")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CUDA_STANDARD 17)  # nvcc 13.0 crashes on some standard containers under C++20
@@ -26,13 +27,16 @@ add_compile_definitions(NDEBUG)
 add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
+# The other objects are the same as without a sanitizer, so ccache has them.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${BEVSERVE_SANITIZER_FLAGS}>")
+add_link_options(${BEVSERVE_SANITIZER_FLAGS})
 
 # A unity build compiles many sources as one. It takes a fraction of the time, since most of a
 # source's time goes on Abseil's and gRPC's headers.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "Sources a unit; 0 is quickest for a build from nothing")
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_UNITY_BUILD_RELOCATABLE ON)  # so that ccache serves any checkout
   include_directories(${PROJECT_SOURCE_DIR})

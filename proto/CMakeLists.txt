@@ -1,3 +1,5 @@
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")  # warnings and sanitizers are for our code
+
 # bevserve_messages has no gRPC in it, which keeps the files that use only messages quick to build.
 set(protos)
 set(message_sources)

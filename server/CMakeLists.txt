@@ -19,7 +19,7 @@ add_custom_command(
     COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. ${protos}
     DEPENDS ${protos} VERBATIM)
 add_library(bevserve_private_messages ${sources})
-set_target_properties(bevserve_private_messages PROPERTIES UNITY_BUILD OFF)
+set_target_properties(bevserve_private_messages PROPERTIES UNITY_BUILD OFF COMPILE_OPTIONS "")
 target_include_directories(bevserve_private_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(bevserve_private_messages PUBLIC protobuf::libprotobuf)
 

@@ -53,6 +53,11 @@ target_link_libraries(client_test PRIVATE bevserve::client bevserve_frontend yam
 bevserve_test(fuzz_test fuzz/fuzz_test.cc fuzz/mutate.cc)
 target_link_libraries(fuzz_test PRIVATE bevserve::client bevserve_frontend)
 
+# These spend their time in the libraries, so optimising them would only slow the build.
+foreach(target IN ITEMS server_test client_test fuzz_test)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+
 add_library(scripted_runtime MODULE faults/scripted_runtime.cc faults/trap.cu)
 target_include_directories(scripted_runtime PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(scripted_runtime PROPERTIES

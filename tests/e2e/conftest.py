@@ -9,6 +9,11 @@ from tests.e2e.scenes import MODELS
 from tests.e2e.stage import Stage
 from tests.e2e.wire import Client
 
+# For the tests that compile AOTInductor packages: PyTorch need not try out the compiler on each
+# instruction set, nor optimise the code that calls the kernels.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")
+
 
 def has_gpu():
     try:

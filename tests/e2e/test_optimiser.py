@@ -276,7 +276,8 @@ def test_a_restart_gives_the_same_bytes(backend, tmp_path):
         example.bottlenecks(32, 64, 2, 1),
         conv(256, 512, stride=2),
     ]
-    entry = write_head(tmp_path / "head.pt", trained(lambda: nn.Sequential(*layers)), "fp16")
+    dtype = "fp16" if backend == "cuda" else "fp32"  # a CPU takes seconds over them in fp16
+    entry = write_head(tmp_path / "head.pt", trained(lambda: nn.Sequential(*layers)), dtype)
     runs = []
     for _ in range(2):
         with start(backend, tmp_path, a=entry, b=entry, c=entry) as server:
