@@ -27,7 +27,7 @@ add_compile_definitions(NDEBUG)
 add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-lineinfo>")
-# The other objects are the same as without a sanitizer, so ccache has them.
+# The other objects are the same under each sanitizer, so ccache has them.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${BEVSERVE_SANITIZER_FLAGS}>")
 add_link_options(${BEVSERVE_SANITIZER_FLAGS})
 

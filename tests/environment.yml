@@ -19,3 +19,6 @@ dependencies:
   - shellcheck=0.11
   - ruff=0.16
   - mypy=1.20
+  # Clang's sanitizers, and the symbolizer for their reports.
+  - compiler-rt22=22.1
+  - llvm-tools=22.1
