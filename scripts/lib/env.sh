@@ -123,4 +123,5 @@ export CXX=$PREFIX/bin/x86_64-conda-linux-gnu-g++
 export CUDACXX=$PREFIX/bin/nvcc CUDAHOSTCXX=$CXX
 export CMAKE_PREFIX_PATH=$PREFIX
 export CCACHE_DIR=$CACHE/ccache CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=1
+export CCACHE_DEPEND=1 # so that a miss does not run the preprocessor twice
 export PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1
